@@ -7,3 +7,87 @@ releases:
       release_summary: >-
         The first release. It has GPU pools on EKS, AKS with OSMO, and Crusoe; VMs on Lyceum and Crusoe; pinned drivers
         and toolkits; taints and the GPU Operator; approved plans, an audit, and templates for AWX.
+  0.2.0:
+    release_date: "2026-12-31"
+    changes:
+      release_summary: >-
+        The defaults keep the promises through ordinary edits, ordinary jobs and a second operator. Journal records,
+        marks, baselines, saved plans and result manifests of 0.1.0 open unchanged. Upgrade every controller together,
+        because 0.1.0 does not recognise a VM that 0.2.0 has named.
+      breaking_changes:
+        - >-
+          With no journal set, a cluster's purchases are recorded in that cluster, in the namespace
+          ``gpufleet-journal``. Grant the rights in ``docs/iam.md``, and run ``site.yml`` once on each machine that has
+          records in ``~/.local/state/gpufleet/journal``. It carries them over.
+        - >-
+          With no journal set, no VM and no reservation outside a cluster is bought. Set ``gpufleet_journal`` to a place
+          that every operator uses, or to a directory if there is only one machine.
+        - >-
+          A relative journal path starts in the directory where Ansible is run. Run ``site.yml`` once from there before
+          you reinstall the collection, so that records inside the collection are carried over.
+        - >-
+          Every pod is work unless it is known to be harmless, so a Job without a GPU now makes its node busy. So does a
+          process on another vendor's GPU, or one that is writing a VM's declared result. To go ahead, use
+          ``when_busy`` with ``wait`` or ``evict``.
+        - >-
+          An approval names a pod by its uid, and a process by its start. A plan that was saved with jobs at risk must
+          be made again.
+        - >-
+          A GPU pool on EKS neither expires nor drifts its nodes. The next ``site.yml`` changes existing pools and
+          replaces no node. Nodes that run already keep their expiry, and the run names them. For Karpenter's own
+          behaviour, set ``long_jobs`` to false.
+        - >-
+          A change of the GPU stack cordons the GPU nodes until its rollout is over. The next ``site.yml`` gives the
+          operator and Node Feature Discovery a toleration for that. If you set their tolerations in
+          ``gpu_stack_values``, add ``node.kubernetes.io/unschedulable``.
+        - >-
+          A removal takes only the objects and Helm releases that the fleet made or adopted. Run ``site.yml`` before the
+          next teardown: it adopts what 0.1.0 made. For anything else, pass ``gpu_stack_allow_adopt``.
+        - >-
+          An AKS or OSMO pool without the fleet's mark is not removed, and changing an AKS pool no longer marks it. Run
+          once with ``aks_allow_adopt`` to mark the declared pools. The role ``osmo`` takes ``osmo_allow_adopt``.
+        - >-
+          A purchase is refused while something that is no longer declared could be the same thing. Use ``moved_from``,
+          remove the old one, or pass ``gpufleet_allow_duplicate``.
+        - >-
+          A Capacity Block that no pool selects is neither bought nor extended by the role ``eks``. Name it in a pool's
+          ``reservation.capacity_block``, or buy it with the module ``ec2_capacity_block``.
+        - >-
+          Adopting a Karpenter pool buys no reservation unless one is declared. Declare ``reservation`` if you want one.
+        - >-
+          An unknown variable under the prefix of one of the roles, such as ``gpu_vm_outputs``, stops the run. Correct
+          it, or give your own variable another prefix.
+        - >-
+          A cluster's group decides its provider, and pools on a host of ``gpu_clusters`` are refused. Move the host to
+          its provider's group.
+        - >-
+          The playbooks set no facts from your variables. If your own tasks relied on a tidied value, read it with the
+          lookup ``gpufleet.core.setting``.
+        - >-
+          ``gpufleet_require_approval`` holds for ``pin_driver``, ``reap`` and ``verify_rebuild``. Plan the first two as
+          you do ``site``, or set the variable to false for those runs.
+        - >-
+          Ending a VM that has booted needs ``evidence`` even if no run handed it over. The role collects that. With
+          the modules alone, pass it or ``when_busy=evict``.
+      minor_changes:
+        - "``site``, ``teardown`` and ``reap`` name what the fleet still pays for and no longer declares."
+        - "``moved_from``, ``gpu_vm_moved_from`` and ``gpufleet_moved_from`` keep a resource under a new name."
+        - A VM's name carries its lifetime and protection. The next run renames existing VMs on Lyceum.
+        - A refusal names a pod's owner, and a process's user, command, GPU and age.
+      bugfixes:
+        - A rental that ended as declared no longer fails later runs.
+        - A pod that is stuck terminating, or that tolerates the cordon, no longer holds up a drain or a pool's removal.
+        - A manifest that loosens a Karpenter pool's budgets goes through ``when_busy``.
+        - No reservation is bought that any requirement or limit of its pool rules out.
+        - No Capacity Block is bought that is shorter than ``duration_hours``.
+        - A virtualenv no longer keeps a VM billing, and links to data that is not saved are always named.
+        - A GPU test removes a node that it launched and that never initialised.
+    modules:
+      - name: fleet_survey
+        description: Set what a fleet pays for beside what its inventory declares
+        namespace: ""
+    plugins:
+      lookup:
+        - name: setting
+          description: Read one of the collection's variables in its clean form
+          namespace: null

@@ -20,6 +20,5 @@
       run_once: true
 
     - name: Check each host's variables
-      ansible.builtin.import_tasks: tasks/check.yml
-      vars:
-        __roles: "{{ group_names | intersect(__roles_by_group) | map('extract', __roles_by_group) | flatten }}"
+      gpufleet.core.check_inventory:
+        roles: "{{ group_names | intersect(__roles_by_group) | map('extract', __roles_by_group) | flatten }}"

@@ -11,7 +11,7 @@
         __role: rolling
         __wanted: >-
           {{ nvidia_driver_version is defined or nvidia_toolkit_version is defined
-             or 'absent' in [nvidia_driver_state | default(''), nvidia_toolkit_state | default('')] }}
+             or 'absent' in query('gpufleet.core.setting', 'nvidia_driver_state', 'nvidia_toolkit_state') }}
 
 # Each batch starts by looking for failed hosts. any_errors_fatal would also strand the failed host's healthy
 # neighbours, drained and half changed, and ansible-core 2.16 does not always honour it.

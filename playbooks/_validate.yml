@@ -9,7 +9,7 @@
       ansible.builtin.import_tasks: tasks/role.yml
       vars:
         __role: validate_host
-        __wanted: "{{ __rolling_turn.queued is undefined and nvidia_driver_state | default('present') != 'absent' }}"
+        __wanted: "{{ __rolling_turn.queued is undefined and lookup('gpufleet.core.setting', 'nvidia_driver_state') != 'absent' }}"
 
 - name: Validate the clusters
   hosts: >-

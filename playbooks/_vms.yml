@@ -23,6 +23,8 @@
         - name: Say so
           ansible.builtin.debug:
             msg: >-
-              {{ 'would pin and validate the host once its VM runs [deferred]' if ansible_check_mode
+              {{ 'The rental has ended, as declared. To rent a VM again, pass -e gpufleet_allow_replace=true.'
+                 if __gpu_vm_found.ended and gpu_vm_result | default({}) is not changed
+                 else 'would pin and validate the host once its VM runs [deferred]' if ansible_check_mode
                  else 'The host has no running VM, and is left out. site.yml creates it, under the tag capacity.' }}
           when: __gpu_vm.options.state == 'present'

@@ -2,6 +2,13 @@
 - name: Check the inventory
   ansible.builtin.import_playbook: _check.yml
 
+- name: Survey the fleet
+  ansible.builtin.import_playbook: _survey.yml
+  vars:
+    __survey_step: names
+    __survey_groups: [eks_clusters, aks_clusters, cmk_clusters]
+  tags: [always]
+
 - name: Prepare the audit
   hosts: all
   gather_facts: false
@@ -17,6 +24,7 @@
       ansible.builtin.import_role:
         name: gpufleet.core.audit
         tasks_from: prepare
+        rolespec_validate: false
 
 - name: Read the clusters
   hosts: >-
@@ -28,6 +36,7 @@
       ansible.builtin.import_role:
         name: gpufleet.core.audit
         tasks_from: cluster
+        rolespec_validate: false
 
 - name: Read the VMs
   hosts: "{{ groups.gpu_vms | default([]) }}"
@@ -37,6 +46,7 @@
       ansible.builtin.import_role:
         name: gpufleet.core.audit
         tasks_from: vm
+        rolespec_validate: false
 
 - name: Read the hosts
   hosts: "{{ groups.gpu_hosts | default([]) }}"
@@ -46,6 +56,7 @@
       ansible.builtin.import_role:
         name: gpufleet.core.audit
         tasks_from: host
+        rolespec_validate: false
 
 - name: Report
   hosts: all
@@ -56,9 +67,10 @@
       ansible.builtin.include_role:
         name: gpufleet.core.audit
         tasks_from: journal
+        rolespec_validate: false
       when: inventory_hostname in __audit_scope.journals
 
     - name: Judge what was read
       ansible.builtin.import_role:
         name: gpufleet.core.audit
-        rolespec_validate: false  # the first play has checked the settings, and once for all hosts
+        rolespec_validate: false

@@ -13,9 +13,8 @@
       register: __chosen
 
     - name: Check each host's variables
-      ansible.builtin.import_tasks: tasks/check.yml
-      vars:
-        __roles: [nvidia_driver, validate_host]
+      gpufleet.core.check_inventory:
+        roles: [nvidia_driver, validate_host]
       when: inventory_hostname in __chosen.hosts
 
     - name: Group them
@@ -23,6 +22,11 @@
         key: _gpufleet_chosen
       changed_when: false
       when: inventory_hostname in __chosen.hosts
+
+- name: Start a plan, or keep to the approved one
+  ansible.builtin.import_playbook: _begin.yml
+  vars:
+    __playbook: pin_driver
 
 - name: Find the VMs
   ansible.builtin.import_playbook: _vms.yml
@@ -42,3 +46,8 @@
     - name: Validated GPUs  # noqa: run-once[task] one table for the fleet
       gpufleet.core.gpu_report:
       run_once: true
+
+- name: Sum up the plan
+  ansible.builtin.import_playbook: _summary.yml
+  vars:
+    __playbook: pin_driver

@@ -2,6 +2,18 @@
 - name: Check the inventory
   ansible.builtin.import_playbook: _check.yml
 
+- name: Start a plan, or keep to the approved one
+  ansible.builtin.import_playbook: _begin.yml
+  vars:
+    __playbook: reap
+
+- name: Survey the fleet
+  ansible.builtin.import_playbook: _survey.yml
+  vars:
+    __survey_step: report
+    __survey_groups: [gpu_vms]
+  tags: [always]
+
 - name: Terminate the VMs whose lifetime is over
   hosts: "{{ groups.gpu_vms | default([]) }}"
   gather_facts: false
@@ -10,3 +22,9 @@
       ansible.builtin.include_role:
         name: gpufleet.core.gpu_vm
         tasks_from: reap
+        rolespec_validate: false
+
+- name: Sum up the plan
+  ansible.builtin.import_playbook: _summary.yml
+  vars:
+    __playbook: reap

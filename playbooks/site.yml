@@ -5,6 +5,12 @@
 - name: Start a plan, or keep to the approved one
   ansible.builtin.import_playbook: _begin.yml
 
+- name: Survey the fleet
+  ansible.builtin.import_playbook: _survey.yml
+  vars:
+    __survey_step: prepare
+  tags: [capacity, cluster, validate]
+
 - name: Get capacity on EKS
   hosts: "{{ groups.eks_clusters | default([]) }}"
   gather_facts: false
@@ -63,7 +69,7 @@
       ansible.builtin.import_tasks: tasks/role.yml
       vars:
         __role: gpu_taint
-        __wanted: "{{ eks_node_pools is undefined and aks_node_pools is undefined and cmk_node_pools is undefined }}"
+        __wanted: "{{ lookup('gpufleet.core.cluster', 'provider') == 'kubernetes' }}"
 
     - name: Install the GPU stack
       ansible.builtin.import_tasks: tasks/role.yml
@@ -76,8 +82,12 @@
   ansible.builtin.import_playbook: _validate.yml
   vars:
     __stack_changed: "{{ gpu_stack_result | default({}) is changed }}"
-    __cluster_needs_test: "{{ gpu_taint_result is undefined or gpu_taint_result is changed or __stack_changed | bool or cmk_node_pools is defined }}"
-    __every_pool: "{{ validate_cluster_node_pools + validate_cluster_aks_pools + validate_cluster_cmk_pools }}"
+    __cluster_needs_test: >-
+      {{ gpu_taint_result is undefined or gpu_taint_result is changed or __stack_changed | bool
+         or lookup('gpufleet.core.cluster', 'provider') == 'cmk' }}
+    __every_pool: >-
+      {{ query('gpufleet.core.setting', 'validate_cluster_node_pools', 'validate_cluster_aks_pools', 'validate_cluster_cmk_pools')
+         | flatten }}
     validate_cluster_only_pools: >-
       {{ __every_pool if __stack_changed | bool
          else eks_changed_pools | default(aks_changed_pools) | default(cmk_changed_pools) | default(__every_pool) }}

@@ -25,18 +25,30 @@
       ansible.builtin.fail:
         msg: "Nothing was removed. To confirm, type the fleet's name or pass -e gpufleet_confirm={{ __fleet | quote }}."
       vars:
-        __fleet: "{{ eks_fleet | default(aks_fleet) | default(cmk_fleet) | default(gpu_vm_fleet) | default(gpufleet_name) | default(inventory_hostname) }}"
+        __fleet: >-
+          {{ query('gpufleet.core.setting', 'eks_fleet', 'aks_fleet', 'cmk_fleet', 'gpu_vm_fleet', 'gpufleet_name', 'inventory_hostname')
+             | select | first }}
       when:
         - not ansible_check_mode
         - gpufleet_confirm | default(__answer.user_input) | string | trim != __fleet | string | trim
 
+- name: Survey the fleet
+  ansible.builtin.import_playbook: _survey.yml
+  vars:
+    __survey_step: report
+  tags: [always]
+
 - name: Remove the capacity on EKS
   hosts: "{{ groups.eks_clusters | default([]) }}"
   gather_facts: false
-  roles:
-    - role: gpufleet.core.eks
-      eks_state: absent
   tasks:
+    - name: Remove the pools and their reservations
+      ansible.builtin.include_role:
+        name: gpufleet.core.eks
+        rolespec_validate: false
+      vars:
+        eks_state: absent
+
     - name: Report
       ansible.builtin.debug:
         msg: "EC2 shows no instance and no reservation of the declared pools. A Capacity Block cannot be cancelled, and runs out."
@@ -45,16 +57,24 @@
 - name: Remove the capacity on AKS
   hosts: "{{ groups.aks_clusters | default([]) }}"
   gather_facts: false
-  roles:
-    - role: gpufleet.core.aks
-      aks_state: absent
+  tasks:
+    - name: Remove the pools
+      ansible.builtin.include_role:
+        name: gpufleet.core.aks
+        rolespec_validate: false
+      vars:
+        aks_state: absent
 
 - name: Remove the capacity on Crusoe
   hosts: "{{ groups.cmk_clusters | default([]) }}"
   gather_facts: false
-  roles:
-    - role: gpufleet.core.cmk
-      cmk_state: absent
+  tasks:
+    - name: Remove the pools
+      ansible.builtin.include_role:
+        name: gpufleet.core.cmk
+        rolespec_validate: false
+      vars:
+        cmk_state: absent
 
 - name: Remove the cluster layer
   hosts: >-
@@ -65,6 +85,7 @@
     - name: Remove the GPU stack
       ansible.builtin.include_role:
         name: gpufleet.core.gpu_stack
+        rolespec_validate: false
       vars:
         gpu_stack_state: absent
       when: gpu_stack_kind is defined or gpu_stack_manifests is defined
@@ -72,9 +93,10 @@
     - name: Remove what taints the nodes
       ansible.builtin.include_role:
         name: gpufleet.core.gpu_taint
+        rolespec_validate: false
       vars:
         gpu_taint_state: absent
-      when: eks_node_pools is undefined and aks_node_pools is undefined and cmk_node_pools is undefined
+      when: lookup('gpufleet.core.cluster', 'provider') == 'kubernetes'
 
 # Last, because a VM that must stay would end the run if it were the only one.
 - name: Remove the VMs
@@ -85,6 +107,7 @@
       ansible.builtin.include_role:
         name: gpufleet.core.gpu_vm
         tasks_from: teardown
+        rolespec_validate: false
 
 - name: Sum up the plan
   ansible.builtin.import_playbook: _summary.yml

@@ -24,3 +24,4 @@
       ansible.builtin.include_role:
         name: gpufleet.core.gpu_vm
         tasks_from: rebuild
+        rolespec_validate: false

@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.options import
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.blocks.spec import BlockSpec
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_pools.spec import CrusoePoolSpec
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.karpenter.spec import PoolSpec
-from ansible_collections.gpufleet.core.plugins.plugin_utils import _gpu_vm, _inventory, _variables
+from ansible_collections.gpufleet.core.plugins.plugin_utils import _gpu_vm, _inventory, _pools, _variables
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f"
 ROLE_BY_VARIABLE = {
@@ -25,8 +25,9 @@ def meaning(written):
     known = _variables.known_variables()
     _inventory.check_names(written)
     ours = {name: value for name, value in written.items() if name in known}
-    variables = {"inventory_hostname": "one"} | written | _variables.replacements(ours, lambda default: None)
-    value, owner = variables.get, {"fleet": "research", "cluster": "one", "gpu_taint": ""}
+    variables = {"inventory_hostname": "one", "group_names": []} | written
+    variables |= {name: _variables.clean_form(name, each, lambda *default: None) for name, each in ours.items()}
+    value, owner = variables.get, {"fleet": "research", "cluster": "one", "gpu_taint": "", "fleet_moved_from": None}
     for role in ("validate_host", *(role for name, role in ROLE_BY_VARIABLE.items() if name in ours)):
         _inventory.check_role(role, value)
 
@@ -37,12 +38,10 @@ def meaning(written):
     maps = (*_variables.ENTRIES, "aks_node_pools")
     plain = {name: each for name, each in ours.items() if name not in maps and not name.startswith("gpu_vm_")}
     return {
-        "eks": specs(PoolSpec, "eks_node_pools", _inventory.eks_pools(value).items()),
-        "blocks": specs(
-            BlockSpec, "eks_capacity_blocks", _inventory.declared_pools("eks_capacity_blocks", value).items()
-        ),
-        "cmk": specs(CrusoePoolSpec, "cmk_node_pools", _inventory.declared_pools("cmk_node_pools", value).items()),
-        "aks": _inventory.aks_pools(value),
+        "eks": specs(PoolSpec, "eks_node_pools", _pools.eks_pools(value).items()),
+        "blocks": specs(BlockSpec, "eks_capacity_blocks", _pools.eks_blocks(value).items()),
+        "cmk": specs(CrusoePoolSpec, "cmk_node_pools", _pools.declared_pools("cmk", value).items()),
+        "aks": _pools.aks_pools(value),
         "vm": "gpu_vm_provider" in ours and _gpu_vm.declared(value),
         "rest": tidied(known, {name: variables[name] for name in plain}),
     }

@@ -71,7 +71,7 @@ class Driver:
         return succeeded(self.run(**options))
 
     def list(self, **options):
-        return info.list_vms(self.provider, self.options | {"name": None} | options, Deadline(20))
+        return info.read_fleet(self.provider, self.options | {"name": None} | options, Deadline(20))["vms"]
 
     def process(self, **options):
         """A run in a process of its own, not yet started. It exits with 0 if it succeeds."""

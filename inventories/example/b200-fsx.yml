@@ -3,14 +3,14 @@
 eks_clusters:
   hosts:
     ml-east:
-      gpufleet_name: research  # in a team, set gpufleet_journal too, so that two people cannot both buy the block
+      gpufleet_name: research
       eks_region: us-east-2
       eks_capacity_blocks:
         march:
           instance_type: p6-b200.48xlarge
           duration_hours: 168
           availability_zones: [us-east-2a]  # where the file system is
-          max_upfront_fee: 15000  # USD; a purchase cannot be undone
+          max_upfront_fee: 1  # USD. This buys nothing: raise it once you mean to, since a purchase cannot be undone
       eks_node_pools:
         gpu-static-fsx:
           strategy: static

@@ -12,4 +12,3 @@ eks_clusters:
             instance_count: 1
   vars:
     gpufleet_name: research  # marks everything that this fleet owns
-    gpufleet_journal: s3://acme-ops/gpufleet  # shared, so that two runs never buy twice

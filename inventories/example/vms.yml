@@ -5,6 +5,7 @@ gpu_vms:
     train-01:
   vars:
     gpufleet_name: research  # marks everything that this fleet owns
+    gpufleet_journal: s3://acme-ops/gpufleet  # a place that every operator uses; a directory if you are the only one
     gpu_vm_provider: lyceum
     gpu_vm_hardware_profile: h100
     gpu_vm_gpu_count: 2

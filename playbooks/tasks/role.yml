@@ -1,5 +1,6 @@
 ---
 # Runs __role if __wanted. Ansible ends a run once all hosts of a play have failed, so a plan sets such a host aside.
+# The playbooks have checked the variables, in more spellings than Ansible's own check of a role would take.
 - name: Plan, and carry on after a failure
   when: __fleet_plan.planning | default(false)
   block:
@@ -7,6 +8,7 @@
       ansible.builtin.include_role:
         name: gpufleet.core.{{ __role }}
         tasks_from: "{{ __entry | default('main') }}"
+        rolespec_validate: false
       when: "'_gpufleet_unplanned' not in group_names and __wanted | default(true) | bool"
   rescue:
     - name: Put the failure in the plan
@@ -22,4 +24,5 @@
   ansible.builtin.include_role:
     name: gpufleet.core.{{ __role }}
     tasks_from: "{{ __entry | default('main') }}"
+    rolespec_validate: false
   when: not __fleet_plan.planning | default(false) and __wanted | default(true) | bool

@@ -3,18 +3,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils._core.errors import FleetError
 from ..module_utils._core.steps import Json
 from ..plugin_utils._inventory import check_groups, check_names, check_role
-from ..plugin_utils._variables import SET_BY_PLAYBOOKS, clean_forms, require_usable
+from ..plugin_utils._variables import check_values, task_settings
 
 NAMES = {"type": "list", "elements": "str", "default": []}
-OPTIONS = {"roles": NAMES, "groups": NAMES, "tidy": {"type": "bool", "default": False}}
+OPTIONS = {"roles": NAMES, "groups": NAMES}
 
 
 class ActionModule(ActionBase):  # type: ignore[misc]  # Ansible ships no types
@@ -24,27 +22,14 @@ class ActionModule(ActionBase):  # type: ignore[misc]  # Ansible ships no types
         super().run(tmp, task_vars)
         variables = task_vars or {}
         _result, options = self.validate_argument_spec(OPTIONS)
-        clean: Json = {}
-
-        def value(name: str) -> Any:
-            return clean[name] if name in clean else self._templar.template(variables.get(name))
-
         try:
             doubts = check_groups(options["groups"], variables["groups"], variables["ansible_play_hosts_all"])
             doubts += check_names(variables)
-            if options["tidy"]:
-                clean = self._replacements(variables)
+            check_values(self._templar, variables)
             for role in options["roles"]:
-                check_role(role, value)
+                check_role(role, task_settings(self._templar, variables))
         except FleetError as error:
             return {"failed": True, "msg": str(error)}
         for doubt in doubts:
             Display().warning(doubt)
-        # Only names, because a result is printed at -v and a value may be from a vault.
-        return {"changed": False, **({"untidy": list(clean)} if clean else {})}
-
-    def _replacements(self, variables: Json) -> Json:
-        clean = clean_forms(self._templar, variables)
-        for name in clean.keys() & self._task.get_variable_manager().extra_vars.keys():
-            require_usable(name, self._templar.template(variables[name]), clean.pop(name))
-        return {name: value for name, value in clean.items() if name not in SET_BY_PLAYBOOKS}
+        return {"changed": False}

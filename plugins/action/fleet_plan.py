@@ -25,6 +25,7 @@ from ..plugin_utils._approval import APPLYING, PLANNING, REHEARSING, Session, gi
 from ..plugin_utils._plan_rehearsal import APPROVED, FOUND, REHEARSAL_VARIABLE, rehearse, spend
 from ..plugin_utils._results import write_json
 from ..plugin_utils._text import printable
+from ..plugin_utils._variables import host_settings
 
 OPTIONS = {
     "step": {"type": "str", "required": True, "choices": ["begin", "note_failure", "finish"]},
@@ -74,9 +75,10 @@ class ActionModule(ActionBase):  # type: ignore[misc]  # Ansible ships no types
         failures = {each["host"]: each["failure"] for each in notes if "failure" in each}
         for host in set(self._variables["ansible_play_hosts_all"]) - set(self._variables["ansible_play_hosts"]):
             failures.setdefault(host, "It failed or could not be reached. The run's output says why.")
-        steps = [each for each in notes if "failure" not in each]
+        steps = [each for each in notes if "action" in each]
+        leftovers = [each["leftover"] for each in notes if "leftover" in each]
         lifetime = _plan.lifetime_of(self._value("gpufleet_plan_lifetime"))
-        plan = _plan.build(playbook, steps, failures, datetime.now(timezone.utc), lifetime)
+        plan = _plan.build(playbook, steps, failures, datetime.now(timezone.utc), lifetime, leftovers)
         if session.mode == REHEARSING:
             write_json(Path(os.environ[REHEARSAL_VARIABLE], FOUND), plan)
             return {}
@@ -122,11 +124,11 @@ class ActionModule(ActionBase):  # type: ignore[misc]  # Ansible ships no types
             raise FleetError(f"gpufleet_require_approval is '{answer}'. Set it to true or false.") from None
 
     def _spending_record(self, plan: Json, host: str) -> JournalEntry:
-        own, deadline = self._variables["hostvars"][host], Deadline(JOURNAL_SECONDS)
-        options = {"region": own.get("eks_region"), "profile": own.get("eks_profile")}
-        options |= own.get("gpufleet_connection") or {}
-        options["journal"] = next(filter(None, map(own.get, JOURNAL_VARIABLES)), None)
-        return JournalEntry(open_journal(options, deadline), record_key("_plans", plan["id"], host), deadline)
+        own, deadline = host_settings(self._variables["hostvars"][host]), Deadline(JOURNAL_SECONDS)
+        options = {"region": own("eks_region"), "profile": own("eks_profile")}
+        options |= own("gpufleet_connection") or {}
+        options["journal"] = next(filter(None, map(own, JOURNAL_VARIABLES)), None)
+        return JournalEntry(open_journal(options, deadline).store, record_key("_plans", plan["id"], host), deadline)
 
     def _passwords(self) -> list[str]:
         """What this run was told at its prompts, in the order in which Ansible asks."""

@@ -16,10 +16,11 @@ from ansible.utils.display import Display
 from ..module_utils._core.approval import inert
 from ..module_utils._core.deadline import Deadline
 from ..module_utils._core.errors import FleetError, some
+from ..module_utils._core.jobs import unnamed
 from ..module_utils._core.steps import Json
 from ..module_utils._resources.vm_files.options import FILE_OPTIONS
 from ..plugin_utils._gpu_vm import GIVE_UP
-from ..plugin_utils._results import Archive, links_leaving, parcels
+from ..plugin_utils._results import Archive, parcels
 from ..plugin_utils._text import printable
 from .run import ActionModule as RunAction
 
@@ -61,11 +62,15 @@ class ActionModule(RunAction):
             raise FleetError(
                 f"It has no {some(listing['missing'])}. Correct gpu_vm_results, or set gpu_vm_missing_results to skip."
             )
-        if options["missing"] == "fail" and (lost := links_leaving(listing["links"], options["paths"])):
-            raise FleetError(
-                f"{some(lost)} links to something that would not be saved. Add the target to gpu_vm_results, "
-                "or set gpu_vm_missing_results to skip."
-            )
+        if lost := [f"{link} -> {target}" for link, target in listing["unsaved"].items()]:
+            if options["missing"] == "fail":
+                raise FleetError(
+                    f"These links lead to data that would not be saved: {some(lost)}. Add the targets to "
+                    "gpu_vm_results, or set gpu_vm_missing_results to skip to give them up."
+                )
+            Display().warning(f"On the VM {options['id']}, the targets of these links are not saved: {', '.join(lost)}")
+        if listing["missing"]:
+            Display().warning(printable(f"The VM {options['id']} has no {some(listing['missing'])} to save."))
         archive = Archive(Path(options["dest"]))
         archive.require_lasting(os.environ)
         wanted = archive.lacking(listing["files"])
@@ -90,7 +95,7 @@ class ActionModule(RunAction):
     def _require_idle(self, options: Json) -> None:
         """A job that still runs has not written its last result."""
         deadline = Deadline(options["wait_timeout"])
-        while options["when_busy"] != "evict" and (work := self._on_host(step="list")["work"]):
+        while options["when_busy"] != "evict" and (work := self._on_host(step="work", paths=options["paths"])["work"]):
             if options["when_busy"] == "fail" and self._may_interrupt(work):
                 return
             if self._task.check_mode:
@@ -108,7 +113,7 @@ class ActionModule(RunAction):
     def _may_interrupt(self, work: list[str]) -> bool:
         approval = self._approval(self._variables)
         named = {job for step in approval.steps for job in step["jobs"]} if approval and not approval.void else set()
-        return named.issuperset(inert(work))
+        return not unnamed(inert(work), named)
 
     def _fetch(self, archive: Archive, files: Json) -> None:
         # A login script may print lines of its own first.

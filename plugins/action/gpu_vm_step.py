@@ -6,7 +6,6 @@ from __future__ import annotations
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
@@ -14,11 +13,13 @@ from ansible.utils.display import Display
 
 from ..module_utils._core.deadline import Deadline
 from ..module_utils._core.errors import FleetError, TimedOut
+from ..module_utils._core.options import as_boolean, read
 from ..module_utils._core.steps import Json
 from ..plugin_utils import _gpu_vm as rules
-from ..plugin_utils._inventory import check_vm
+from ..plugin_utils._inventory import check_names, check_vm
 from ..plugin_utils._results import FORMAT_VERSION, write_json
 from ..plugin_utils._text import printable
+from ..plugin_utils._variables import task_settings
 from .nvidia_host_verdict import _load as load_baseline
 
 STEPS = ["declare", "declare_rebuild", "declare_removal", "locate", "judge", "login", "expired", "report"]
@@ -28,6 +29,8 @@ OPTIONS = {
     "vms": {"type": "list", "elements": "dict", "default": []},
     "plan": {"type": "list", "elements": "dict", "default": []},
     "failure": {"type": "str"},
+    "before_change": {"type": "bool", "default": False},
+    "ended": {"type": "bool", "default": False},
 }
 # Where the role keeps the declaration, and registers the step `locate`.
 DECLARED, LOCATED = "__gpu_vm", "__gpu_vm_found"
@@ -38,14 +41,12 @@ class ActionModule(ActionBase):  # type: ignore[misc]  # Ansible ships no types
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
         self._variables = task_vars or {}
+        self._value = task_settings(self._templar, self._variables)
         _result, options = self.validate_argument_spec(OPTIONS)
         try:
             return {"changed": False, **getattr(self, f"_{options['step']}")(options)}
         except FleetError as error:
             return {"changed": False, "failed": True, "msg": str(error)}
-
-    def _value(self, name: str) -> Any:
-        return self._templar.template(self._variables.get(name))
 
     def _declare(self, _options: Json) -> Json:
         return self._checked(rules.declared(self._value))
@@ -56,6 +57,11 @@ class ActionModule(ActionBase):  # type: ignore[misc]  # Ansible ships no types
     def _declare_rebuild(self, _options: Json) -> Json:
         if not load_baseline(self._value("validate_host_baseline")) or not self._value("nvidia_driver_version"):
             raise FleetError("A rebuild needs a baseline and its pin. Pass a saved one: -e @baseline.json")
+        if read("gpufleet_require_approval", as_boolean, self._value("gpufleet_require_approval") or False):
+            raise FleetError(
+                "Nothing was created: gpufleet_require_approval is true, and a disposable VM is in no plan. "
+                "To rent and end one even so, pass -e gpufleet_require_approval=false."
+            )
         lifetime = self._value("gpu_vm_rebuild_lifetime")
         return self._checked(rules.disposable(rules.declared(self._value), lifetime))
 
@@ -65,6 +71,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]  # Ansible ships no types
         for name in ("ansible_host", "ansible_ssh_host", "ansible_port", "ansible_ssh_port"):
             if name in self._task.get_variable_manager().extra_vars:
                 raise FleetError(f"-e {name} would lead to another machine than the VM. Drop it.")
+        check_names(self._variables)
         check_vm(declaration)
         # The variable ansible_check_mode knows of --check, but not of a play's or a role's check_mode keyword.
         return {**asdict(declaration), "check_mode": bool(self._task.check_mode)}
@@ -72,10 +79,11 @@ class ActionModule(ActionBase):  # type: ignore[misc]  # Ansible ships no types
     def _locate(self, options: Json) -> Json:
         declared = self._variables[DECLARED]
         name = declared["options"]["name"]
-        vm = rules.in_use(name, options["vms"])
+        vm = rules.in_use(name, options["vms"], options["before_change"])
         namesakes = [each for each in options["vms"] if each["name"] == name]
         others = [each["id"] for each in namesakes if each["handed_over"] and each is not vm]
         found = {"vm": vm, "exists": bool(namesakes), "several": len(namesakes) > 1, "others": others}
+        found["ended"] = options["ended"]
         if not vm or not rules.has_address(vm):
             return {**found, "login": None}
         # Only SSH's own client knows these options.
@@ -136,7 +144,9 @@ class ActionModule(ActionBase):  # type: ignore[misc]  # Ansible ships no types
                 ) from None
 
     def _expired(self, options: Json) -> Json:
-        return {"names": rules.expired_names(self._variables[DECLARED]["options"], options["vms"], time.time())}
+        declared = self._variables[DECLARED]["options"]
+        names = rules.expired_names(declared, options["vms"], time.time())
+        return {"names": names, "candidates": [*(each for each in names if each != declared["name"]), declared["name"]]}
 
     def _report(self, options: Json) -> Json:
         declared, host = self._variables[DECLARED], self._variables.get("validate_host_result", {})

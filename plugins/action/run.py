@@ -3,17 +3,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import sys
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
 from ansible import constants as C
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action.normal import ActionModule as NormalAction
 from ansible.utils.display import Display
+from ansible.utils.unsafe_proxy import wrap_var
 
 from ..module_utils._core.approval import APPROVAL_ARGUMENT, STEPS_RESULT, Approval
+from ..module_utils._core.environment import USER_DIRECTORY
 from ..module_utils._core.errors import FleetError
 from ..module_utils._core.progress import PROGRESS_VARIABLE
 from ..module_utils._core.steps import Json
@@ -31,6 +36,12 @@ class ActionModule(NormalAction):  # type: ignore[misc]  # Ansible ships no type
 
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         variables = self._with_controller_python(task_vars or {})
+        # A local module starts in the playbook's directory, which for our playbooks is inside the collection.
+        is_local = self._connection.transport == "local"
+        with self._environment({USER_DIRECTORY: wrap_var(os.getcwd())} if is_local else {}):
+            return self._run_with_progress(tmp, variables)
+
+    def _run_with_progress(self, tmp: str | None, variables: Json) -> Json:
         # Nothing masks what we print, and an async module outlives this call.
         if self._task.no_log or self._task.async_val:
             return self._execute(tmp, variables)
@@ -38,23 +49,26 @@ class ActionModule(NormalAction):  # type: ignore[misc]  # Ansible ships no type
         host = variables.get("inventory_hostname")
         # Not under Ansible's own directory: with pipelining or become there is none that both users can reach.
         path = f"/tmp/.gpufleet-progress-{uuid.uuid4().hex}"
-        declared = self._task.environment
-        environments = declared if isinstance(declared, list) else [declared] if declared else []
-        self._task.environment = [*environments, {PROGRESS_VARIABLE: path}]
 
         def show(line: str) -> None:
             # Standard output waits for the task's end when it is a pipe.
             display.display(f"[{host}] {printable(line)}", stderr=True)
 
-        try:
-            with following(path, self._connection, show):
-                result = self._execute(tmp, variables)
-        finally:
-            self._task.environment = declared
+        with self._environment({PROGRESS_VARIABLE: path}), following(path, self._connection, show):
+            result = self._execute(tmp, variables)
         steps = plan_lines(result.get("plan", []), self._task.check_mode)
         for line in (*attempt_lines(result.get("attempts", [])), *steps):
             display.display(f"[{host}] {line}")
         return result
+
+    @contextlib.contextmanager
+    def _environment(self, more: Json) -> Iterator[None]:
+        declared = self._task.environment
+        self._task.environment = [*(declared if isinstance(declared, list) else [declared] if declared else []), more]
+        try:
+            yield
+        finally:
+            self._task.environment = declared
 
     def _execute(self, tmp: str | None, variables: Json) -> Json:
         session = Session.current()

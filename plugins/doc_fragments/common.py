@@ -38,8 +38,30 @@ options:
       - Where purchases are recorded before they are made. A directory, C(s3://BUCKET/PREFIX),
         C(azblob://ACCOUNT/CONTAINER/PREFIX), C(gs://BUCKET/PREFIX) or C(k8s://NAMESPACE/NAME).
       - Under AWX a directory is refused, unless it is given as C(file:///PATH?durable=true).
-      - Runs that share a journal take turns, so a team should share one.
-      - Defaults to E(GPUFLEET_JOURNAL), then to C(gpufleet/journal) under the user's state directory.
+      - Runs that share a journal take turns, so everyone who manages a fleet must use the same one.
+      - Defaults to E(GPUFLEET_JOURNAL). Without either, what is bought for a cluster is recorded in that cluster, and
+        nothing else is bought.
+    type: str
+"""
+
+    TENANT = r"""
+options:
+  fleet:
+    description: The owner's name. Only what has this fleet's mark is removed, so set it where fleets share a cluster.
+    type: str
+"""
+
+    FLEET_MOVED_FROM = r"""
+options:
+  fleet_moved_from:
+    description: The fleet's former name. What has that mark is taken over, and gets the mark of O(fleet).
+    type: str
+"""
+
+    MOVED_FROM = r"""
+options:
+  moved_from:
+    description: The former O(name). What was bought under it is kept under the new name, with its record.
     type: str
 """
 
@@ -49,10 +71,11 @@ options:
     description:
       - The journal. A directory, C(s3://BUCKET/PREFIX), C(azblob://ACCOUNT/CONTAINER/PREFIX), C(gs://BUCKET/PREFIX)
         or C(k8s://NAMESPACE/NAME).
-      - Defaults to E(GPUFLEET_JOURNAL), then to C(gpufleet/journal) under the user's state directory.
+      - Defaults to E(GPUFLEET_JOURNAL), then to the journal in the cluster that O(eks_cluster), O(aks_cluster) or
+        O(cmk_cluster) names, then to C(gpufleet/journal) under the user's state directory.
     type: str
 notes:
-  - The AWS options serve only a journal in S3. The other stores take their credentials from the environment.
+  - With O(journal) set, only the AWS options count, for S3. The other stores take credentials from the environment.
 """
 
     NODES = r"""

@@ -35,13 +35,13 @@ options:
     type: str
   protected:
     description:
-      - Refuse to terminate the VM. It is stored in the journal, and only a run that sets it to V(false) lifts it.
-      - A VM that is found by its mark after the journal was lost is protected.
+      - Refuse to terminate the VM. It is stored with the VM, and only a run that sets it to V(false) lifts it.
+      - Crusoe cannot rename a VM, so there one that the journal does not know is protected.
     type: bool
   expires_after:
     description:
       - The lifetime from the VM's creation, with its unit, like V(90m), V(8h) or V(2d). C(reap) enforces it.
-      - It is stored in the journal, and V(never) removes it.
+      - It is stored in the journal and in the VM's name, and V(never) removes it.
     type: str
   max_hourly_cost:
     description: A ceiling in USD for the whole VM. A candidate that costs more, or has no known price, is passed over.
@@ -81,7 +81,7 @@ options:
   evidence:
     description:
       - What was last seen on the VM. The C(gpu_vm) role collects it.
-      - Terminating or stopping a VM that was handed over counts as busy without it, and O(when_busy) decides.
+      - Terminating or stopping a VM that has booted counts as busy without it, and O(when_busy) decides.
         The module cannot see work end, so V(wait) refuses as V(fail) does.
     type: dict
     suboptions:
@@ -94,7 +94,7 @@ options:
         type: float
         required: true
       work:
-        description: The GPU processes that were running.
+        description: The work that was running.
         type: list
         elements: str
         required: true

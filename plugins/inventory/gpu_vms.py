@@ -71,7 +71,7 @@ from ..module_utils._core.errors import FleetError, unknown_key
 from ..module_utils._core.module import INFO_TIMEOUT_SECONDS
 from ..module_utils._core.options import validated
 from ..module_utils._core.steps import Json
-from ..module_utils._resources.vms.info import INFO_OPTIONS, list_vms
+from ..module_utils._resources.vms.info import INFO_OPTIONS, read_fleet
 from ..plugin_utils import _gpu_vm as rules
 
 
@@ -119,7 +119,8 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):  # type: i
         options = validated(spec, self.templar.template(given) | owner, f"providers.{provider}")
         secrets = {str(options[name]) for name in spec if spec[name].get("no_log") and options.get(name)}
         try:
-            return [vm | {"provider": provider} for vm in list_vms(provider, options, Deadline(INFO_TIMEOUT_SECONDS))]
+            found = read_fleet(provider, options, Deadline(INFO_TIMEOUT_SECONDS))
+            return [vm | {"provider": provider} for vm in found["vms"]]
         except FleetError as error:
             raise FleetError(remove_values(str(error), secrets)) from None
 

@@ -8,19 +8,21 @@ short_description: What the inventory says about the current host's cluster
 version_added: 0.1.0
 description:
   - Lets one task serve every kind of cluster. The collection's roles use it for their defaults.
-  - A host with C(eks_node_pools) is an EKS cluster, one with C(aks_node_pools) an AKS cluster, and one with
-    C(cmk_node_pools) a Crusoe cluster. Any other is found in the kubeconfig by the host's name.
+  - A host's group, such as C(eks_clusters), says which provider it has. For a host in none of our groups, the map of
+    pools that it sets does. Any other cluster is found in the kubeconfig by the host's name.
   - C(gpufleet_connection) adds to those options.
 author: The gpufleet.core developers (!UNKNOWN)
 options:
   _terms:
     description:
+      - V(provider) gives V(eks), V(aks), V(cmk) or V(kubernetes).
       - V(connection) gives the connection options of the C(k8s_) modules.
       - V(pool_connection) gives them without the cluster's name, for the modules of Karpenter's and Azure's pools.
       - V(aws_connection), V(azure_connection) and V(crusoe_connection) give only those of that cloud's own API.
       - V(node_pools) gives the names of the Karpenter GPU pools that are to exist.
       - V(eks_pools) gives the options of every declared Karpenter pool, by its name in the cluster.
       - V(eks_blocks) gives the options of every declared Capacity Block, by its name.
+      - V(aks_pools) gives the settings of every declared AKS pool, by its name at Azure.
       - V(aks_node_pools) gives the names of the AKS GPU pools that are to exist.
       - V(aks_standing_pools) gives those of them that are never to be without a node.
       - V(osmo) gives the host's C(osmo_) settings as the option C(osmo) of M(gpufleet.core.aks_node_pools).
@@ -58,8 +60,8 @@ from ..module_utils._resources.aks.pools import NodePool
 from ..module_utils._resources.crusoe_pools.pool import has_nvidia_gpus
 from ..module_utils._resources.karpenter.spec import GENERAL
 from ..plugin_utils import _connection
-from ..plugin_utils._inventory import Lookup, aks_pools, declared_pools, eks_pools, osmo_settings
-from ..plugin_utils._variables import with_dates_as_text
+from ..plugin_utils._pools import aks_pools, declared_pools, eks_blocks, eks_pools, osmo_settings, provider_of
+from ..plugin_utils._variables import Lookup, task_settings, with_dates_as_text
 
 
 def _node_pools(value: Lookup) -> list[str]:
@@ -85,7 +87,7 @@ def _aks_standing_pools(value: Lookup) -> list[str]:
 def _cmk_node_pools(value: Lookup) -> list[str]:
     return [
         name
-        for name, pool in declared_pools("cmk_node_pools", value).items()
+        for name, pool in declared_pools("cmk", value).items()
         if "absent" not in (pool.get("state"), value("cmk_state"))
         and pool.get("count") != 0
         and has_nvidia_gpus(pool.get("product_name", "").lower())
@@ -94,7 +96,7 @@ def _cmk_node_pools(value: Lookup) -> list[str]:
 
 def _cmk_standing_pools(value: Lookup) -> list[str]:
     # With no count the autoscaler decides, and may have chosen zero.
-    return [name for name, pool in declared_pools("cmk_node_pools", value).items() if pool.get("count")]
+    return [name for name, pool in declared_pools("cmk", value).items() if pool.get("count")]
 
 
 def _pools_to_test(value: Lookup) -> list[str]:
@@ -103,6 +105,7 @@ def _pools_to_test(value: Lookup) -> list[str]:
 
 
 READERS = {
+    "provider": provider_of,
     "connection": _connection.connection,
     "pool_connection": _connection.pool_connection,
     "aws_connection": _connection.aws_connection,
@@ -110,12 +113,13 @@ READERS = {
     "crusoe_connection": _connection.crusoe_connection,
     "node_pools": _node_pools,
     "eks_pools": eks_pools,
-    "eks_blocks": lambda value: declared_pools("eks_capacity_blocks", value),
+    "eks_blocks": eks_blocks,
+    "aks_pools": lambda value: declared_pools("aks", value),
     "aks_node_pools": lambda value: [pool.name for pool in _aks_gpu_pools(value)],
     "aks_standing_pools": _aks_standing_pools,
     "osmo": osmo_settings,
     "cmk_node_pools": _cmk_node_pools,
-    "cmk_pools": lambda value: declared_pools("cmk_node_pools", value),
+    "cmk_pools": lambda value: declared_pools("cmk", value),
     "cmk_standing_pools": _cmk_standing_pools,
     "pools_to_test": _pools_to_test,
 }
@@ -123,9 +127,7 @@ READERS = {
 
 class LookupModule(LookupBase):  # type: ignore[misc]  # Ansible ships no types
     def run(self, terms: list[str], variables: Json | None = None, **_options: Any) -> list[Any]:
-        def value(name: str) -> Any:
-            return self._templar.template((variables or {}).get(name))
-
+        value = task_settings(self._templar, variables or {})
         try:
             if unknown := [term for term in terms if term not in READERS]:
                 raise unknown_key(unknown[0], READERS, "the cluster lookup")

@@ -17,6 +17,7 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.when_busy
   - gpufleet.core.azure
   - gpufleet.core.azure.cluster
@@ -54,6 +55,10 @@ options:
     type: str
     choices: [present, absent]
     default: present
+  allow_adopt:
+    description: Give declared pools that no fleet has marked this fleet's mark. Without it, none is removed.
+    type: bool
+    default: false
   purge:
     description: Also remove the pools and subnets that have this fleet's mark and are not in O(node_pools).
     type: bool

@@ -24,10 +24,6 @@ options:
     type: list
     elements: str
     default: []
-  tidy:
-    description: Also check every role's variables, and name those that are written untidily.
-    type: bool
-    default: false
 """
 
 EXAMPLES = r"""
@@ -36,11 +32,4 @@ EXAMPLES = r"""
     roles: [eks, validate_cluster]
 """
 
-RETURN = r"""
-untidy:
-  description: The variables to replace before the roles run. P(gpufleet.core.clean_form#lookup) gives their values.
-  returned: with O(tidy=true), if there are any
-  type: list
-  elements: str
-  sample: [eks_state, gpufleet_when_busy]
-"""
+RETURN = r"""#"""

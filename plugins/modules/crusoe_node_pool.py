@@ -15,6 +15,7 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.owner
   - gpufleet.core.common.state
   - gpufleet.core.common.wait_timeout

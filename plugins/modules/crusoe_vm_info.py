@@ -12,6 +12,8 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common.info
+  - gpufleet.core.common.fleet_moved_from
+  - gpufleet.core.common.moved_from
   - gpufleet.core.common.owner
   - gpufleet.core.vm.info
   - gpufleet.core.connection.crusoe
@@ -37,16 +39,21 @@ vms:
   returned: success
   type: list
   elements: dict
+ended_names:
+  description: The names whose VM has gone with its lifetime over.
+  returned: success
+  type: list
+  elements: str
 """
 
 from ..module_utils._core.module import FleetModule
 from ..module_utils._resources.vms.crusoe import CRUSOE_LISTING_OPTIONS
-from ..module_utils._resources.vms.info import INFO_OPTIONS, list_vms
+from ..module_utils._resources.vms.info import INFO_OPTIONS, read_fleet
 
 
 def main() -> None:
     module = FleetModule(INFO_OPTIONS | CRUSOE_LISTING_OPTIONS)
-    module.report(lambda options, deadline: {"vms": list_vms("crusoe", options, deadline)})
+    module.report(lambda options, deadline: read_fleet("crusoe", options, deadline))
 
 
 if __name__ == "__main__":

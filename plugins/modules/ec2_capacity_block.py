@@ -15,6 +15,8 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.fleet_moved_from
+  - gpufleet.core.common.moved_from
   - gpufleet.core.common.owner
   - gpufleet.core.common.wait
   - gpufleet.core.common.wait_timeout

@@ -17,6 +17,8 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.fleet_moved_from
+  - gpufleet.core.common.moved_from
   - gpufleet.core.common.owner
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
@@ -150,6 +152,7 @@ plan:
 
 from ..module_utils._clients.aws import AWS_OPTIONS, AWS_TLS_OPTION
 from ..module_utils._core.module import (
+    MOVE_OPTIONS,
     OWNER_OPTIONS,
     REPLACE_OPTION,
     STATE_OPTION,
@@ -163,7 +166,7 @@ from ..module_utils._resources.reservations.spec import RESERVATION_OPTIONS
 
 def main() -> None:
     options = {"name": {"type": "str", "required": True}, "cluster": {"type": "str"}, **RESERVATION_OPTIONS}
-    common = OWNER_OPTIONS | STATE_OPTION | WAIT_OPTION | TIMEOUT_OPTION | REPLACE_OPTION
+    common = OWNER_OPTIONS | MOVE_OPTIONS | STATE_OPTION | WAIT_OPTION | TIMEOUT_OPTION | REPLACE_OPTION
     FleetModule(options | common | AWS_OPTIONS | AWS_TLS_OPTION).converge(ReservationReconciler.from_options)
 
 

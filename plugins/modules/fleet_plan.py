@@ -8,7 +8,7 @@ module: fleet_plan
 short_description: Gather one plan for the fleet, or hold a run to an approved one
 version_added: 0.1.0
 description:
-  - The playbooks C(site) and C(teardown) begin and end with it. It runs on the controller and connects to no host.
+  - Each playbook that can disrupt or destroy begins and ends with it. It runs on the controller.
   - In check mode it gathers the steps of every module of this collection, prints a summary, saves it to the path in
     the variable C(gpufleet_plan_file), and hands its JSON text on as the stat C(gpufleet_plan).
   - In a real run that has C(gpufleet_plan) or C(gpufleet_approved_plan), it first runs the same command in check mode,

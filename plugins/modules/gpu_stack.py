@@ -11,12 +11,14 @@ description:
   - Installs the chart with what the nodes already have switched off, and waits for allocatable GPUs on each GPU node.
   - A version that is not given stays as it is installed. A first install takes this collection's default.
   - A change that may restart a driver or a container runtime, or redefine the GPUs, goes through O(when_busy).
-    So does removal.
-  - An operator or a device plugin that something else installed is left alone.
+    So does removal. The GPU nodes stay cordoned from that check until the rollout is over.
+  - An operator or a device plugin that something else or another fleet installed is left alone.
 author: The gpufleet.core developers (!UNKNOWN)
 requirements: [Helm 3.13 or later or Helm 4]
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.tenant
+  - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
   - gpufleet.core.common.wait_timeout

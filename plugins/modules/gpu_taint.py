@@ -16,6 +16,8 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.tenant
+  - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.state
   - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy

@@ -13,12 +13,12 @@ author: The gpufleet.core developers (!UNKNOWN)
 options:
   step:
     description:
-      - V(copy) waits for or refuses GPU work, copies O(paths) to the controller, and compares checksums.
+      - V(copy) waits for or refuses running work, copies O(paths) to the controller, and compares checksums.
       - V(verify) refuses if a result has changed since, and returns RV(evidence).
-      - V(list), V(hash) and V(pack) are the parts of those two that run on the VM.
+      - V(work), V(list), V(hash) and V(pack) are the parts of those two that run on the VM.
     type: str
     required: true
-    choices: [copy, verify, list, hash, pack]
+    choices: [copy, verify, work, list, hash, pack]
   id:
     description: For V(copy) and V(verify), the VM's id.
     type: str
@@ -31,17 +31,17 @@ options:
     description: This VM's directory on the controller.
     type: str
   missing:
-    description: What to do about one of O(paths) that does not exist, or a link that leads out of them.
+    description: What to do about one of O(paths) that does not exist, or a link to data outside them.
     type: str
     choices: [fail, skip]
     default: fail
   when_busy:
-    description: What to do about GPU work. With V(evict) and no O(paths), a VM that cannot be reached passes too.
+    description: What to do about running work. With V(evict) and no O(paths), a VM that cannot be reached passes too.
     type: str
     choices: [fail, wait, evict]
     default: fail
   wait_timeout:
-    description: Seconds to wait for GPU work to end.
+    description: Seconds to wait for running work to end.
     type: int
     default: 1200
   pieces:

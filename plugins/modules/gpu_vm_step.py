@@ -39,6 +39,14 @@ options:
     type: list
     elements: dict
     default: []
+  before_change:
+    description: For V(locate), also pick a VM that was never handed over, so that it can be asked for work.
+    type: bool
+    default: false
+  ended:
+    description: For V(locate), whether the host's rental has ended as declared.
+    type: bool
+    default: false
   failure:
     description: For V(report), why the rebuild failed, if it did.
     type: str

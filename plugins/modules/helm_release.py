@@ -17,6 +17,8 @@ author: The gpufleet.core developers (!UNKNOWN)
 requirements: [Helm 3.13 or later or Helm 4]
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.tenant
+  - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
   - gpufleet.core.common.wait_timeout

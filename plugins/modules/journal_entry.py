@@ -15,7 +15,11 @@ extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.journal
   - gpufleet.core.common.wait_timeout
+  - gpufleet.core.azure
+  - gpufleet.core.connection.any_cluster
   - gpufleet.core.connection.aws
+  - gpufleet.core.connection.crusoe
+  - gpufleet.core.connection.kubernetes
 options:
   entry:
     description: The record, by its C(entry) or its C(location). Errors print the location.
@@ -71,15 +75,16 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.aws import AWS_OPTIONS
-from ..module_utils._core.module import OWNER_OPTIONS, TIMEOUT_OPTION, FleetModule
+from ..module_utils._clients.kube_connection import kubeconfig_secrets
+from ..module_utils._core.module import TIMEOUT_OPTION, FleetModule
+from ..module_utils._resources.journal.opening import JOURNAL_OPTIONS
 from ..module_utils._resources.journal.plan import REPAIR_OPTIONS
 from ..module_utils._resources.journal.reconciler import RepairReconciler
 
 
 def main() -> None:
-    options = REPAIR_OPTIONS | {"journal": OWNER_OPTIONS["journal"]} | TIMEOUT_OPTION | AWS_OPTIONS
-    FleetModule(options).converge(RepairReconciler)
+    options = REPAIR_OPTIONS | JOURNAL_OPTIONS | TIMEOUT_OPTION
+    FleetModule(options, kubeconfig_secrets).converge(RepairReconciler)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,11 @@ author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common.info
   - gpufleet.core.common.journal
+  - gpufleet.core.azure
+  - gpufleet.core.connection.any_cluster
   - gpufleet.core.connection.aws
+  - gpufleet.core.connection.crusoe
+  - gpufleet.core.connection.kubernetes
 options:
   fleet:
     description: Only this fleet's records.
@@ -70,13 +74,14 @@ entries:
       vms: []
 """
 
-from ..module_utils._clients.aws import AWS_OPTIONS
-from ..module_utils._core.module import OWNER_OPTIONS, FleetModule
+from ..module_utils._clients.kube_connection import kubeconfig_secrets
+from ..module_utils._core.module import FleetModule
 from ..module_utils._resources.journal.entries import FILTER_OPTIONS, list_entries
+from ..module_utils._resources.journal.opening import JOURNAL_OPTIONS
 
 
 def main() -> None:
-    FleetModule(FILTER_OPTIONS | {"journal": OWNER_OPTIONS["journal"]} | AWS_OPTIONS).report(list_entries)
+    FleetModule(FILTER_OPTIONS | JOURNAL_OPTIONS, kubeconfig_secrets).report(list_entries)
 
 
 if __name__ == "__main__":

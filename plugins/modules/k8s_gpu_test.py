@@ -9,7 +9,7 @@ short_description: Prove that a pod gets a working GPU
 version_added: 0.1.0
 description:
   - Runs C(nvidia-smi) in a pod that asks for a GPU, and returns what it saw. It always removes the pod, and so
-    reports no change. On a Karpenter pool it may launch a node.
+    reports no change. On a Karpenter pool it may launch a node, which it removes if that never initialises.
   - With O(label_selector) or O(names) it tests every such node. A full node is busy, and not broken.
   - While the pod is Pending it says why, from the pod's events and the pool's NodeClaims.
   - The pod tolerates the taints of its pool or nodes, and meets the C(restricted) Pod Security level.

@@ -13,10 +13,13 @@ description:
   - The API server judges every object before the first is written. One that needs a namespace, a CRD or an account
     from the same set is judged when that exists, and check mode lists it as C(deferred).
   - Deleting a workload or namespace, changing a pod template and lowering replicas all look for running work first.
+  - Removal takes only what O(fleet) made or adopted, and no namespace or CRD that holds other people's objects.
   - The values of Secrets appear in no diff, message or result.
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.tenant
+  - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
   - gpufleet.core.common.wait_timeout
@@ -39,6 +42,12 @@ options:
     description: The namespace of objects that need one and name none.
     type: str
     default: default
+  allow_adopt:
+    description:
+      - Take over objects that exist and that no fleet has marked, so that O(state=absent) removes them.
+      - Without it they are still updated. Another fleet's objects are never removed.
+    type: bool
+    default: false
   force_conflicts:
     description: Whether to take over fields that another manager has set to other values. Otherwise that is an error.
     type: bool
@@ -82,7 +91,15 @@ plan:
 """
 
 from ..module_utils._clients.kube_connection import CLUSTER_OPTIONS, kubeconfig_secrets
-from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, WAIT_OPTION, FleetModule
+from ..module_utils._core.module import (
+    ADOPT_OPTION,
+    BUSY_OPTION,
+    STATE_OPTION,
+    TENANT_OPTIONS,
+    TIMEOUT_OPTION,
+    WAIT_OPTION,
+    FleetModule,
+)
 from ..module_utils._resources.manifests.loading import manifest_secrets
 from ..module_utils._resources.manifests.reconciler import ManifestReconciler
 
@@ -96,7 +113,14 @@ def main() -> None:
         "wait_for_prerequisites": {"type": "bool", "default": False},
     }
     FleetModule(
-        options | STATE_OPTION | WAIT_OPTION | TIMEOUT_OPTION | BUSY_OPTION | CLUSTER_OPTIONS,
+        options
+        | TENANT_OPTIONS
+        | ADOPT_OPTION
+        | STATE_OPTION
+        | WAIT_OPTION
+        | TIMEOUT_OPTION
+        | BUSY_OPTION
+        | CLUSTER_OPTIONS,
         lambda given: [*kubeconfig_secrets(given), *manifest_secrets(given)],
         required_one_of=[("definitions", "src")],
     ).converge(ManifestReconciler.from_options)

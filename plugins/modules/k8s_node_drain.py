@@ -8,10 +8,11 @@ module: k8s_node_drain
 short_description: Drain, cordon or uncordon any number of nodes, without killing a job
 version_added: 0.1.0
 description:
-  - A node is busy if it runs a pod that holds a GPU, has no controller, or is marked do-not-disrupt. MIG slices and
-    shared GPUs count. The check is made again after the cordon.
+  - Every pod is work, except node agents that hold no device, and replicas of a Deployment or a StatefulSet with no
+    sign of an accelerator and no mark against disruption. The check is made again after the cordon.
   - It evicts in parallel, retries disruption budgets until the deadline, and succeeds only when the pods are gone.
     DaemonSet and mirror pods stay. No value of O(when_busy) overrides a budget.
+  - It waits neither for a pod that is stuck on a dead node, nor for a replacement that tolerates the cordon.
   - A refusal or a time-out lifts the cordons that this task set, and no others.
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:

@@ -13,12 +13,13 @@ description:
   - It is done when Karpenter calls the current generation Ready, and lists the reservation in the class's status.
   - Removal stops the pool's growth, cordons and drains its nodes, deletes the pool, waits for its NodeClaims, cancels
     the reservation and deletes the class. It ends when EC2 shows that none of it bills.
-  - Removal and a change of strategy are refused while work runs on the pool. An edit that makes Karpenter replace
-    nodes also needs O(allow_replace).
+  - Removal and a change of strategy are refused while work runs on the pool. An edit that replaces nodes also
+    needs O(allow_replace).
   - O(cluster) and O(region) are enough to connect. A O(kubeconfig) or O(host) must lead to that cluster.
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.owner
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
@@ -108,6 +109,9 @@ options:
       hourly_price:
         description: The price of one instance in USD, for where AWS's price list cannot be read.
         type: float
+      capacity_block_moved_from:
+        description: The former name of O(reservation.capacity_block), which it may still have.
+        type: str
       capacity_block:
         description:
           - The name of a block of M(gpufleet.core.ec2_capacity_block), in this fleet and cluster.
@@ -147,7 +151,8 @@ options:
   long_jobs:
     description:
       - Chooses expiry, grace period and budgets so that Karpenter takes no node from under a job.
-      - Unset, it follows O(protected). Auto Mode still ends every node within 21 days.
+      - GPU pools and protected pools have that unless this is V(false). Auto Mode still ends every node within 21 days.
+      - With V(true) or O(protected), nodes that an edit outdates stay until they are empty, and are not replaced.
     type: bool
   extra_user_data:
     description: A shell script that each node runs at boot. Not on Auto Mode.

@@ -15,6 +15,8 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.fleet_moved_from
+  - gpufleet.core.common.moved_from
   - gpufleet.core.common.owner
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
@@ -50,6 +52,7 @@ vm:
   description:
     - The VM, or null if there is none. C(status) is pending, ready, stopped, failed or terminating.
     - C(host) is null until the VM is handed over, which takes a run with O(wait=true).
+    - C(address) is set as soon as the VM runs. It is for collecting O(evidence), and not for starting work.
   returned: once the provider has answered
   type: dict
   sample:
@@ -58,8 +61,9 @@ vm:
     fleet: research
     status: ready
     provider_status: ready
-    provider_name: train-01-gf1-66f62d18a07e4c1b-5be0c1d27a94
+    provider_name: train-01-gf2-66f62d18a07e4c1b-5be0c1d27a94u7080
     host: 203.0.113.7
+    address: 203.0.113.7
     port: 22
     user: lyceum
     hardware_profile: h100
@@ -71,6 +75,11 @@ vm:
     expired: false
     protected: false
     handed_over: true
+    in_journal: true
+ended:
+  description: Whether the VM has gone with its lifetime over. Only O(allow_replace) then rents another.
+  returned: once the provider has answered
+  type: bool
 plan:
   description: The steps that were taken, or in check mode would be.
   returned: once the provider has answered

@@ -15,6 +15,7 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.wait
   - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
@@ -46,6 +47,10 @@ options:
     type: str
     choices: [present, absent]
     default: present
+  allow_adopt:
+    description: Let a removal take the declared pools that no fleet has marked, such as a deployment script's.
+    type: bool
+    default: false
   purge:
     description: Remove the OSMO pools with this fleet's and this cluster's mark that have left O(node_pools).
     type: bool
@@ -126,13 +131,23 @@ plan:
 """
 
 from ..module_utils._clients.kube_connection import CLUSTER_OPTIONS, kubeconfig_secrets
-from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, WAIT_OPTION, FleetModule
+from ..module_utils._core.module import (
+    ADOPT_OPTION,
+    BUSY_OPTION,
+    FLEET_MOVE_OPTION,
+    STATE_OPTION,
+    TIMEOUT_OPTION,
+    WAIT_OPTION,
+    FleetModule,
+)
 from ..module_utils._resources.osmo.reconciler import OsmoReconciler
 from ..module_utils._resources.osmo.spec import OSMO_OPTIONS
 
 
 def main() -> None:
     options = {
+        **FLEET_MOVE_OPTION,
+        **ADOPT_OPTION,
         "node_pools": {"type": "dict", "required": True},
         "fleet": {"type": "str", "required": True},
         "cluster": {"type": "str", "required": True},

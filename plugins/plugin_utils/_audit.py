@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..module_utils._clients.journal import journal_location
 from ..module_utils._core.errors import FleetError
 from ..module_utils._core.steps import Json
 from ..module_utils._core.values import dig
@@ -16,9 +17,10 @@ from ..module_utils._resources.audit.model import Cluster, Fleet, Member, Vm
 from ..module_utils._resources.nodes.taints import parse_taint
 from ..module_utils._resources.osmo.spec import OsmoSpec
 from . import _gpu_vm
-from ._inventory import Lookup, aks_pools, declared_pools, eks_pools, osmo_settings
+from ._declarations import journals_of
+from ._pools import aks_pools, declared_pools, eks_blocks, eks_pools, osmo_settings, provider_of
+from ._variables import Lookup, host_settings, plain
 
-PLATFORMS = ("eks", "aks", "cmk")
 # The role registers each as __audit_NAME.
 CLUSTER_READINGS = ("karpenter", "reservations", "prices", "aks", "osmo", "cmk", "nodes")
 VM_READINGS = ("lyceum", "crusoe", "offers")
@@ -36,13 +38,17 @@ class Inventory:
 
     def journals(self) -> dict[str, list[Json]]:
         """Each journal goes to the first host that uses it, whose credentials can open it."""
-        readers: dict[tuple[str, str], str] = {}
+        readers: dict[tuple[str, str, str], str] = {}
         for host in (each for each in (*self.clusters, *self.vms) if each in self.audited):
-            for owner in _journals_of(self._lookup(host), host in self.vms):
-                readers.setdefault(owner, host)
+            value = self._lookup(host)
+            prefix = "gpu_vm" if host in self.vms else provider_of(value)
+            for journal in journals_of(value, prefix) if _fleet(value, prefix) else ():
+                # With none named, each of a provider's clusters keeps its own.
+                is_own = prefix in ("eks", "cmk") and not journal_location({"journal": journal})
+                readers.setdefault((_fleet(value, prefix), journal, host if is_own else ""), host)
         by_host: dict[str, list[Json]] = {}
-        for (fleet, journal), host in readers.items():
-            by_host.setdefault(host, []).append({"fleet": fleet, "journal": journal})
+        for (fleet, journal, cluster), host in readers.items():
+            by_host.setdefault(host, []).append({"fleet": fleet, "journal": journal, "in_cluster": bool(cluster)})
         return by_host
 
     def listers(self) -> dict[str, str]:
@@ -52,7 +58,7 @@ class Inventory:
         for host in (each for each in self.vms if each in self.audited):
             value = self._lookup(host)
             vm = _gpu_vm.declared(value)
-            account = _as_text([vm.provider, vm.owner, value("gpu_vm_connection") or {}])
+            account = json.dumps(plain([vm.provider, vm.owner, value("gpu_vm_connection") or {}]))
             listers[host] = first.setdefault(account, host)
         return listers
 
@@ -61,7 +67,10 @@ class Inventory:
         for host, owners in self.journals().items():
             results = self._readings(host, ["journals"]).get("journals", {})
             found = results.get("results") or [results] * len(owners)
-            journals += [Member(host, readings={"journal": result}) for result in found]
+            journals += [
+                Member(host, readings={"journal": result}, name=host if owner["in_cluster"] else "")
+                for owner, result in zip(owners, found)
+            ]
         vms = {host: self._vm(host, listers.get(host, "")) for host in self.vms}
         listed = {host: _names_listed(vms[host]) for host in set(listers.values())}
         return Fleet(
@@ -74,18 +83,17 @@ class Inventory:
     def _lookup(self, host: str) -> Lookup:
         if host not in self._variables:
             self._variables[host] = self.variables_of(host)
-        variables = self._variables[host]
-        return lambda name: variables[name] if name in variables else None  # noqa: SIM401
+        return host_settings(self._variables[host])
 
     def _readings(self, host: str, names: Sequence[str]) -> Json:
         """As plain values, without Ansible's own types."""
         value = self._lookup(host)
-        return {name: json.loads(_as_text(found)) for name in names if (found := value(f"__audit_{name}"))}
+        return {name: plain(found) for name in names if (found := value(f"__audit_{name}"))}
 
     def _cluster(self, host: str) -> Cluster:
         value = self._lookup(host)
-        platform = _platform(value)
-        pools = eks_pools(value) if platform == "eks" else declared_pools(f"{platform}_node_pools", value)
+        platform = provider_of(value)
+        pools = eks_pools(value) if platform == "eks" else declared_pools(platform, value)
         present = {name.strip() for name, pool in pools.items() if pool.get("state") != "absent"}
         osmo = None
         if platform == "aks":
@@ -105,7 +113,7 @@ class Inventory:
             platform,
             str(value(f"{platform}_cluster_name") or host).strip(),
             pools=frozenset(() if gone else present),
-            blocks=frozenset(declared_pools("eks_capacity_blocks", value)),
+            blocks=frozenset(eks_blocks(value)),
             pool_prices={name: float(price) for name, price in prices.items() if price},
             osmo_pools=frozenset() if gone and osmo else osmo,
             taint_key=parse_taint(taint).key if taint and value("gpu_taint_state") != "absent" else "",
@@ -150,10 +158,6 @@ def parse_prices(given: Json) -> dict[str, float]:
     return prices
 
 
-def _as_text(value: object) -> str:
-    return json.dumps(value, default=lambda each: dict(each) if isinstance(each, Mapping) else str(each))
-
-
 def _names_listed(lister: Vm) -> set[str] | None:
     found = lister.readings.get(lister.provider, {})
     return {vm["name"] for vm in found["vms"]} if "vms" in found and not found.get("failed") else None
@@ -181,19 +185,5 @@ def _one_line(value: object) -> str:
     return "" if "\n" in text or text.startswith("{") else text
 
 
-def _platform(value: Lookup) -> str:
-    return next((each for each in PLATFORMS if value(f"{each}_node_pools") is not None), "kubernetes")
-
-
 def _fleet(value: Lookup, prefix: str) -> str:
     return str(value(f"{prefix}_fleet") or value("gpufleet_name") or "").strip()
-
-
-def _journals_of(value: Lookup, is_vm: bool) -> list[tuple[str, str]]:
-    """An empty journal is the default one. A pool or a block can name its own."""
-    prefix = "gpu_vm" if is_vm else _platform(value)
-    shared = value(f"{prefix}_journal") or value("gpufleet_journal") or ""
-    variables = () if is_vm else (f"{prefix}_node_pools", "eks_capacity_blocks")
-    own = [entry.get("journal") for name in variables for entry in declared_pools(name, value).values()]
-    fleet = _fleet(value, prefix)
-    return [(fleet, str(journal)) for journal in (shared, *filter(None, own))] if fleet else []

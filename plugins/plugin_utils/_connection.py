@@ -7,7 +7,8 @@ from ..module_utils._clients.aws import AWS_OPTIONS
 from ..module_utils._clients.azure_login import AZURE_OPTIONS
 from ..module_utils._clients.crusoe_config import CRUSOE_OPTIONS
 from ..module_utils._core.steps import Json
-from ._inventory import Lookup
+from ._pools import KUBERNETES, provider_of
+from ._variables import Lookup
 
 # For each provider's prefix, the variables behind its other options.
 PROVIDERS = {
@@ -20,7 +21,7 @@ PROVIDERS = {
 def connection(value: Lookup) -> Json:
     """For the modules that work on any cluster."""
     options = {"cluster_name": value("inventory_hostname")}
-    if provider := next((each for each in PROVIDERS if value(f"{each}_node_pools") is not None), None):
+    if (provider := provider_of(value)) != KUBERNETES:
         options = {option: value(variable) for option, variable in PROVIDERS[provider].items()}
         options[f"{provider}_cluster"] = value(f"{provider}_cluster_name") or value("inventory_hostname")
     return {key: each for key, each in options.items() if each} | dict(value("gpufleet_connection") or {})

@@ -8,7 +8,7 @@ import posixpath
 import re
 import secrets
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,7 @@ from ..module_utils._core.values import parse_time
 from ..module_utils._resources.vms.crusoe import CRUSOE_LISTING_OPTIONS, CRUSOE_VM_OPTIONS
 from ..module_utils._resources.vms.lyceum import LYCEUM_VM_OPTIONS
 from ..module_utils._resources.vms.spec import FOREVER, VM_OPTIONS, parse_lifetime
-
-Lookup = Callable[[str], Any]
+from ._variables import Lookup
 
 # What gpu_vm_connection may hold, by provider.
 CONNECTIONS = {"crusoe": CRUSOE_LISTING_OPTIONS, "lyceum": LYCEUM_OPTIONS}
@@ -33,7 +32,7 @@ MODULE_OPTIONS = {"crusoe": VM_OPTIONS | CRUSOE_VM_OPTIONS, "lyceum": VM_OPTIONS
 SETTINGS = (
     *("state", "id", "hardware_profile", "capacity_types", "gpu_count", "ssh_public_key", "location", "image"),
     *("protected", "expires_after", "max_hourly_cost", "hourly_price", "create_before_destroy", "on_failure"),
-    *("settle_timeout", "allow_replace", "wait_timeout"),
+    *("settle_timeout", "allow_replace", "wait_timeout", "moved_from"),
 )
 REBUILD_LIFETIME = "2h"
 GIVE_UP = "To give up its work and its results, pass -e '{gpu_vm_when_busy: evict, gpu_vm_results: []}'."
@@ -73,6 +72,8 @@ def declared(value: Lookup) -> Declaration:
     given = {name: setting for name in SETTINGS if (setting := first(spec.get(name, {}), f"gpu_vm_{name}")) is not None}
     if foreign := sorted(set(given) - set(spec)):
         raise FleetError(f"{provider} has no gpu_vm_{foreign[0]}. Unset it for this host.")
+    if former_fleet := first(spec["fleet"], "gpufleet_moved_from"):
+        given["fleet_moved_from"] = former_fleet
     options = {"state": "present", "name": first(spec["name"], "gpu_vm_name", "inventory_hostname"), **owner, **given}
     when_busy = first(spec["when_busy"], "gpu_vm_when_busy", "gpufleet_when_busy") or "fail"
     return Declaration(provider, owner, options, _result_paths(value), when_busy)
@@ -110,7 +111,8 @@ def disposable(model: Declaration, lifetime: object) -> Declaration:
         raise FleetError("gpu_vm_max_hourly_cost is not set. Give the most that the VM may cost an hour, in USD.")
     if parse_lifetime(str(lifetime or REBUILD_LIFETIME)) in (None, FOREVER):
         raise FleetError("A disposable VM must expire. Set gpu_vm_rebuild_lifetime to a time like 2h, or unset it.")
-    kept = {key: each for key, each in model.options.items() if key not in ("id", "protected", "allow_replace")}
+    of_the_model = ("id", "protected", "allow_replace", "moved_from", "fleet_moved_from")
+    kept = {key: each for key, each in model.options.items() if key not in of_the_model}
     own = {
         "name": _rebuild_prefix(model.options["name"]) + secrets.token_hex(4),
         "state": "present",
@@ -134,8 +136,9 @@ def expired_names(options: Json, vms: Sequence[Json], now: float) -> list[str]:
     name, lifetime = options["name"], parse_lifetime(str(options.get("expires_after", "")))
 
     def has_time(vm: Json) -> bool:
-        """A longer lifetime in the inventory counts before site.yml has stored it."""
-        if vm["name"] != name or lifetime is None or not vm["expired"]:
+        """Go by the inventory's lifetime if it is longer than the stored one, or if none can have been stored."""
+        is_unrecorded = not (vm["in_journal"] or vm["expires_at"])
+        if vm["name"] != name or lifetime is None or not (vm["expired"] or is_unrecorded):
             return not vm["expired"]
         created = parse_time(vm["created_at"], "created_at").timestamp()
         return lifetime == FOREVER or now < created + lifetime
@@ -145,9 +148,18 @@ def expired_names(options: Json, vms: Sequence[Json], now: float) -> list[str]:
     return sorted(each for each in expired if each.startswith(_rebuild_prefix(name))) + [name] * (name in expired)
 
 
-def in_use(name: str, vms: Sequence[Json]) -> Json | None:
-    """The VM that work may be on. One that was never handed over counts as idle, so nothing may be put on it."""
-    return next((vm for vm in vms if vm["name"] == name and vm["handed_over"]), None)
+def in_use(name: str, vms: Sequence[Json], before_change: bool = False) -> Json | None:
+    """Pick the VM that work may be on.
+
+    Nothing is put on one that our journal has not handed over. Before a change it is asked even so, since an operator
+    with another journal may have.
+    """
+    vm = min((vm for vm in vms if vm["name"] == name), key=lambda vm: not vm["handed_over"], default=None)
+    if vm is None or vm["handed_over"]:
+        return vm
+    if before_change and vm["address"]:
+        return {**vm, "host": vm["address"], "status": "ready"}
+    return vm if before_change and vm["status"] == "stopped" else None
 
 
 def has_address(vm: Json | None) -> bool:

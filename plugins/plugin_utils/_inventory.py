@@ -3,32 +3,30 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
-from typing import Any
 
 from ..module_utils._core.errors import FleetError, some, unknown_key
-from ..module_utils._core.options import about, is_blank, tidied, tidy, validated
+from ..module_utils._core.options import about, is_blank, tidy, validated
 from ..module_utils._core.steps import Json
-from ..module_utils._resources.aks.pools import NodePool, parse_pools
 from ..module_utils._resources.blocks.spec import BlockSpec
 from ..module_utils._resources.crusoe_pools import spec as crusoe
-from ..module_utils._resources.karpenter.declared import by_pool_name, with_block_terms
 from ..module_utils._resources.karpenter.spec import PoolSpec
 from ..module_utils._resources.nodes.taints import DEFAULT_GPU_TAINT
 from ..module_utils._resources.nvidia.spec import driver_version, toolkit_version
-from ..module_utils._resources.osmo.spec import OSMO_OPTIONS
 from ..module_utils._resources.vms.spec import VmSpec
 from . import _gpu_vm
+from ._pools import KUBERNETES, aks_pools, declared_pools, eks_blocks, eks_pools, osmo_settings, provider_of
 from ._rules import compile_rules
-from ._variables import ENTRIES, FLEET_VARIABLES, entries, known_variables, role_options
-
-Lookup = Callable[[str], Any]
+from ._variables import ENTRIES, FLEET_VARIABLES, Lookup, known_variables, role_options
 
 ROLE_OUTPUTS = {
     "aks_changed_pools",
     "cmk_changed_pools",
     "eks_changed_pools",
+    "gpu_stack_result",
+    "gpu_taint_result",
     "gpu_vm_info",
     "gpu_vm_result",
     "gpufleet_audit",
@@ -38,7 +36,12 @@ ROLE_OUTPUTS = {
     "validate_host_gpus",
     "validate_host_result",
 }
-# High enough that a user's own eks_version passes, and low enough to catch two swapped letters.
+# NVIDIA's own driver role has the same prefix as ours, and its variables may stay in an inventory.
+NVIDIAS_ROLE = re.compile(
+    r"nvidia_driver_((debian|rhel|ubuntu)_\w+|add_repos|branch|module_(file|params)|package_(state|version)"
+    r"|persistence_mode_on|skip_reboot)"
+)
+# Low enough to catch two swapped letters.
 NEAR_MISS = 0.88
 LOOK_ALIKE = 0.8
 
@@ -63,14 +66,16 @@ def check_groups(wanted: Collection[str], groups: Mapping[str, Collection[str]],
 
 
 def check_names(names: Iterable[str]) -> list[str]:
-    """Refuses what must be a slip, and returns warnings for what may be one."""
+    """Refuse an unknown variable under one of our prefixes or close to one of our names, and warn of a look-alike."""
     names, known, doubts = list(names), set(known_variables()), []
     # Elsewhere a user's own gpu_provider is no slip.
     if not any(name.startswith("gpu_vm_") and name not in ROLE_OUTPUTS for name in names):
         known = {name for name in known if not name.startswith("gpu_vm_")}
-    prefixes = tuple({name.partition("_")[0] for name in known})
+    first_words = tuple({name.partition("_")[0] for name in known})
     for name in names:
         if name in known or name in ROLE_OUTPUTS or name.startswith(("ansible_", "_", "gpufleet_audit_")):
+            continue
+        if NVIDIAS_ROLE.fullmatch(name):
             continue
         if name.startswith("gpufleet_"):
             raise unknown_key(name, FLEET_VARIABLES, "the inventory")
@@ -78,7 +83,13 @@ def check_names(names: Iterable[str]) -> list[str]:
         # In a short name, two swapped letters are a large part.
         if alike and (sorted(name) == sorted(alike[0]) or get_close_matches(name, alike, cutoff=NEAR_MISS)):
             raise FleetError(f"Unknown variable '{name}'. Did you mean '{alike[0]}'?")
-        if alike and name.startswith(prefixes):
+        if role := next((each for each in role_options() if name.startswith(f"{each}_")), None):
+            hint = f"Did you mean '{alike[0]}'? " if alike else ""
+            raise FleetError(
+                f"Unknown variable '{name}'. {hint}The prefix {role}_ is our role's, and 'ansible-doc -t role "
+                f"gpufleet.core.{role}' lists its variables. If this one is your own, give it another prefix."
+            )
+        if alike and name.startswith(first_words):
             doubts.append(f"No role reads the variable '{name}'. Did you mean '{alike[0]}'?")
     return doubts
 
@@ -94,46 +105,27 @@ def check_role(role: str, value: Lookup) -> None:
         check(value)
 
 
-def declared_pools(variable: str, value: Lookup) -> dict[str, Json]:
-    return entries(variable, value(variable) or {})
-
-
 def _identity(role: str, value: Lookup) -> Json:
+    if (provider := provider_of(value)) != role:
+        group = "gpu_clusters" if provider == KUBERNETES else f"{provider}_clusters"
+        raise FleetError(f"The role {role} cannot manage a cluster of {group}. Put the host in {role}_clusters.")
     fleet = value(f"{role}_fleet") or value("gpufleet_name")
     if is_blank(fleet):
         raise FleetError("gpufleet_name is not set. Set it in the inventory: it marks what this fleet owns.")
-    return {"fleet": str(fleet), "cluster": str(value(f"{role}_cluster_name") or value("inventory_hostname"))}
-
-
-def eks_pools(value: Lookup) -> dict[str, Json]:
-    blocks = declared_pools("eks_capacity_blocks", value)
-    pools = by_pool_name(declared_pools("eks_node_pools", value))
-    return {name: with_block_terms(pool, blocks) for name, pool in pools.items()}
+    cluster = value(f"{role}_cluster_name") or value("inventory_hostname")
+    return {"fleet": str(fleet), "cluster": str(cluster), "fleet_moved_from": value("gpufleet_moved_from")}
 
 
 def _check_eks(value: Lookup) -> None:
     identity = _identity("eks", value)
     for variable, declared, parse in (
         ("eks_node_pools", eks_pools(value), PoolSpec.from_options),
-        ("eks_capacity_blocks", declared_pools("eks_capacity_blocks", value), BlockSpec.from_options),
+        ("eks_capacity_blocks", eks_blocks(value), BlockSpec.from_options),
     ):
         for name, entry in declared.items():
             checked = validated(ENTRIES[variable], entry, f"{variable}.{name}")
             with about(f"In {variable}.{name}"):
                 parse(checked | identity | {"name": name})
-
-
-def aks_pools(value: Lookup) -> dict[str, NodePool]:
-    pools = declared_pools("aks_node_pools", value)
-    with about("In aks_node_pools"):
-        return parse_pools(pools)
-
-
-def osmo_settings(value: Lookup) -> Json:
-    """Empty for a cluster without OSMO. OSMO_URL alone does not count, as it would reach every cluster of the run."""
-    spec = {f"osmo_{key}": rules for key, rules in OSMO_OPTIONS.items()}
-    given = tidied(spec, {name: value(name) for name in spec})
-    return {name.removeprefix("osmo_"): setting for name, setting in given.items()}
 
 
 def _check_aks(value: Lookup) -> None:
@@ -148,7 +140,7 @@ def _check_aks(value: Lookup) -> None:
 def _check_cmk(value: Lookup) -> None:
     taints = (value("cmk_gpu_taint"), value("gpufleet_gpu_taint"), DEFAULT_GPU_TAINT)
     shared = _identity("cmk", value) | {"gpu_taint": next(taint for taint in taints if taint is not None)}
-    for name, pool in declared_pools("cmk_node_pools", value).items():
+    for name, pool in declared_pools("cmk", value).items():
         place = f"cmk_node_pools.{name}"
         options = validated(ENTRIES["cmk_node_pools"], pool, place)
         with about(f"In {place}"):
@@ -179,11 +171,12 @@ def _check_driver(value: Lookup) -> None:
 
 
 # What a role's argument spec cannot say.
-ROLE_CHECKS = {
+ROLE_CHECKS: dict[str, Callable[[Lookup], object]] = {
     "aks": _check_aks,
     "cmk": _check_cmk,
     "eks": _check_eks,
     "gpu_vm": lambda value: check_vm(_gpu_vm.declared(value)),
     "nvidia_driver": _check_driver,
+    "validate_cluster": provider_of,
     "validate_host": _check_host,
 }

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..module_utils._core.approval import inert, name_of
 from ..module_utils._core.errors import FleetError, some
+from ..module_utils._core.jobs import distinct_jobs
 from ..module_utils._core.options import as_duration
 from ..module_utils._core.steps import BILLABLE, DESTRUCTIVE, Json
 from ..module_utils._core.times import LONGEST_LIFETIME
@@ -50,7 +51,14 @@ def lifetime_of(text: object) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-def build(playbook: str, steps: Iterable[Json], failures: Mapping[str, str], now: datetime, life: timedelta) -> Json:
+def build(
+    playbook: str,
+    steps: Iterable[Json],
+    failures: Mapping[str, str],
+    now: datetime,
+    life: timedelta,
+    leftovers: Iterable[str] = (),
+) -> Json:
     merged = merge(steps)
     by_host: dict[str, list[Json]] = {}
     for step in merged:
@@ -71,7 +79,12 @@ def build(playbook: str, steps: Iterable[Json], failures: Mapping[str, str], now
             "at_most": round(sum(step["price_ceiling"] or 0 for step in listed) - savings, 4),
             "unpriced": [f"{step['host']}: {step['target']}" for step in listed if _is_unpriced(step)],
         },
-        "jobs_at_risk": list(dict.fromkeys(f"{step['host']}: {job}" for step in listed for job in step["jobs"])),
+        "jobs_at_risk": [
+            f"{host}: {job}"
+            for host, own in sorted(by_host.items())
+            for job in distinct_jobs(job for step in own for job in step["jobs"])
+        ],
+        "leftovers": list(dict.fromkeys(leftovers)),
         "failures": [{"host": host, "message": message} for host, message in sorted(failures.items())],
     }
     return dict(inert(plan))
@@ -86,6 +99,7 @@ def merge(steps: Iterable[Json]) -> list[Json]:
         lists = (*_TEXTS, "needs", "unapproved")
         real = earlier if step["deferred"] and not earlier["deferred"] else step
         merged[key] = real | {name: list(dict.fromkeys([*earlier[name], *step[name]])) for name in lists}
+        merged[key]["jobs"] = distinct_jobs(merged[key]["jobs"])
     return list(merged.values())
 
 
@@ -129,6 +143,8 @@ def summary(plan: Json) -> str:
         lines.append(f"  Not counted, for want of a price: {some(cost['unpriced'])}.")
     lines += ["Jobs at risk:" if plan["jobs_at_risk"] else "Jobs at risk: none."]
     lines += [f"  {job}" for job in plan["jobs_at_risk"]]
+    if plan["leftovers"]:
+        lines += ["Still billing, and no longer declared:", *(f"  {each}" for each in plan["leftovers"])]
     if plan["new_hosts"]:
         lines.append(f"New hosts, whose first set-up the plan covers: {', '.join(plan['new_hosts'])}.")
     if started := ", ".join(plan["started_hosts"]):

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import json
 import os
-import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -38,15 +37,6 @@ def parcels(files: Mapping[str, Json], limit: int = PARCEL_BYTES) -> Iterator[li
                 break
     if parcel:
         yield parcel
-
-
-def links_leaving(links: Mapping[str, str], paths: Sequence[str]) -> list[str]:
-    """The links whose targets are under no declared path, and so are not saved."""
-    targets = {
-        name: posixpath.normpath(posixpath.join(posixpath.dirname(decoded(name)), decoded(target)))
-        for name, target in links.items()
-    }
-    return [name for name, to in targets.items() if not any(f"{to}/".startswith(f"{path}/") for path in paths)]
 
 
 def write_json(path: Path, document: Json) -> None:

@@ -1,12 +1,12 @@
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The variables that the roles read, and their clean forms.
 
-Modules tidy their own options, and roles read maps of pools through `entries`. But Ansible checks a role's variables as
-they are written, and tasks compare and loop over them, so the playbooks first replace the other untidy ones.
+A variable is tidied where it is read, and is never replaced, so its spelling has no say in which of two settings wins.
 """
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping
 from datetime import date
 from functools import cache
@@ -25,9 +25,12 @@ from ..module_utils._resources.blocks.spec import BLOCK_OPTIONS
 from ..module_utils._resources.crusoe_pools import spec as crusoe
 from ..module_utils._resources.karpenter.spec import POOL_OPTIONS
 
+Lookup = Callable[[str], Any]
+
 ROLES = Path(__file__).resolve().parents[2] / "roles"
 # Defined nowhere. They only feed the roles' defaults.
 FLEET_VARIABLES: Json = {
+    "gpufleet_allow_duplicate": REPLACE_OPTION["allow_replace"],
     "gpufleet_allow_reboot": REPLACE_OPTION["allow_replace"],
     "gpufleet_allow_replace": REPLACE_OPTION["allow_replace"],
     "gpufleet_approved_plan": {"type": "path"},
@@ -36,6 +39,7 @@ FLEET_VARIABLES: Json = {
     "gpufleet_gpu_selector": {"type": "raw"},
     "gpufleet_gpu_taint": {"type": "raw"},
     "gpufleet_journal": {"type": "str"},
+    "gpufleet_moved_from": {"type": "str"},
     "gpufleet_name": {"type": "str"},
     "gpufleet_plan": {"type": "raw"},
     "gpufleet_plan_file": {"type": "path"},
@@ -44,12 +48,12 @@ FLEET_VARIABLES: Json = {
     "gpufleet_wait_timeout": {**TIMEOUT_OPTION["wait_timeout"], "type": "raw"},
     "gpufleet_when_busy": BUSY_OPTION["when_busy"],
 }
-# Never replaced: a fact would beat the play's value, which the inventory's does not.
-SET_BY_PLAYBOOKS = ("audit_clusters", "audit_hosts", "audit_vms", "validate_cluster_only_pools")
+MOVED_FROM = "moved_from"
 
 
 def _settings(options: Json, *from_role: str) -> Json:
-    return {key: rules for key, rules in options.items() if key not in ("fleet", "cluster", "name", *from_role)}
+    from_role += ("fleet", "fleet_moved_from", "cluster", "name")
+    return {key: rules for key, rules in options.items() if key not in from_role} | {MOVED_FROM: {"type": "str"}}
 
 
 # What each entry of these maps may set.
@@ -97,66 +101,60 @@ def with_dates_as_text(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
 
-def clean_forms(templar: Any, variables: Json) -> Json:
-    """The replacements for one host's variables."""
-    # A template may rest on what a later task finds out, so it is left for the module that gets its value.
-    written = {
-        name: templar.template(variables[name])
-        for name in known_variables()
-        if name in variables and not templar.is_template(variables[name])
-    }
+def plain(value: Any) -> Any:
+    """Copy data into Python's own types, out of Ansible's."""
+    return json.loads(json.dumps(value, default=lambda each: dict(each) if isinstance(each, Mapping) else str(each)))
 
-    def render(default: Any) -> Any:
-        stated = {name: variables[name] for name in variables if not is_blank(written.get(name, True))}
+
+def task_settings(templar: Any, variables: Json) -> Lookup:
+    """Read the variables that a task sees, in their clean forms. An empty one gets the role's default."""
+
+    def render(name: str, default: Any) -> Any:
+        blanks = {name, *(each for each in known_variables() if each in variables and is_blank(variables[each]))}
+        stated = {each: variables[each] for each in variables if each not in blanks}
         # From ansible-core 2.19 on, only text that is marked as trusted is a template.
         trusted = getattr(template, "trust_as_template", str)(default) if isinstance(default, str) else default
         return templar.copy_with_new_env(available_variables=stated).template(trusted)
 
-    return replacements(written, render)
+    return lambda name: clean_form(name, templar.template(variables[name]), render) if name in variables else None
 
 
-def replacements(written: Json, render: Callable[[Any], Any]) -> Json:
-    """The variables that roles would refuse or misread as they are written, each with its clean form.
+def host_settings(variables: Mapping[str, Any]) -> Lookup:
+    """Read a host's own variables in their clean forms. Roles' defaults are out of sight, so an empty one is None."""
 
-    `render` works out a role's default. Text and mappings are checked, but left for the modules and lookups to tidy.
-    """
-    found = {}
-    for name, value in written.items():
-        rules, clean = known_variables()[name], value
-        if is_unset(name, value):
-            clean = _in_place_of_nothing(name, value, render)
-        elif name in ENTRIES or (name.endswith("_pools") and rules["type"] != "list"):
-            entries(name, value)
-        elif is_named(name, ["version"]) and isinstance(value, float):
-            raise FleetError(f"{name} was read as the number {value}, which may have lost digits. Put it in quotes.")
-        else:
-            clean = tidy(name, rules, value)
-            if rules["type"] == "dict" and not isinstance(value, Mapping):
-                raise FleetError(
-                    f"{name} is text, and must be a mapping. Set it in YAML or JSON, not INI or key=value."
-                )
-            if rules["type"] in ("str", "dict", "raw") and "choices" not in rules:
-                continue
-        if clean != value:
-            found[name] = clean
-    return found
+    def value(name: str) -> Any:
+        written = variables[name] if name in variables else None  # noqa: SIM401  # only indexing renders a template
+        return None if written is None or is_unset(name, written) else clean_form(name, written, lambda *_: None)
+
+    return value
 
 
-def require_usable(name: str, written: object, clean: object) -> None:
-    """For an extra variable, which nothing can replace."""
-    if isinstance(written, str) and name.endswith("_pools"):
-        raise FleetError(f"-e {name}=... gives text, which a role cannot loop over. Use JSON: -e '{{\"{name}\": ...}}'")
-    if _is_accepted(name, written) and not is_blank(written):
-        return
-    advice = "Give it a value, or leave it out." if is_blank(written) else f"Write it as {_spelling(clean)}."
-    raise FleetError(f"{name} is '{written or ''}', and an extra variable is taken as it is written. {advice}")
+def check_values(templar: Any, variables: Json) -> None:
+    """Refuse any value that has no clean form. A template may rest on a later task, and is checked when it is read."""
+    value = task_settings(templar, variables)
+    for name in known_variables():
+        if name in variables and not templar.is_template(variables[name]):
+            value(name)
 
 
-def _spelling(clean: object) -> str:
-    return ",".join(map(str, clean)) if isinstance(clean, list) else str(clean)
+def clean_form(name: str, written: Any, render: Callable[[str, Any], Any]) -> Any:
+    """Return what a variable means, or raise FleetError. `render` works out a role's default."""
+    if name not in known_variables():
+        return written
+    rules = known_variables()[name]
+    if is_unset(name, written):
+        return _in_place_of_nothing(name, written, render)
+    if name in ENTRIES or (name.endswith("_pools") and rules["type"] != "list"):
+        return entries(name, written)
+    if is_named(name, ["version"]) and isinstance(written, float):
+        raise FleetError(f"{name} was read as the number {written}, which may have lost digits. Put it in quotes.")
+    clean = tidy(name, rules, written)
+    if rules["type"] == "dict" and not isinstance(written, Mapping):
+        raise FleetError(f"{name} is text, and must be a mapping. Set it in YAML or JSON, not INI or key=value.")
+    return clean
 
 
-def _in_place_of_nothing(name: str, blank: object, render: Callable[[Any], Any]) -> Any:
+def _in_place_of_nothing(name: str, blank: object, render: Callable[[str, Any], Any]) -> Any:
     """A variable cannot be unset, and an empty one hides the role's default. So it gets that default."""
     rules = known_variables()[name]
     if "default" in rules:
@@ -165,9 +163,9 @@ def _in_place_of_nothing(name: str, blank: object, render: Callable[[Any], Any])
         # The check of the role that needs it says so.
         return blank
     if name in _role_defaults():
-        # A mapping is not copied into a fact, and leave to remove things is not derived from an empty value.
+        # Neither a connection nor leave to remove things is derived from an empty value.
         if not is_named(name, ["connection", "purge"]) and name != "osmo_node_pools":
-            default = render(_role_defaults()[name])
+            default = render(name, _role_defaults()[name])
             return default if is_blank(default) else tidy(name, rules, default)
     elif _is_accepted(name, blank):
         return blank

@@ -36,6 +36,33 @@ def cloud(lab):
 
 
 @pytest.fixture
+def vm_hosts(cloud, host_lab):
+    from lab.vms import VmHosts
+
+    with VmHosts(cloud, host_lab) as hosts:
+        yield hosts
+
+
+@pytest.fixture
+def play(ansible):
+    """Runs a playbook on a fleet of Lyceum VMs, which by default has the one host train-01."""
+    from fleets import KEY
+
+    def run(playbook, *arguments, hosts=("train-01",), env=None, meanwhile=None, **variables):
+        declared = {"gpufleet_name": "research", "nvidia_driver_version": "580.178.04", "gpu_vm_provider": "lyceum"}
+        declared |= {"gpu_vm_hardware_profile": "l40s", "gpu_vm_ssh_public_key": KEY, **variables}
+        group = {"hosts": dict.fromkeys(hosts), "vars": declared}
+        job = ansible.start_playbook(playbook, {"gpu_hosts": {"children": {"gpu_vms": group}}}, *arguments, env=env)
+        if meanwhile:
+            meanwhile(job)
+        done = job.wait()
+        assert "Traceback" not in done.output
+        return done
+
+    return run
+
+
+@pytest.fixture
 def old_ansible(ansible):
     """The environment for a run on the oldest supported ansible-core."""
     from lab import controllers

@@ -5,10 +5,11 @@ import re
 from datetime import timedelta
 
 import pytest
+import yaml
+from fleets import GATES, eks_fleet, succeeded
 from lab.karpenter import crds
 from lab.system import REPOSITORY, wait_until
 
-GATES = "ReservedCapacity=true,StaticCapacity=true"
 EXAMPLE = REPOSITORY / "inventories/example/b200-fsx.yml"
 DECLARED = {"fleet": "research", "cluster": "ml-east", "name": "gpu-inf", "wait_timeout": 40}
 
@@ -18,22 +19,12 @@ def pool(ansible, cluster):
     return lambda **options: ansible.module("karpenter_node_pool", **DECLARED | options)
 
 
-def fleet(pools, **variables):
-    host = {"gpufleet_name": "research", "gpufleet_wait_timeout": 40, "eks_node_pools": pools, **variables}
-    return {"eks_clusters": {"hosts": {"ml-east": host}}}
-
-
-def succeeded(run):
-    assert run.rc == 0, run.output
-    return run
-
-
 @pytest.mark.parametrize("path", ["karpenter", "auto-mode"])
 def test_every_step_of_the_guide(aws, ansible, cluster, path):
     cluster.karpenter.use_auto_mode() if path == "auto-mode" else cluster.karpenter.install()
-    spot = fleet({"general-purpose": {}, "spot-ondemand": {}})
+    spot = eks_fleet({"general-purpose": {}, "spot-ondemand": {}})
     reservation = {"instance_type": "g6e.2xlarge", "instance_count": 1, "az": ""}
-    reserved = fleet({"reserved-spot-ondemand": {"reservation": reservation}}, validate_cluster_overflow=True)
+    reserved = eks_fleet({"reserved-spot-ondemand": {"reservation": reservation}}, validate_cluster_overflow=True)
 
     def landed(run):
         return sorted(row["capacity_type"] for row in succeeded(run).result["rows"])
@@ -81,12 +72,14 @@ def test_a_static_pool_follows_its_block_and_the_example_passes_the_api_server(a
     assert aws.writes() == []
     cluster.karpenter.install(GATES)
 
+    meant = yaml.safe_load(EXAMPLE.read_text().replace("max_upfront_fee: 1 ", "max_upfront_fee: 15000 "))
+
     def converge(*arguments):
-        succeeded(ansible.playbook("site.yml", EXAMPLE, "--tags=capacity", *arguments))
+        succeeded(ansible.playbook("site.yml", meant, "--tags=capacity", *arguments))
         return cluster.get("NodePool", "gpu-static-fsx")
 
     assert (converge("--check"), aws.writes()) == (None, [])
-    succeeded(ansible.playbook("site.yml", EXAMPLE))
+    succeeded(ansible.playbook("site.yml", meant))
     assert cluster.get("NodePool", "gpu-static-fsx")["spec"]["replicas"] == 0
     node_class = cluster.get("EC2NodeClass", "gpu-static-fsx")["spec"]
     assert (len(node_class["networkInterfaces"]), "lustre-client" in node_class["userData"]) == (9, True)
@@ -111,10 +104,11 @@ def test_a_static_pool_shrinks_only_when_every_node_is_idle_and_its_reservation_
     assert len(pool(strategy="static", reservation={"instance_count": 2})["node_claims"]) == 2
     cluster.run_job(pool="gpu-inf")
     assert "default/training" in pool(reservation={"instance_count": 1})["msg"]
-    edit = pool(ami_alias="al2023@v20261201", check=True)["plan"][-1]
+    drifting = {"ami_alias": "al2023@v20261201", "long_jobs": False, "check": True}
+    edit = pool(**drifting)["plan"][-1]
     assert "is full" in edit["warning"]
     assert "limits.nodes" not in edit["warning"]
-    edits = pool(ami_alias="al2023@v20261201", pool_overrides={"limits": {"nodes": "2"}}, check=True)["plan"]
+    edits = pool(**drifting, pool_overrides={"limits": {"nodes": "2"}})["plan"]
     assert "limits.nodes is 2" in " ".join(edit.get("warning", "") for edit in edits)
 
     cluster.delete("Pod", "training", gracePeriodSeconds=0)
@@ -150,7 +144,7 @@ def test_karpenter_1_6_takes_the_manifests_or_names_the_feature_it_lacks(aws, cl
 
 def test_protection_spares_a_running_job_and_outlives_its_line(cluster, pool):
     cluster.karpenter.install()
-    pool()
+    pool(long_jobs=False)
     cluster.run_job(pool="gpu-inf")
 
     [claim] = pool(protected=True)["node_claims"]
@@ -159,7 +153,7 @@ def test_protection_spares_a_running_job_and_outlives_its_line(cluster, pool):
     assert cluster.get("NodePool", "gpu-inf")["spec"]["template"]["spec"]["expireAfter"] == "Never"
     cluster.wait_for("NodeClaim", claim["name"], "Drifted")
     assert "is protected" in pool(state="absent", when_busy="evict")["msg"]
-    assert "default/training" in pool(protected=False, allow_replace=True)["msg"]
+    assert "default/training" in pool(protected=False, long_jobs=False, allow_replace=True)["msg"]
     assert [each["metadata"]["name"] for each in cluster.list("NodeClaim")] == [claim["name"]]
 
 
@@ -188,7 +182,7 @@ def test_purge_removes_only_this_fleets_undeclared_pools(aws, ansible, cluster, 
     orphan = {"gpufleet:fleet": "research", "gpufleet:cluster": "ml-east", "gpufleet:name": "half-made"}
     aws.ec2.add_reservation(tags=orphan)
 
-    succeeded(ansible.playbook("site.yml", fleet({"kept": None}, eks_purge=True), "--tags=capacity"))
+    succeeded(ansible.playbook("site.yml", eks_fleet({"kept": None}, eks_purge=True), "--tags=capacity"))
 
     assert [each["metadata"]["name"] for each in cluster.list("NodePool")] == ["kept", "theirs"]
     assert [each.id for each in aws.ec2.live_reservations()] == [theirs]

@@ -140,7 +140,8 @@ def test_any_cluster(site, cluster, home):
     assert [taint["key"] for taint in cluster.get("Node", "gpu01")["spec"]["taints"]] == ["nvidia.com/gpu"]
 
 
-def test_vms(site, lyceum, host_lab, home):
+def test_vms(site, aws, lyceum, host_lab, home):
+    aws.add_bucket("acme-ops")
     with VmHosts(lyceum, host_lab) as hosts:
         own = hosts.variables
         (home / ".ssh/id_ed25519.pub").write_text(own.pop("gpu_vm_ssh_public_key"))

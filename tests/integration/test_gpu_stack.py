@@ -45,8 +45,23 @@ def test_the_operator_is_pinned_and_never_restarts_a_driver_under_a_job(stack, c
     assert cluster.writes() == []
 
     upgraded = stack(**operator, driver_version="595.91.07", mig_profile="all-1g.10gb", when_busy="evict")
-    assert actions(upgraded) == ["upgrade", "partition"]
+    assert actions(upgraded) == ["cordon", "upgrade", "partition", "uncordon"]
     assert upgraded["nodes"] == [{"name": "gpu01", "gpus": 14}]
+    assert ":595.91.07-" in driver_image(cluster)
+
+
+def test_no_job_can_start_between_an_upgrades_check_and_the_end_of_its_rollout(stack, cluster):
+    operator = {"kind": "operator", "chart": OPERATOR_CHART}
+    assert actions(stack(**operator, driver_version="580.173.02"))
+    # The new driver's pod cannot start, so the rollout stays under way.
+    cluster.kubelet.settings.image_pull_fails = True
+
+    stalled = stack(**operator, driver_version="595.91.07", wait_timeout=8)
+
+    assert "stay cordoned" in stalled["msg"]
+    assert cluster.get("Node", "gpu01")["spec"]["unschedulable"]
+    cluster.kubelet.settings.image_pull_fails = False
+    assert actions(stack(**operator)) == ["uncordon"]
     assert ":595.91.07-" in driver_image(cluster)
 
 

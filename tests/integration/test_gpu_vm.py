@@ -3,45 +3,11 @@
 import json
 import time
 
-import pytest
+from fleets import KEY, failure, steps
 from lab.hosts import engines
-from lab.vms import VmHosts
 
 DRIVER = "580.178.04"
 TEARDOWN = ("gpufleet.core.teardown", "-e", "gpufleet_confirm=research")
-KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f"
-
-
-@pytest.fixture
-def vm_hosts(cloud, host_lab):
-    with VmHosts(cloud, host_lab) as hosts:
-        yield hosts
-
-
-@pytest.fixture
-def play(ansible):
-    def run(playbook, *arguments, hosts=("train-01",), env=None, meanwhile=None, **variables):
-        declared = {"gpufleet_name": "research", "nvidia_driver_version": DRIVER, "gpu_vm_provider": "lyceum"}
-        declared |= {"gpu_vm_hardware_profile": "l40s", "gpu_vm_ssh_public_key": KEY, **variables}
-        group = {"hosts": dict.fromkeys(hosts), "vars": declared}
-        job = ansible.start_playbook(playbook, {"gpu_hosts": {"children": {"gpu_vms": group}}}, *arguments, env=env)
-        if meanwhile:
-            meanwhile(job)
-        done = job.wait()
-        assert "Traceback" not in done.output
-        return done
-
-    return run
-
-
-def failure(run):
-    assert run.rc != 0, run.output
-    return [task["result"]["msg"] for task in run.tasks if task["result"]["failed"]][-1]
-
-
-def steps(run):
-    """Every task's plan, added up."""
-    return [step for task in run.tasks for step in task["result"].get("plan", ())]
 
 
 def test_a_plan_and_the_later_tags_need_no_vm(ansible, cloud, play):

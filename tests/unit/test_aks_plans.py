@@ -13,7 +13,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.spec 
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.subnets import subnet_name
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.targets import as_it_will_be, find_targets
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.world import AksWorld, Network
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import Node, Pod
+from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.pods import Pod
+from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import Node
 from lab.azure.catalog import CLUSTER_ID, GROUP_ID, NAT_GATEWAY_ID, VNET_ID, Settings, skus
 
 A10, H100, BIG = "Standard_NV36ads_A10_v5", "Standard_NC40ads_H100_v5", "Standard_ND96isr_H100_v5"
@@ -22,7 +23,7 @@ RESERVATION = f"{GROUP_ID}/providers/Microsoft.Compute/capacityReservationGroups
 SCALING = {"should_enable_auto_scaling": True, "min_count": 0, "max_count": 8}
 NEW = {"vm_size": H100, "subnet_address_prefixes": ["10.0.8.0/24"]}
 OURS = {"gpufleet:fleet": "research"}
-JOB = Pod("default", "job", "1", "gpu-1", {}, 1, None, False, (), False, False)
+JOB = Pod("default", "job", "1", "gpu-1", {}, gpus=1, accelerator="holds a GPU")
 STARTING = {"key": "node.cloudprovider.kubernetes.io/uninitialized", "effect": "NoSchedule"}
 CATALOGUE = skus(Settings(restricted={T4: [], H100: ["3"]}))[1:]
 
@@ -307,10 +308,29 @@ def test_purge_takes_only_our_pools_and_protection_outlives_the_entry():
     with pytest.raises(FleetError, match="belongs to the fleet 'other'"):
         plan({"theirs": {"state": "absent"}}, world(theirs))
 
-    guarded = world(pool("gpu", tags=body(plan({"gpu": {"protected": True}}))["tags"]))
+    guarded = world(pool("gpu", tags=body(plan({"gpu": {"protected": True}}, allow_adopt=True))["tags"]))
     with pytest.raises(FleetError, match="protected"):
         plan({}, guarded, purge=True)
     assert summary(plan({"gpu": {"protected": False}}, guarded, teardown=True)) == ["delete node pool gpu"]
+
+
+@pytest.mark.parametrize(("entry", "teardown"), [({"state": "absent"}, False), ({}, True)])
+def test_a_pool_that_was_there_before_is_removed_only_by_consent(entry, teardown):
+    changed = pool("gpu", tags=body(plan({"gpu": {"node_count": 3}}))["tags"])
+    adopted = pool("gpu", tags=body(plan({"gpu": {}}, allow_adopt=True))["tags"])
+
+    def consents(live):
+        return [each.option for each in deletion(plan({"gpu": entry}, world(live), teardown=teardown)).consents]
+
+    assert [consents(each) for each in (pool("gpu"), changed, adopted)] == [["allow_adopt"], ["allow_adopt"], []]
+
+
+def test_a_renamed_fleet_puts_its_new_name_on_its_pools():
+    state = world(pool("gpu", tags={"gpufleet:fleet": "before"}))
+
+    with pytest.raises(FleetError, match=r"belongs to the fleet 'before'.*moved_from"):
+        plan({"gpu": {}}, state)
+    assert body(plan({"gpu": {}}, state, former_fleet="before"))["tags"]["gpufleet:fleet"] == "research"
 
 
 def test_a_misspelt_osmo_key_is_named():

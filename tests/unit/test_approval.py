@@ -126,6 +126,7 @@ def with_defaults(options, **given):
 def test_an_approval_holds_in_one_osmo():
     def account(url):
         own = {"cluster": "c", "node_pools": {}, "state": "absent", "purge": False, "url": url, "dev_user": "me"}
+        own |= {"allow_adopt": False}
         return OsmoReconciler(with_defaults(OSMO_OPTIONS, **own), Deadline(1)).account
 
     assert account("https://a.example") == account("https://a.example/") != account("https://b.example")

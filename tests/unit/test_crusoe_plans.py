@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils._core.marks import as_label
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait, steps_in
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_pools.plan import plan_pool
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_pools.pool import Pool, as_label
+from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_pools.pool import Pool
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_pools.spec import (
     POOL_OPTIONS,
     CrusoePoolSpec,
@@ -16,7 +17,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_po
     Operation,
     Request,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import Node
+from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import FOR_REMOVAL, Node
 
 H100 = "h100-80gb-sxm-ib.8x"
 TAINT = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
@@ -102,7 +103,7 @@ def test_an_instance_that_kubernetes_does_not_show_is_busy(options):
 
 
 def test_only_our_own_leftover_cordon_is_lifted():
-    nodes = (node("a", cordoned=True, fenced=True), node("b", cordoned=True))
+    nodes = (node("a", cordoned=True, fence=FOR_REMOVAL), node("b", cordoned=True))
     assert [step.target for step in steps_in(plan_pool(spec(count=2), world(pool(), nodes=nodes)))] == ["node n-a"]
 
 

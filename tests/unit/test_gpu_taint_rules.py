@@ -10,7 +10,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import W
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_taint import agent, manifests, plan, world
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_taint.selector import Selector
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_taint.spec import TAINT_OPTIONS, GpuTaintSpec
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import Node, Pod
+from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.pods import Pod
+from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import Node
 
 TAINT = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
 ACTING = world.AdmissionPolicy(acts=True)
@@ -28,7 +29,7 @@ def node(taints=(TAINT,), ready="True"):
 
 
 def pod(name, owner=None, tolerations=()):
-    owners = [{"kind": owner, "name": name, "controller": True}] if owner else []
+    owners = [{"apiVersion": "apps/v1", "kind": owner, "name": name, "controller": True}] if owner else []
     metadata = {"namespace": "default", "name": name, "uid": name, "ownerReferences": owners}
     return Pod.parse(
         {"metadata": metadata, "spec": {"nodeName": "gpu-1", "containers": [], "tolerations": tolerations}}
@@ -144,7 +145,7 @@ def test_a_taint_that_evicts_waits_for_work():
 
     (step,) = steps_in(plan.plan_gpu_taint(spec(taint="team=a:NoExecute"), seen))
 
-    assert (step.fence, step.busy) == (False, ("pod default/bare on gpu-1 (has no controller)",))
+    assert (step.fence, step.busy) == (False, ("pod default/bare on gpu-1 (has no controller) [id bare]",))
 
 
 @pytest.mark.parametrize(("remove", "actions"), [(False, []), (True, ["untaint"])])

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import 
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.vm_files import disk
 from ansible_collections.gpufleet.core.plugins.plugin_utils import _gpu_vm as rules
 from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory import check_names, check_role
-from ansible_collections.gpufleet.core.plugins.plugin_utils._results import Archive, links_leaving, parcels
+from ansible_collections.gpufleet.core.plugins.plugin_utils._results import Archive, parcels
 
 VARIABLES = {
     "inventory_hostname": "train-01",
@@ -22,7 +22,8 @@ VARIABLES = {
 
 
 def vm(name, **fields):
-    return {"name": name, "id": "1", "status": "ready", "host": "a", "handed_over": True, "expired": False, **fields}
+    terms = {"handed_over": True, "in_journal": True, "expired": False, "expires_at": None}
+    return {"name": name, "id": "1", "status": "ready", "host": "a", **terms, **fields}
 
 
 @pytest.mark.parametrize(
@@ -73,6 +74,12 @@ def test_a_disposable_vm_adopts_nothing_always_expires_and_is_reaped_with_its_mo
 def test_a_lifetime_that_was_extended_only_in_the_inventory_counts(declared, reaped):
     old = vm("a", expired=True, created_at="1970-01-01T00:00:00Z")
     assert rules.expired_names({"name": "a", "expires_after": declared}, [old], 7200) == reaped
+
+
+@pytest.mark.parametrize(("declared", "reaped"), [("1h", ["a"]), ("3h", [])])
+def test_the_inventorys_lifetime_counts_for_a_vm_whose_terms_nobody_here_knows(declared, reaped):
+    found = vm("a", in_journal=False, created_at="1970-01-01T00:00:00Z")
+    assert rules.expired_names({"name": "a", "expires_after": declared}, [found], 7200) == reaped
 
 
 def test_reap_spares_an_expired_vms_successor():
@@ -176,6 +183,25 @@ def test_a_name_cannot_lead_out_of_the_copy(tmp_path, name):
         Archive(tmp_path).path_of(name)
 
 
-def test_a_link_out_of_the_results_is_noticed():
-    links = {"/data/last": "run/7", "/data/model": "../data2/model"}
-    assert links_leaving(links, ["/data"]) == ["/data/model"]
+def test_only_a_link_to_data_outside_the_results_is_unsaved(tmp_path):
+    results, elsewhere = tmp_path / "data", tmp_path / "data2"
+    for path in (results / "run/7", results / ".venv/pyvenv.cfg", elsewhere / "model", elsewhere / "python3.12"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    (results / ".venv/bin").mkdir()
+    links = {
+        "last": "run/7",
+        "model": "../data2/model",
+        "by-way-of": "model",
+        "dangling": "/nowhere",
+        "shell": "/bin/sh",
+        ".venv/bin/python": elsewhere / "python3.12",
+        ".venv/weights": elsewhere / "model",
+    }
+    for name, target in links.items():
+        (results / name).symlink_to(target)
+
+    listing = disk.read({"step": "list", "paths": [str(results)]}, Deadline(30))
+
+    lost = ("model", "by-way-of", ".venv/weights")
+    assert listing["unsaved"] == {str(results / name): str(elsewhere / "model") for name in lost}

@@ -15,6 +15,7 @@ import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.pools import READERS
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.spec import find_secrets, osmo_options
+from ansible_collections.gpufleet.core.plugins.plugin_utils._pools import provider_of
 from ansible_collections.gpufleet.core.plugins.plugin_utils._variables import ENTRIES, known_variables
 from inventory_forms import edited, meaning, places
 
@@ -203,11 +204,12 @@ PLAY = """
 - hosts: all
   gather_facts: false
   tasks:
-    - ansible.builtin.import_tasks: {root}/playbooks/tasks/check.yml
-      vars: {{__roles: [eks]}}
+    - gpufleet.core.check_inventory:
+        roles: [eks]
     - ansible.builtin.debug:
-        msg: "{{{{ [eks_state, eks_journal, gpufleet_when_busy, eks_purge | bool, pools] }}}}"
+        msg: "{{{{ query('gpufleet.core.setting', *names) + [pools] }}}}"
       vars:
+        names: [eks_state, eks_journal, gpufleet_when_busy, eks_purge]
         pools: "{{{{ lookup('gpufleet.core.cluster', 'eks_pools') }}}}"
 """
 UNTIDY = {
@@ -227,7 +229,7 @@ def check(tmp_path):
     """Runs the playbooks' check, or another play that connects to nothing, in real Ansible."""
 
     def run(sources, *arguments, play=PLAY):
-        (tmp_path / "play.yml").write_text(play.format(root=manual.ROOT))
+        (tmp_path / "play.yml").write_text(play.format())
         for name, text in sources.items():
             (tmp_path / name).write_bytes(text.encode())
         environment = {
@@ -244,6 +246,11 @@ def check(tmp_path):
     return run
 
 
+def printed(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    return [json.loads(each)["msg"] for each in re.findall(r"=> (\{\n.*?\n\})", done.stdout, re.S)]
+
+
 def test_roles_see_the_clean_form_from_every_kind_of_file(check):
     sources = {}
     for suffix, write in (("yml", forms.as_yaml), ("json", forms.as_json), ("ini", forms.as_ini)):
@@ -255,9 +262,7 @@ def test_roles_see_the_clean_form_from_every_kind_of_file(check):
 
     done = check(sources)
 
-    assert done.returncode == 0, done.stdout + done.stderr
-    seen = [json.loads(each)["msg"] for each in re.findall(r"=> (\{\n.*?\n\})", done.stdout, re.S)]
-    assert seen == [["absent", "s3://acme/journal", "fail", True, {"gpu-inf": POOL}]] * len(sources)
+    assert printed(done) == [["absent", "s3://acme/journal", "fail", True, {"gpu-inf": POOL}]] * len(sources)
 
 
 def test_a_byte_order_mark_in_an_ini_file_is_named(check):
@@ -267,20 +272,72 @@ def test_a_byte_order_mark_in_an_ini_file_is_named(check):
     assert "begins with a byte-order mark" in done.stdout
 
 
-def test_an_extra_variable_that_no_role_would_take_is_refused_with_its_spelling(check):
+def test_an_extra_variable_is_read_like_any_other(check):
     inventory = forms.as_yaml("eks_clusters", "one", UNTIDY)
 
-    done = check({"hosts.yml": inventory}, "-e", "gpufleet_when_busy=Wait eks_purge=yes gpufleet_wait_timeout=20m")
+    done = check({"hosts.yml": inventory}, "-e", "gpufleet_when_busy=Wait eks_purge=no eks_state=")
 
-    assert done.returncode == 2
-    assert re.search("gpufleet_when_busy is 'Wait'.*Write it as wait", done.stdout)
+    assert printed(done) == [["present", "s3://acme/journal", "wait", False, {"gpu-inf": POOL}]]
 
 
-def test_an_empty_extra_variable_that_would_hide_a_default_is_refused(check):
-    done = check({"hosts.yml": forms.as_yaml("eks_clusters", "one", UNTIDY)}, "-e", "rolling_batches=")
+FORBIDS = """
+- hosts: all
+  gather_facts: false
+  tasks:
+    - gpufleet.core.check_inventory:
+- hosts: all
+  gather_facts: false
+  vars: {{gpufleet_allow_reboot: false}}
+  tasks:
+    - gpufleet.core.check_inventory:
+    - ansible.builtin.debug:
+        msg: "{{{{ [gpufleet_allow_reboot, lookup('gpufleet.core.setting', 'gpufleet_allow_reboot')] }}}}"
+"""
 
-    assert done.returncode == 2
-    assert re.search("rolling_batches is ''.*leave it out", done.stdout)
+
+@pytest.mark.parametrize("consent", ["true", "yes", "True", "1"])
+def test_a_play_that_forbids_beats_the_inventory_however_that_spells_its_consent(check, consent):
+    done = check(
+        {"hosts.ini": f"[gpu_hosts]\ngpu01\n[gpu_hosts:vars]\ngpufleet_allow_reboot={consent}\n"}, play=FORBIDS
+    )
+
+    assert printed(done) == [[False, False]]
+
+
+@pytest.mark.parametrize("name", ["gpu_vm_outputs", "eks_hold_nodes", "rolling_parallelism", "validate_host_burn"])
+def test_an_unknown_variable_under_the_prefix_of_a_role_is_refused(name):
+    with pytest.raises(FleetError, match=name):
+        meaning(example("vms") | {name: "x"})
+
+
+def test_the_variables_of_nvidias_own_role_are_let_be():
+    theirs = {"nvidia_driver_package_state": "present", "nvidia_driver_ubuntu_branch": "535"}
+
+    assert meaning(example("hosts") | theirs) == meaning(example("hosts"))
+
+
+@pytest.mark.parametrize(
+    ("groups", "variables", "provider"),
+    [
+        (["aks_clusters"], {"eks_node_pools": {}, "aks_node_pools": {"gpu": {}}}, "aks"),
+        (["cmk_clusters"], {"eks_node_pools": {"gpu": {}}}, "cmk"),
+        (["gpu_clusters"], {"eks_node_pools": {}}, "kubernetes"),
+        (["mine"], {"eks_node_pools": {}, "cmk_node_pools": {"gpu": {}}}, "cmk"),
+    ],
+)
+def test_a_clusters_group_says_which_provider_it_has(groups, variables, provider):
+    assert provider_of((variables | {"inventory_hostname": "one", "group_names": groups}).get) == provider
+
+
+@pytest.mark.parametrize(
+    ("groups", "cause"),
+    [(["eks_clusters", "aks_clusters"], "is in both"), (["gpu_clusters"], "nothing reads"), (["mine"], "has both")],
+)
+def test_a_provider_is_never_guessed(groups, cause):
+    variables = {"eks_node_pools": {"a": {}}, "aks_node_pools": {"b": {}}}
+
+    with pytest.raises(FleetError, match=cause):
+        provider_of((variables | {"inventory_hostname": "one", "group_names": groups}).get)
 
 
 def test_a_token_under_an_untidy_key_is_masked():

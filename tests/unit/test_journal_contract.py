@@ -27,7 +27,7 @@ def use_only(monkeypatch, home, variables):
 
 
 def connect(url):
-    return open_journal({"journal": url}, Deadline(60))
+    return open_journal({"journal": url}, Deadline(60)).store
 
 
 def save_once(url):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.ec2 import Reservation
+from ansible_collections.gpufleet.core.plugins.module_utils._clients.ec2 import Reservation, Size
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.ledger import Ledger
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait
@@ -18,7 +18,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._resources.karpenter
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.karpenter.spec import POOL_OPTIONS, PoolSpec
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.karpenter.world import Chain, Claim, PoolWorld
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.manifests.objects import Draft
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import Node
+from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import FOR_REMOVAL, Node
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.reservations.plan import (
     ReservationWorld,
     describe,
@@ -30,8 +30,8 @@ BLOCK = Reservation(
     *("cr-1", "active", TYPE, ZONE, 1, 1, "targeted", "2099-03-08T11:30:00Z", datetime(2026, 1, 1, tzinfo=UTC)),
     *("ours", {}, "capacity-block", "2026-03-01T11:30:00Z"),
 )
-CHAIN = Chain(((TYPE, ZONE),), (ZONE,), {TYPE: 1}, gates={}, device_plugins=None)
-NODE = Node("gpu-1", {}, (), "1", "aws:///us-east-2a/i-1", ready=True, cordoned=False, fenced=False, gpus=1)
+CHAIN = Chain(((TYPE, ZONE),), (ZONE,), {TYPE: Size(16, 1, {})}, gates={}, device_plugins=None)
+NODE = Node("gpu-1", {}, (), "1", "aws:///us-east-2a/i-1", ready=True, cordoned=False, fence="", gpus=1)
 
 
 def shape(strategy, compute=SELF_MANAGED, **options):
@@ -123,4 +123,4 @@ def test_a_block_says_when_its_nodes_are_drained():
 
 
 def test_a_fenced_node_whose_claim_has_gone_is_not_opened_again():
-    assert plan(RESERVED, nodes=(replace(NODE, cordoned=True, fenced=True),)) == []
+    assert plan(RESERVED, nodes=(replace(NODE, cordoned=True, fence=FOR_REMOVAL),)) == []

@@ -34,7 +34,7 @@ EXCEPTIONS = {
     },
     "choices": {
         "state": ("crusoe_vm, role gpu_vm, journal_entry, k8s_node_drain", "each has states of its own"),
-        "step": ("fleet_plan, gpu_vm_files, gpu_vm_step, rolling_step", OWN_STEPS),
+        "step": ("fleet_plan, fleet_survey, gpu_vm_files, gpu_vm_step, rolling_step", OWN_STEPS),
     },
     "returned type": {
         "pools": ("aks_node_pools, aks_node_pools_info", "a map, so that it can be passed as node_pools"),

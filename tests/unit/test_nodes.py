@@ -1,47 +1,12 @@
-"""What counts as work, and taints as people write them."""
+"""Taints and selectors as people write them."""
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.selection import selector_text
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import Node, Pod
+from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import Node
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.taints import Taint, TaintEdit, parse_taint
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-
-def pod(owner="ReplicaSet", limits=None, annotations=None, **spec):
-    owners = [{"kind": owner, "name": "o", "controller": True}] if owner else []
-    metadata = {"namespace": "ml", "name": "p", "uid": "u", "ownerReferences": owners, "annotations": annotations}
-    return Pod.parse({"metadata": metadata, "spec": {"containers": [{"resources": {"limits": limits}}], **spec}})
-
-
-@pytest.mark.parametrize(
-    ("subject", "why"),
-    [
-        (pod(limits={"nvidia.com/gpu": "1"}), "holds a GPU"),
-        (pod(limits={"nvidia.com/mig-1g.10gb": "1"}), "holds a GPU"),
-        (pod(limits={"nvidia.com/gpu.shared": "1"}), "holds a GPU"),
-        (pod(limits={"amd.com/gpu": "1"}), "holds a GPU"),
-        (pod(initContainers=[{"resources": {"limits": {"nvidia.com/gpu": "1"}}}]), "holds a GPU"),
-        (pod(resourceClaims=[{"name": "gpu"}]), "holds a GPU"),
-        (pod(owner=None), "has no controller"),
-        (pod(annotations={"karpenter.sh/do-not-disrupt": "true"}), "do-not-disrupt"),
-    ],
-)
-def test_work(subject, why):
-    assert why in subject.work
-
-
-@pytest.mark.parametrize(
-    "subject",
-    [
-        pod(limits={"nvidia.com/gpu": "0", "cpu": "4"}),
-        pod(owner="DaemonSet"),
-        pod(owner=None, annotations={"kubernetes.io/config.mirror": "x"}),
-    ],
-)
-def test_not_work(subject):
-    assert subject.work is None
 
 
 @pytest.mark.parametrize(

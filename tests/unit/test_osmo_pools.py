@@ -55,7 +55,7 @@ def osmo(service, monkeypatch):
 def run(osmo):
     def converge(node_pools, check=False, seconds=20, **given):
         options = dict.fromkeys(OSMO_OPTIONS) | {"url": osmo.url, "token": TOKEN, "fleet": "lab", "cluster": "robotics"}
-        options |= {"node_pools": node_pools, "state": "present", "purge": True} | given
+        options |= {"node_pools": node_pools, "state": "present", "purge": True, "allow_adopt": False} | given
         deadline = Deadline(seconds)
         runner = Runner(OsmoReconciler(options, deadline), Policy.from_options(options, check), deadline)
         osmo.forget_calls()

@@ -76,7 +76,7 @@ def test_a_pool_from_other_values_is_refused_by_name(osmo, values, entry):
     osmo.helm_upgrade({"services": {"configs": {"pools": made["pools"], "podTemplates": made["pod_templates"]}}})
 
     with pytest.raises(FleetError, match="the pool gpu from other Helm values"):
-        values.run({"gpu": entry, "cpu": CPU}, default_pool="cpu", seconds=1)
+        values.run({"gpu": entry, "cpu": CPU}, default_pool="cpu", seconds=1, allow_adopt=True)
     assert not values.path.exists()
 
 

@@ -15,6 +15,7 @@ from ansible_collections.gpufleet.core.plugins.lookup.tfvars import read_variabl
 from ansible_collections.gpufleet.core.plugins.module_utils._clients import crusoe_config, grub, openpgp
 from ansible_collections.gpufleet.core.plugins.module_utils._clients.stores.locations import _parse as parse_journal
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils._core.marks import Mark
 from ansible_collections.gpufleet.core.plugins.module_utils._core.options import as_duration, tidied
 from ansible_collections.gpufleet.core.plugins.module_utils._core.values import format_time, parse_time
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.pools import READERS, parse_pools
@@ -32,7 +33,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia.sp
     toolkit_version,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.toolkit import toml_text
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.label import Label, is_marked
+from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.label import Terms, is_marked, label_for
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.spec import parse_lifetime
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -264,16 +265,13 @@ def test_a_crusoe_profile_gives_its_secret(tmp_path, monkeypatch, secret, profil
 @seeded
 @given(TEXT, st.text(max_size=80) | TEXT)
 def test_any_name_gives_a_valid_vm_label_that_marks_it_alone(fleet, name):
-    text = str(Label.of(fleet, name, "0123456789abcdef"))
+    text = label_for(Mark(fleet, "", name), "0123456789abcdef", Terms(True, 0xFFFFFFFF))
 
     assert len(text) <= 63
     assert text[0].isalpha()
     assert set(text) <= set("abcdefghijklmnopqrstuvwxyz0123456789-")
-    assert (is_marked(text, fleet, name), is_marked(text, fleet, name + " "), is_marked(text, fleet + "x", name)) == (
-        True,
-        False,
-        False,
-    )
+    marks = (Mark(fleet, "", name), Mark(fleet, "", name + " "), Mark(fleet + "x", "", name))
+    assert [is_marked(text, each) for each in marks] == [True, False, False]
 
 
 @seeded

@@ -77,12 +77,11 @@ def test_crio_gets_conmon_and_loses_its_drop_in():
     assert settings.edit_crio(drop_in, drop_in, Settings(cdi=True)) == ""
 
 
-@pytest.mark.parametrize(("busy", "containers", "impact"), [((), 0, 0), (("train",), 0, 1), ((), 2, 1)])
+@pytest.mark.parametrize(("busy", "containers", "impact"), [((), (), 0), (("train",), (), 1), ((), ("web",), 1)])
 def test_a_restart_is_disruptive_only_if_it_can_stop_something(busy, containers, impact):
     engine = Engine("docker", Daemon(True), Settings(), NVIDIA, FileChange("f", None, b"x"), True, containers)
     _configure, restart = plan.plan_toolkit(Wish(), plan.EngineWorld((engine,), busy=busy), [])
-    stopped = ("2 containers that the restart would stop",) if containers else ()
-    assert (restart.impact, restart.busy) == (("disruptive",) * impact, busy + stopped)
+    assert (restart.impact, restart.busy) == (("disruptive",) * impact, busy + containers)
 
 
 def test_a_stopped_engine_is_not_started_and_a_removal_ends_with_the_packages():

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.ledger import Attempt, Ledger, Phase, Sighting, Status
+from ansible_collections.gpufleet.core.plugins.module_utils._core.marks import Mark
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait, steps_in
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.cloud import (
     Hardware,
@@ -14,7 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.cloud
     epoch,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.crusoe import address_of
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.label import Label
+from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.label import Label, Terms, label_for
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.plan import plan_vm
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.records import PHASES
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.spec import Evidence, VmSpec, parse_lifetime
@@ -24,7 +25,7 @@ from hypothesis import strategies as st
 
 NOW = 1_800_000_000.0
 SMALL, LARGE = Hardware("l40s", 1), Hardware("h100", 1)
-SPEC = VmSpec("research", "train-01", profiles=("l40s",), public_key="key")
+SPEC = VmSpec(Mark("research", "", "train-01"), profiles=("l40s",), public_key="key")
 IN_USE, UNUSED = Note(handed_over=True), Note()
 
 
@@ -78,13 +79,18 @@ def test_a_split_replacement_waits_for_the_successor_only_in_its_first_phase():
         plan_vm(replace(first, replace_phase="terminate"), seen)
 
 
-@pytest.mark.parametrize(
-    ("ending", "needs"), [(None, ["allow_replace"]), ("lost", ["allow_replace"]), ("released", [])]
-)
+@pytest.mark.parametrize(("ending", "needs"), [(None, ["allow_replace"]), ("released", [])])
 def test_a_purchase_shows_the_consent_that_it_will_need_once_a_leaving_vm_has_gone(ending, needs):
     (create,) = listed(world((vm("old", State.TERMINATING), replace(IN_USE, ending=ending))))
 
     assert [consent.option for consent in create.consents] == needs
+
+
+def test_a_rental_that_ended_as_declared_is_let_be_until_another_is_asked_for():
+    seen = world((vm("old", State.TERMINATING), replace(IN_USE, ending="lost")))
+
+    assert listed(seen) == []
+    assert [step.action for step in listed(seen, allow_replace=True)] == ["create"]
 
 
 def test_waiting_for_work_that_cannot_be_watched_is_refused_at_once():
@@ -148,13 +154,14 @@ def test_a_private_address_is_used_only_where_no_public_one_is_coming(public, ho
 
 @pytest.mark.parametrize("name", ["train-01", "7", "Träin/{{ x }}", "x" * 200, "---"])
 def test_any_name_gives_a_label_that_the_strictest_provider_takes(name):
-    label = Label.of("research", name, "0123456789abcdef")
+    text = label_for(Mark("research", "", name), "0123456789abcdef", Terms(protected=True, lifetime=86400))
 
-    assert len(str(label)) <= 63
-    assert str(label).replace("-", "").isalnum()
-    assert "a" <= str(label)[0] <= "z"
-    assert Label.parse(str(label)) == label
-    assert not label.marks("other", name)
+    assert len(text) <= 63
+    assert text.replace("-", "").isalnum()
+    assert "a" <= text[0] <= "z"
+    label = Label.parse(text)
+    assert (label.token, label.terms) == ("0123456789ab", Terms(True, 86400))
+    assert (label.marks("research", name), label.marks("other", name)) == (True, False)
 
 
 def test_times_and_lifetimes_as_they_are_written():

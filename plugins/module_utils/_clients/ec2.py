@@ -9,7 +9,7 @@ from datetime import datetime
 
 from .._core.errors import ServiceError
 from .._core.steps import Json
-from .._core.values import dig, format_time
+from .._core.values import dig, format_time, parse_time
 from .aws import Aws
 
 # An instance is not billed once it is shutting down.
@@ -46,6 +46,8 @@ class Reservation:
 class Size:
     vcpus: int
     gpus: int
+    # All that EC2 says of the type.
+    description: Json
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,11 @@ class BlockOffering:
     end_date: str
     upfront_fee: float
     currency: str
+
+    @property
+    def hours(self) -> float:
+        start, end = (parse_time(each, "an offering's date") for each in (self.start_date, self.end_date))
+        return (end - start).total_seconds() / 3600
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,7 @@ class Ec2:
             item["InstanceType"]: Size(
                 item["VCpuInfo"]["DefaultVCpus"],
                 sum(gpu.get("Count", 0) for gpu in dig(item, "GpuInfo", "Gpus", default=())),
+                item,
             )
             for item in self._aws.pages("ec2", "describe_instance_types", "InstanceTypes", Filters=filters)
         }
@@ -199,6 +207,11 @@ class Ec2:
     def subnet_zones(self, tags: Mapping[str, str]) -> tuple[str, ...]:
         subnets = self._aws.pages("ec2", "describe_subnets", "Subnets", Filters=_tag_filters(tags))
         return tuple(sorted({subnet["AvailabilityZone"] for subnet in subnets}))
+
+    def zone_ids(self) -> dict[str, str]:
+        """Map each zone that has a subnet to its id, such as use2-az1."""
+        subnets = self._aws.pages("ec2", "describe_subnets", "Subnets")
+        return {subnet["AvailabilityZone"]: subnet["AvailabilityZoneId"] for subnet in subnets}
 
     def billed_instances(self, tags: Mapping[str, str]) -> tuple[str, ...]:
         return self._describe_instances(_tag_filters(tags))

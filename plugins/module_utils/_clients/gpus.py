@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from dataclasses import dataclass
@@ -21,15 +20,6 @@ LOAD_SECONDS = 120
 class KernelModule:
     version: str
     flavour: str
-
-
-@dataclass(frozen=True)
-class Holder:
-    """A process that has a GPU's device open. If `certain` is false, we were not allowed to look."""
-
-    pid: int
-    name: str
-    certain: bool = True
 
 
 def loaded_module() -> KernelModule | None:
@@ -85,24 +75,3 @@ def load_module(name: str = "nvidia") -> None:
 def nvidia_smi(*arguments: str, seconds: float) -> programs.Outcome | None:
     """None if the program is not installed. Raises TimedOut if it hangs."""
     return programs.run(["nvidia-smi", *arguments], seconds) if programs.find("nvidia-smi") else None
-
-
-def device_holders() -> list[Holder]:
-    holders = []
-    for process in Path("/proc").glob("[0-9]*"):
-        # A process may end while we look.
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            name = (process / "comm").read_text(errors="replace").strip()
-            try:
-                if any(_is_gpu_device(descriptor) for descriptor in (process / "fd").iterdir()):
-                    holders.append(Holder(int(process.name), name))
-            except PermissionError:
-                holders.append(Holder(int(process.name), name, certain=False))
-    return holders
-
-
-def _is_gpu_device(descriptor: Path) -> bool:
-    try:
-        return os.readlink(descriptor).startswith("/dev/nvidia")
-    except FileNotFoundError:
-        return False

@@ -49,12 +49,12 @@ class Kube:
 
     def kinds(self, api_version: str) -> dict[str, Kind]:
         """The kinds that the server serves at this group and version, by name."""
-        served = self._get_or_none(_api_root(api_version)) or {}
-        return {
-            item["kind"]: Kind(api_version, item["kind"], item["name"], item["namespaced"])
-            for item in served.get("resources", [])
-            if "/" not in item["name"]
-        }
+        return {kind.kind: kind for kind, _verbs in self._resources(api_version)}
+
+    def deletable_kinds(self) -> list[Kind]:
+        """Every kind whose objects can be listed and deleted, at its preferred version."""
+        versions = ["v1", *(each["preferredVersion"]["groupVersion"] for each in self._json("GET", "/apis")["groups"])]
+        return [kind for each in versions for kind, verbs in self._resources(each) if {"list", "delete"} <= set(verbs)]
 
     def get(self, kind: Kind, name: str, namespace: str | None = None) -> Json | None:
         return self._get_or_none(kind.path(name, namespace))
@@ -107,6 +107,14 @@ class Kube:
         """Cut just past the size of the largest report, so that its reader can tell."""
         query = {"limitBytes": REPORT_BYTES + 1}
         return self._request("GET", POD.path(name, namespace) + "/log", query).decode(errors="replace")
+
+    def _resources(self, api_version: str) -> list[tuple[Kind, list[str]]]:
+        served = self._get_or_none(_api_root(api_version)) or {}
+        return [
+            (Kind(api_version, item["kind"], item["name"], item["namespaced"]), item.get("verbs") or [])
+            for item in served.get("resources", [])
+            if "/" not in item["name"]
+        ]
 
     def _get_or_none(self, path: str) -> Json | None:
         return self._unless_gone("GET", path)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import base64
 import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,12 +24,10 @@ from .azure_login import AZURE_OPTIONS
 from .crusoe import Crusoe
 from .crusoe_config import CRUSOE_OPTIONS
 from .crusoe_kubernetes import CmkCluster
+from .eks import eks_access
 from .kube import NAMESPACE, Kube
 from .kube_access import Access, temporary_file
 from .kubeconfig import NO_IMPERSONATION, is_content, read_access, read_contexts
-
-# An EKS token lasts 15 minutes, which is less than a long wait.
-EKS_TOKEN_RENEWAL_SECONDS = 300
 
 
 def _option(name: str, kind: str = "str", alias: str | None = None, **extra: Any) -> Json:
@@ -53,6 +49,7 @@ KUBE_OPTIONS: Json = {
     **_option("proxy"),
     **_option("no_proxy"),
 }
+PROVIDER_CLUSTERS = ("eks_cluster", "aks_cluster", "cmk_cluster")
 # For a module that works on any cluster.
 CLUSTER_OPTIONS: Json = {
     **KUBE_OPTIONS,
@@ -86,7 +83,7 @@ def kubeconfig_secrets(options: Json) -> Iterator[str]:
 
 def connect(options: Json, deadline: Deadline) -> Kube:
     """Connect a module that takes CLUSTER_OPTIONS."""
-    given = [option for option in ("eks_cluster", "aks_cluster", "cmk_cluster") if options[option]]
+    given = [option for option in PROVIDER_CLUSTERS if options[option]]
     if len(given) > 1:
         raise FleetError(f"{given[0]} and {given[1]} name two clusters. Give one of them.")
     if options["aks_cluster"]:
@@ -141,13 +138,10 @@ def _require_uid(kube: Kube, name: str, expected: str) -> None:
 
 def connect_eks(options: Json, deadline: Deadline, aws: Aws, name: str) -> Kube:
     """Connect to the named EKS cluster, and to no other, whatever kubeconfig lies around."""
-    cluster = _describe_cluster(aws, name)
-    authority = base64.b64decode(cluster["certificateAuthority"]["data"])
-    if given := _given_connection(options, deadline, f"EKS cluster {name}", cluster["endpoint"], authority, "Region"):
-        return given
-
-    access = _issued(options, cluster["endpoint"], authority)
-    return Kube(replace(access, token=access.token or _renewing_token(aws, name)), deadline)
+    access = eks_access(aws, name)
+    authority = Path(access.ca_cert or "").read_bytes()
+    given = _given_connection(options, deadline, f"EKS cluster {name}", access.host, authority, "Region")
+    return given or Kube(_as_given(access, options), deadline)
 
 
 def connect_cmk(options: Json, deadline: Deadline, cluster: CmkCluster) -> Kube:
@@ -220,21 +214,6 @@ def _given_connection(
     return Kube(access, deadline)
 
 
-def _describe_cluster(aws: Aws, name: str) -> Json:
-    try:
-        cluster: Json = aws.call("eks", "describe_cluster", name=name)["cluster"]
-    except ServiceError as error:
-        if error.code != "ResourceNotFoundException":
-            raise
-        raise FleetError(
-            f"There is no EKS cluster '{name}' in {aws.region} for these credentials. Check the name, Region and "
-            "account. If it was deleted, ec2_capacity_reservation_info lists the reservations that outlived it."
-        ) from error
-    if not cluster.get("endpoint") or not dig(cluster, "certificateAuthority", "data"):
-        raise FleetError(f"The EKS cluster {name} is {cluster.get('status')} and has no endpoint. Wait for ACTIVE.")
-    return cluster
-
-
 def _is_same_cluster(access: Access, endpoint: str, authority: bytes) -> bool:
     if access.host.rstrip("/").lower() == endpoint.lower():
         return True
@@ -242,15 +221,3 @@ def _is_same_cluster(access: Access, endpoint: str, authority: bytes) -> bool:
     if not (access.validate_certs and access.ca_cert and access.host.startswith("https://")):
         return False
     return Path(access.ca_cert).read_bytes().split() == authority.split()
-
-
-def _renewing_token(aws: Aws, cluster: str) -> Callable[[bool], str]:
-    header, signed_at = "", 0.0
-
-    def token(new: bool) -> str:
-        nonlocal header, signed_at
-        if new or time.time() - signed_at > EKS_TOKEN_RENEWAL_SECONDS:
-            header, signed_at = f"Bearer {aws.eks_token(cluster)}", time.time()
-        return header
-
-    return token

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .errors import some
+from .jobs import unnamed
 from .steps import BILLABLE, DISRUPTIVE, Json, Step
 
 # The action plugin hands a module its part of the plan under this name. It is no option of the user's.
@@ -121,7 +122,7 @@ class Approval:
         if approved["account"] != entry["account"]:
             return [f"it acts in {entry['account']}, and the plan names {approved['account']}"]
         found = self._excess(approved, entry)
-        if interrupts and (jobs := [job for job in entry["jobs"] if job not in approved["jobs"]]):
+        if interrupts and (jobs := unnamed(entry["jobs"], approved["jobs"])):
             found.append(f"it would interrupt work that the plan does not name: {some(jobs)}")
         return found
 

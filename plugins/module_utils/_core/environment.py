@@ -7,6 +7,9 @@ from collections.abc import Mapping
 
 from .steps import Json
 
+# Ansible runs a local module in the playbook's directory. The action plugin passes the user's own in this variable.
+USER_DIRECTORY = "GPUFLEET_USER_DIRECTORY"
+
 
 def variable(*names: str) -> str:
     """The first of these environment variables that is set."""

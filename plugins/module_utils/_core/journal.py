@@ -74,7 +74,7 @@ def _damaged(location: str) -> Damaged:
 class JournalEntry:
     def __init__(self, store: Store, key: str, deadline: Deadline) -> None:
         self._store = store
-        self._key = key
+        self.key = key
         self.deadline = deadline
         self._held: _Record | None = None
 
@@ -91,13 +91,13 @@ class JournalEntry:
             record = self._load()
             if record.lease and not record.lease.lapsed:
                 self.deadline.pause(
-                    f"another run (process {record.lease.pid} on {record.lease.host}) to finish with {self._location}"
+                    f"another run (process {record.lease.pid} on {record.lease.host}) to finish with {self.location}"
                 )
                 continue
             try:
                 self._held = self._swap(record, record.content, Lease.new())
             except Conflict:
-                self.deadline.pause(f"a turn to write {self._location}")
+                self.deadline.pause(f"a turn to write {self.location}")
             else:
                 self._require_conditional_writes(self._held)
 
@@ -111,7 +111,7 @@ class JournalEntry:
         except Conflict:
             self._held = None
             raise FleetError(
-                f"Another run took over {self._location} while this one was stalled. Run again when it has finished."
+                f"Another run took over {self.location} while this one was stalled. Run again when it has finished."
             ) from None
 
     def renew(self) -> None:
@@ -129,15 +129,15 @@ class JournalEntry:
         self._swap(_Record({}, None, version), content, None)
 
     def damaged(self) -> FleetError:
-        return _damaged(self._location)
+        return _damaged(self.location)
 
     @property
-    def _location(self) -> str:
-        return self._store.locate(self._key)
+    def location(self) -> str:
+        return self._store.locate(self.key)
 
     def _load(self) -> _Record:
-        stored = self._store.read(self._key)
-        return _Record(*decode(stored.data, self._location), stored.version) if stored else _Record({})
+        stored = self._store.read(self.key)
+        return _Record(*decode(stored.data, self.location), stored.version) if stored else _Record({})
 
     def _require_conditional_writes(self, held: _Record) -> None:
         """Some services that speak a store's API drop its conditions, and then every run gets the lease.
@@ -160,11 +160,11 @@ class JournalEntry:
         tries_left = TRIES
         while True:
             try:
-                return self._store.swap(self._key, data, expected)
+                return self._store.swap(self.key, data, expected)
             except (Conflict, ServiceError) as error:
                 if isinstance(error, ServiceError) and not error.transient:
                     raise
-                stored = self._store.read(self._key)
+                stored = self._store.read(self.key)
                 if stored and stored.data == data:
                     return stored.version
                 if isinstance(error, Conflict):
@@ -178,12 +178,12 @@ class JournalEntry:
         tries_left = TRIES
         while True:
             try:
-                return _Record(content, lease, self._store.swap(self._key, data, base.version))
+                return _Record(content, lease, self._store.swap(self.key, data, base.version))
             except (Conflict, ServiceError) as error:
                 if isinstance(error, ServiceError) and not error.transient:
                     raise
                 # A lost reply, or a conflict with our own first try, looks like failure. The record knows.
-                stored = self._store.read(self._key)
+                stored = self._store.read(self.key)
                 if stored and stored.data == data:
                     return _Record(content, lease, stored.version)
                 if (stored.version if stored else None) != base.version:

@@ -26,6 +26,11 @@ OWNER_OPTIONS: Json = {
     "fleet": {"type": "str", "required": True},
     "journal": {"type": "str", "fallback": (env_fallback, ["GPUFLEET_JOURNAL"])},
 }
+FLEET_MOVE_OPTION: Json = {"fleet_moved_from": {"type": "str"}}
+MOVE_OPTIONS: Json = {**FLEET_MOVE_OPTION, "moved_from": {"type": "str"}}
+# For what a fleet keeps in a cluster and does not pay for. Such a fleet needs no name.
+TENANT_OPTIONS: Json = {"fleet": {"type": "str"}, **FLEET_MOVE_OPTION}
+ADOPT_OPTION: Json = {"allow_adopt": {"type": "bool", "default": False}}
 STATE_OPTION: Json = {"state": {"type": "str", "choices": ["present", "absent"], "default": "present"}}
 WAIT_OPTION: Json = {"wait": {"type": "bool", "default": True}}
 TIMEOUT_OPTION: Json = {"wait_timeout": {"type": "int", "default": 1200}}

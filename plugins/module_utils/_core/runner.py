@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Generic, TypeVar
@@ -17,6 +17,7 @@ from .approval import needs_approval
 from .deadline import Deadline
 from .errors import FleetError, Replan, ServiceError, TimedOut, some
 from .policy import Policy, work_at_risk
+from .records import CarryOver, ResourceRecord
 from .steps import BILLABLE, Json, Plan, Step, Wait, steps_in
 
 World = TypeVar("World")
@@ -35,6 +36,8 @@ class Reconciler(ABC, Generic[World]):
     account = ""
     # False if it is only told of work, and so cannot wait for it.
     sees_work = True
+    # Its records in the journal. The runner carries them over, and buys nothing on a private one.
+    records: Sequence[ResourceRecord] = ()
 
     @abstractmethod
     def observe(self) -> World:
@@ -110,10 +113,10 @@ class Runner(Generic[World]):
     def run(self) -> None:
         self._world = self._reconciler.observe()
         if self._policy.check_mode:
-            self._taken = steps_in(self._reconciler.plan(self._world))
+            self._taken = steps_in(self._plan(self._world))
             return
         try:
-            while self._advance(self._reconciler.plan(self._world)):
+            while self._advance(self._plan(self._world)):
                 self._world = self._observe_again()
                 self._unseen.clear()
         except Exception as error:
@@ -160,6 +163,18 @@ class Runner(Generic[World]):
             for step in (*self._taken, *self._reconciler.withheld(self._world))
             if not step.quiet or needs_approval(step)
         ]
+
+    def _plan(self, world: World) -> Plan:
+        plan = self._reconciler.plan(world)
+        for record in self._reconciler.records:
+            plan = record.prepared(plan)
+        return plan
+
+    def _take(self, step: Step) -> None:
+        if isinstance(step.change, CarryOver):
+            step.change.record.carry_over()
+        else:
+            self._reconciler.apply(step)
 
     def _saving(self, step: Step, world: World) -> float | None:
         try:
@@ -210,7 +225,7 @@ class Runner(Generic[World]):
         self._deadline.doing(f"working: {activity}")
 
         with ThreadPoolExecutor(THREADS) as pool:
-            errors = [task.exception() for task in [pool.submit(self._reconciler.apply, step) for step in untried]]
+            errors = [task.exception() for task in [pool.submit(self._take, step) for step in untried]]
         for step in (step for step, error in zip(untried, errors) if error is None):
             self._taken.append(step)
             self._unseen += [step] if BILLABLE in step.impact else []

@@ -5,3 +5,4 @@ aks_purge: false
 aks_fleet: "{{ gpufleet_name | default('') }}"
 aks_allow_replace: "{{ gpufleet_allow_replace | default(false) }}"
 aks_when_busy: "{{ gpufleet_when_busy | default('fail') }}"
+aks_allow_adopt: false

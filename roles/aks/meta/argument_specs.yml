@@ -10,6 +10,7 @@ argument_specs:
       aks_node_pools:
         description:
           - Maps each pool's name to its settings, as M(gpufleet.core.aks_node_pools) takes them.
+          - An entry's C(moved_from) gives its former name, and keeps the pool that was made under that.
           - A pool that leaves this map stays, unless O(aks_purge) is set. Give it C(state=absent) to remove it.
         type: dict
         required: true
@@ -34,6 +35,10 @@ argument_specs:
         type: str
         choices: [present, absent]
         default: present
+      aks_allow_adopt:
+        description: Give declared pools that no fleet has marked this fleet's mark. Without it, none is removed.
+        type: bool
+        default: false
       aks_purge:
         description: Also remove this fleet's pools in this cluster that are no longer declared.
         type: bool

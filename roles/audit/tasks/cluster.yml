@@ -13,14 +13,14 @@
       module_defaults:
         gpufleet.core.karpenter_node_pool_info: "{{ lookup('gpufleet.core.cluster', 'pool_connection') }}"
       register: __audit_karpenter
-      when: eks_node_pools is defined
+      when: __audit_provider == 'eks'
 
     - name: Cluster | List the Region's reservations
       gpufleet.core.ec2_capacity_reservation_info:
       module_defaults:
         gpufleet.core.ec2_capacity_reservation_info: "{{ __audit_aws_connection }}"
       register: __audit_reservations
-      when: eks_node_pools is defined
+      when: __audit_provider == 'eks'
 
     - name: Cluster | Look up their prices
       gpufleet.core.ec2_price_info:
@@ -30,7 +30,7 @@
       module_defaults:
         gpufleet.core.ec2_price_info: "{{ __audit_aws_connection }}"
       register: __audit_prices
-      when: eks_node_pools is defined
+      when: __audit_provider == 'eks'
 
     - name: Cluster | List Azure's pools
       gpufleet.core.aks_node_pools_info:
@@ -39,7 +39,7 @@
       module_defaults:
         gpufleet.core.aks_node_pools_info: "{{ lookup('gpufleet.core.cluster', 'azure_connection') }}"
       register: __audit_aks
-      when: aks_node_pools is defined
+      when: __audit_provider == 'aks'
 
     - name: Cluster | List OSMO's pools
       gpufleet.core.osmo_pools_info:
@@ -48,7 +48,7 @@
         dev_user: "{{ osmo_dev_user | default(omit, true) }}"
         backend: "{{ osmo_backend | default('default', true) }}"
       register: __audit_osmo
-      when: aks_node_pools is defined and lookup('gpufleet.core.cluster', 'osmo') | length > 0
+      when: __audit_provider == 'aks' and lookup('gpufleet.core.cluster', 'osmo') | length > 0
 
     - name: Cluster | List Crusoe's pools
       gpufleet.core.crusoe_node_pool_info:
@@ -56,7 +56,7 @@
       module_defaults:
         gpufleet.core.crusoe_node_pool_info: "{{ lookup('gpufleet.core.cluster', 'crusoe_connection') }}"
       register: __audit_cmk
-      when: cmk_node_pools is defined
+      when: __audit_provider == 'cmk'
 
     - name: Cluster | List the GPU nodes
       gpufleet.core.k8s_gpu_node_info:

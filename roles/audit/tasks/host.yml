@@ -8,7 +8,7 @@
     - name: Host | Read the pins
       gpufleet.core.nvidia_pin_info:
         driver:
-          version: "{{ '' if nvidia_driver_state | default('') == 'absent' else nvidia_driver_version | default('') }}"
+          version: "{{ '' if lookup('gpufleet.core.setting', 'nvidia_driver_state') == 'absent' else nvidia_driver_version | default('') }}"
           source: "{{ nvidia_driver_source | default('') }}"
           kernel: "{{ nvidia_driver_kernel | default('') }}"
           module_flavour: "{{ nvidia_driver_module_flavour | default('') }}"
@@ -17,7 +17,7 @@
           key_url: "{{ nvidia_driver_key_url | default('') }}"
           key_fingerprint: "{{ nvidia_driver_key_fingerprint | default('') }}"
         toolkit:
-          version: "{{ '' if nvidia_toolkit_state | default('') == 'absent' else nvidia_toolkit_version | default('') }}"
+          version: "{{ '' if lookup('gpufleet.core.setting', 'nvidia_toolkit_state') == 'absent' else nvidia_toolkit_version | default('') }}"
           repository_url: "{{ nvidia_toolkit_repository_url | default('') }}"
           key_url: "{{ nvidia_toolkit_key_url | default('') }}"
           key_fingerprint: "{{ nvidia_toolkit_key_fingerprint | default('') }}"
@@ -31,4 +31,4 @@
         ignore_health: "{{ validate_host_ignore_health | default([]) }}"
         find_sources: false
       register: __audit_gpus
-      when: __audit_pins is reachable and nvidia_driver_state | default('') != 'absent'
+      when: __audit_pins is reachable and lookup('gpufleet.core.setting', 'nvidia_driver_state') != 'absent'

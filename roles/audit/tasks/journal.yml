@@ -4,7 +4,7 @@
     fleet: "{{ __audit_owner.fleet }}"
     journal: "{{ __audit_owner.journal | default(omit, true) }}"
   module_defaults:
-    gpufleet.core.journal_entry_info: "{{ __audit_aws_connection }}"
+    gpufleet.core.journal_entry_info: "{{ __audit_connection if __audit_owner.in_cluster else __audit_aws_connection }}"
   loop: "{{ __audit_scope.journals[inventory_hostname] }}"
   loop_control:
     loop_var: __audit_owner

@@ -40,6 +40,7 @@
 - name: VM | Take the address
   ansible.builtin.include_role:
     name: gpufleet.core.gpu_vm
+    rolespec_validate: false
     tasks_from: address
   vars:
     __gpu_vm_candidates: >-

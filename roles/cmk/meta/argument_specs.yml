@@ -9,6 +9,7 @@ argument_specs:
       cmk_node_pools:
         description:
           - Maps each pool's name to its options, which are those of M(gpufleet.core.crusoe_node_pool).
+          - An entry's C(moved_from) gives its former name, and keeps the pool that was made under that.
           - A pool that leaves this map stays, unless O(cmk_purge) is set. Give it C(state=absent) to remove it.
         type: dict
         required: true

@@ -3,6 +3,16 @@
   gpufleet.core.check_inventory:
     roles: [cmk]
 
+- name: Refuse a purchase that nothing could use, or that may exist under an old name
+  gpufleet.core.fleet_survey:
+    step: guard
+  vars:
+    # Variables, because an inventory's own would beat the keywords.
+    ansible_connection: local
+    ansible_become: false
+    ansible_python_interpreter: "{{ ansible_playbook_python }}"
+  register: __gpufleet_survey
+
 - name: Start the lists of pools
   ansible.builtin.set_fact:
     cmk_changed_pools: []
@@ -17,11 +27,12 @@
 
 - name: Remove the pools that are no longer declared
   ansible.builtin.include_tasks: purge.yml
-  when: cmk_purge | bool and cmk_state == 'present'
+  when: lookup('gpufleet.core.setting', 'cmk_purge') and lookup('gpufleet.core.setting', 'cmk_state') == 'present'
 
 - name: Keep the taint on future nodes of pools that cannot hold it
   ansible.builtin.include_role:
     name: gpufleet.core.gpu_taint
+    rolespec_validate: false
   vars:
     gpu_taint_name: cmk-pools
     gpu_taint_label_selector: "crusoe.ai/nodepool.name in ({{ __cmk_pools_to_taint | sort | join(',') }})"
@@ -32,6 +43,7 @@
 - name: Remove what tainted them
   ansible.builtin.include_role:
     name: gpufleet.core.gpu_taint
+    rolespec_validate: false
   vars:
     gpu_taint_name: cmk-pools
     gpu_taint_label_selector: crusoe.ai/nodepool.name

@@ -1,8 +1,8 @@
 ---
 - name: Purge | List this fleet's pools
   gpufleet.core.crusoe_node_pool_info:
-    cluster: "{{ cmk_cluster_name }}"
-    fleet: "{{ cmk_fleet }}"
+    cluster: "{{ lookup('gpufleet.core.setting', 'cmk_cluster_name') }}"
+    fleet: "{{ lookup('gpufleet.core.setting', 'cmk_fleet') }}"
     crusoe_project: "{{ cmk_project | default(omit, true) }}"
     crusoe_profile: "{{ cmk_profile | default(omit, true) }}"
   module_defaults:

@@ -9,6 +9,7 @@ argument_specs:
       eks_node_pools:
         description:
           - Maps each pool's name to its options, which are those of M(gpufleet.core.karpenter_node_pool).
+          - An entry's C(moved_from) gives its former name, and keeps the pool that was made under that.
           - The C(nodepools) map of the EKS guide, whose keys are strategies, works as it is.
           - A pool that leaves this map stays. Give it C(state=absent) to remove it.
         type: dict

@@ -11,14 +11,15 @@
     - name: "Block | {{ __eks_block_name }}"
       gpufleet.core.ec2_capacity_block:
         name: "{{ __eks_block_name }}"
-        cluster: "{{ eks_cluster_name }}"
-        fleet: "{{ eks_fleet }}"
+        cluster: "{{ lookup('gpufleet.core.setting', 'eks_cluster_name') }}"
+        fleet: "{{ lookup('gpufleet.core.setting', 'eks_fleet') }}"
+        fleet_moved_from: "{{ gpufleet_moved_from | default(omit, true) }}"
         instance_type: "{{ __eks_block.instance_type }}"
         duration_hours: "{{ __eks_block.duration_hours }}"
         max_upfront_fee: "{{ __eks_block.max_upfront_fee }}"
         availability_zones: "{{ __eks_block.availability_zones | default(__eks_block_zones) }}"
-        journal: "{{ __eks_block.journal | default(eks_journal) | default(omit, true) }}"
-        wait_timeout: "{{ __eks_block.wait_timeout | default(eks_wait_timeout) }}"
+        journal: "{{ __eks_block.journal | default(lookup('gpufleet.core.setting', 'eks_journal')) | default(omit, true) }}"
+        wait_timeout: "{{ __eks_block.wait_timeout | default(lookup('gpufleet.core.setting', 'eks_wait_timeout')) }}"
       module_defaults:
         gpufleet.core.ec2_capacity_block: "{{ __eks_aws_connection | combine(__eks_block) }}"
       register: __eks_block_result

@@ -3,6 +3,16 @@
   gpufleet.core.check_inventory:
     roles: [eks]
 
+- name: Refuse a purchase that nothing could use, or that may exist under an old name
+  gpufleet.core.fleet_survey:
+    step: guard
+  vars:
+    # Variables, because an inventory's own would beat the keywords.
+    ansible_connection: local
+    ansible_become: false
+    ansible_python_interpreter: "{{ ansible_playbook_python }}"
+  register: __gpufleet_survey
+
 - name: Start the lists of pools
   ansible.builtin.set_fact:
     eks_changed_pools: []
@@ -28,8 +38,8 @@
       loop: "{{ __eks_blocks | list }}"
       loop_control:
         loop_var: __eks_block_name
-      when: eks_state == 'present'
+      when: lookup('gpufleet.core.setting', 'eks_state') == 'present'
 
     - name: Remove the pools that are no longer declared
       ansible.builtin.include_tasks: purge.yml
-      when: eks_purge | bool and eks_state == 'present'
+      when: lookup('gpufleet.core.setting', 'eks_purge') and lookup('gpufleet.core.setting', 'eks_state') == 'present'

@@ -1,8 +1,8 @@
 ---
 - name: Purge | List this fleet's pools
   gpufleet.core.karpenter_node_pool_info:
-    cluster: "{{ eks_cluster_name }}"
-    fleet: "{{ eks_fleet }}"
+    cluster: "{{ lookup('gpufleet.core.setting', 'eks_cluster_name') }}"
+    fleet: "{{ lookup('gpufleet.core.setting', 'eks_fleet') }}"
   module_defaults:
     gpufleet.core.karpenter_node_pool_info: "{{ __eks_connection }}"
   register: __eks_owned

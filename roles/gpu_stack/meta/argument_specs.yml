@@ -86,7 +86,7 @@ argument_specs:
         description: The Helm program, if it is not C(helm) on the path.
         type: path
       gpu_stack_allow_adopt:
-        description: Consent to take over a release of the same name that something else installed.
+        description: Consent to take over a release, and the manifests' objects, that something else made.
         type: bool
         default: false
       gpu_stack_when_busy:

@@ -15,6 +15,9 @@ argument_specs:
       gpu_vm_name:
         description: The VM's name. Defaults to the inventory host's.
         type: str
+      gpu_vm_moved_from:
+        description: The VM's former name. The VM that was rented under it is kept under the new one.
+        type: str
       gpu_vm_state:
         description: Only Crusoe has V(stopped).
         type: str
@@ -76,7 +79,7 @@ argument_specs:
         description: Where on the controller they go, under the VM's name and id. Required with O(gpu_vm_results).
         type: path
       gpu_vm_missing_results:
-        description: What to do about a declared path that does not exist, or a link that leads out of those paths.
+        description: What to do about a declared path that does not exist, or a link to data outside those paths.
         type: str
         choices: [fail, skip]
         default: fail

@@ -3,6 +3,8 @@
   gpufleet.core.gpu_vm_step:
     step: locate
     vms: "{{ __gpu_vm_candidates }}"
+    before_change: "{{ __gpu_vm_before_change | default(false) }}"
+    ended: "{{ __gpu_vm_ended | default(false) }}"
   register: __gpu_vm_found
 
 # Over the inventory's own address, which may be that of an earlier VM. The older spellings would beat the newer.

@@ -9,9 +9,9 @@
       dest: >-
         {{ gpu_vm_results_dir | default('.', true) | expanduser }}/{{ __gpu_vm.options.name }}/{{
            __gpu_vm_found.vm.id | default('') | regex_replace('[^A-Za-z0-9-]', '-') }}
-      missing: "{{ gpu_vm_missing_results }}"
+      missing: "{{ lookup('gpufleet.core.setting', 'gpu_vm_missing_results') }}"
       when_busy: "{{ __gpu_vm.when_busy }}"
-      wait_timeout: "{{ gpu_vm_wait_timeout }}"
+      wait_timeout: "{{ lookup('gpufleet.core.setting', 'gpu_vm_wait_timeout') }}"
   block:
     - name: Copy and verify the results
       gpufleet.core.gpu_vm_files:

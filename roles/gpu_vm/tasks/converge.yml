@@ -32,7 +32,7 @@
 
 - name: Note the VM that the host had
   ansible.builtin.set_fact:
-    __gpu_vm_earlier_login: "{{ __gpu_vm_found.login | default({}, true) }}"
+    __gpu_vm_earlier_login: "{{ __gpu_vm_found.login if __gpu_vm_found.login and __gpu_vm_found.vm.handed_over else {} }}"
 
 - name: Take the address of the VM that it has now
   ansible.builtin.import_tasks: address.yml
@@ -40,6 +40,7 @@
     __gpu_vm_candidates: >-
       {{ [gpu_vm_result.vm | combine({'name': __gpu_vm.options.name})]
          if gpu_vm_result.vm and not (__gpu_vm.check_mode and __gpu_vm_fate.leaves) else [] }}
+    __gpu_vm_ended: "{{ gpu_vm_result.ended }}"
 
 - name: Wait for a new VM to allow a login
   gpufleet.core.gpu_vm_step:

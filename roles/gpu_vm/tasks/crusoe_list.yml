@@ -3,6 +3,8 @@
   gpufleet.core.crusoe_vm_info:
     fleet: "{{ __gpu_vm.owner.fleet }}"
     name: "{{ omit if __gpu_vm_whole_fleet | default(false) else __gpu_vm.options.name }}"
+    moved_from: "{{ __gpu_vm.options.moved_from | default(omit) }}"
+    fleet_moved_from: "{{ __gpu_vm.options.fleet_moved_from | default(omit) }}"
     journal: "{{ __gpu_vm.owner.journal | default(omit) }}"
   module_defaults:
     gpufleet.core.crusoe_vm_info: "{{ gpu_vm_connection | default({}, true) }}"

@@ -6,3 +6,4 @@
   ansible.builtin.import_tasks: address.yml
   vars:
     __gpu_vm_candidates: "{{ __gpu_vm_listed.vms }}"
+    __gpu_vm_ended: "{{ __gpu_vm.options.name in __gpu_vm_listed.ended_names }}"

@@ -10,8 +10,9 @@
     vms: "{{ __gpu_vm_listed.vms }}"
   register: __gpu_vm_expired
 
+# The host's own VM is always looked up by its name, which also finds one that has a former name.
 - name: Remove them in turn
   ansible.builtin.include_tasks: reap_vm.yml
-  loop: "{{ __gpu_vm_expired.names }}"
+  loop: "{{ __gpu_vm_expired.candidates }}"
   loop_control:
     loop_var: __gpu_vm_doomed

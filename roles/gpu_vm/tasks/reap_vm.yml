@@ -7,6 +7,8 @@
 
 - name: Look the VM up
   ansible.builtin.import_tasks: look_up.yml
+  vars:
+    __gpu_vm_before_change: true
 
 # Other VMs' copies may have taken hours, in which this one was replaced or given more time.
 - name: Check that its lifetime is still over

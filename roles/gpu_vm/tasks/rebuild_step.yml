@@ -2,6 +2,7 @@
 - name: Run the role {{ __gpu_vm_role }}
   ansible.builtin.include_role:
     name: gpufleet.core.{{ __gpu_vm_role }}
+    rolespec_validate: false
   vars:
     nvidia_driver_allow_reboot: true
     validate_host_save_baseline: ""

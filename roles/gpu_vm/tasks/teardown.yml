@@ -6,6 +6,8 @@
 
 - name: Look the VM up
   ansible.builtin.import_tasks: look_up.yml
+  vars:
+    __gpu_vm_before_change: true
 
 - name: Empty and terminate it
   ansible.builtin.import_tasks: converge.yml

@@ -1,5 +1,5 @@
 ---
-osmo_node_pools: "{{ aks_node_pools | default(none) }}"
+osmo_node_pools: "{{ lookup('gpufleet.core.cluster', 'aks_pools') if aks_node_pools is defined else none }}"
 osmo_cluster_name: "{{ aks_cluster_name | default(inventory_hostname) }}"
 osmo_fleet: "{{ aks_fleet | default(gpufleet_name) | default('') }}"
 osmo_state: "{{ aks_state | default('present') }}"
@@ -8,3 +8,4 @@ osmo_purge: "{{ aks_purge | default(aks_node_pools is undefined) }}"
 osmo_when_busy: "{{ aks_when_busy | default(gpufleet_when_busy) | default('fail') }}"
 osmo_wait: true
 osmo_wait_timeout: "{{ gpufleet_wait_timeout | default(1200) }}"
+osmo_allow_adopt: false

@@ -58,6 +58,10 @@ argument_specs:
         description: V(absent) removes the OSMO pool of every entry. Defaults to C(aks_state), then to V(present).
         type: str
         choices: [present, absent]
+      osmo_allow_adopt:
+        description: Let a removal take the declared pools that no fleet has marked, such as a deployment script's.
+        type: bool
+        default: false
       osmo_purge:
         description:
           - Remove our OSMO pools that have left the map.

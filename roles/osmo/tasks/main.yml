@@ -6,14 +6,16 @@
 
 - name: Bring OSMO up to date
   gpufleet.core.osmo_pools:
-    fleet: "{{ osmo_fleet }}"
-    cluster: "{{ osmo_cluster_name }}"
+    fleet: "{{ lookup('gpufleet.core.setting', 'osmo_fleet') }}"
+    fleet_moved_from: "{{ gpufleet_moved_from | default(omit, true) }}"
+    cluster: "{{ lookup('gpufleet.core.setting', 'osmo_cluster_name') }}"
     node_pools: "{{ osmo_node_pools }}"
-    state: "{{ osmo_state }}"
-    purge: "{{ osmo_purge }}"
-    when_busy: "{{ osmo_when_busy }}"
-    wait: "{{ osmo_wait }}"
-    wait_timeout: "{{ osmo_wait_timeout }}"
+    state: "{{ lookup('gpufleet.core.setting', 'osmo_state') }}"
+    purge: "{{ lookup('gpufleet.core.setting', 'osmo_purge') }}"
+    allow_adopt: "{{ lookup('gpufleet.core.setting', 'osmo_allow_adopt') }}"
+    when_busy: "{{ lookup('gpufleet.core.setting', 'osmo_when_busy') }}"
+    wait: "{{ lookup('gpufleet.core.setting', 'osmo_wait') }}"
+    wait_timeout: "{{ lookup('gpufleet.core.setting', 'osmo_wait_timeout') }}"
   module_defaults:
     gpufleet.core.osmo_pools: "{{ query('gpufleet.core.cluster', 'connection', 'osmo') | combine }}"
   vars:

@@ -71,6 +71,7 @@
 - name: Validate the host
   ansible.builtin.include_role:
     name: gpufleet.core.validate_host
+    rolespec_validate: false
   when: not __rolling_removes_driver | bool
 
 - name: Put the node back in service

@@ -8,8 +8,8 @@
   become: true
   gpufleet.core.rolling_step:
     step: inspect
-    batches: "{{ rolling_batches }}"
-    drain: "{{ rolling_drain }}"
+    batches: "{{ lookup('gpufleet.core.setting', 'rolling_batches') }}"
+    drain: "{{ lookup('gpufleet.core.setting', 'rolling_drain') }}"
     node: "{{ rolling_node_name | default(omit) }}"
   register: __rolling_host
 
@@ -21,7 +21,7 @@
   gpufleet.core.rolling_step:
     step: sort
     results: "{{ __rolling_results }}"
-    has_connection: "{{ rolling_connection | length > 0 }}"
+    has_connection: "{{ lookup('gpufleet.core.setting', 'rolling_connection') | length > 0 }}"
   register: __rolling_turn
 
 # One task for both, since a converged host pays for each task that it skips.
@@ -32,4 +32,5 @@
 - name: Validate the host
   ansible.builtin.include_role:
     name: gpufleet.core.validate_host
+    rolespec_validate: false
   when: not __rolling_turn.queued and not __rolling_removes_driver | bool

@@ -3,10 +3,10 @@
   gpufleet.core.k8s_node_drain:
     names: ["{{ __rolling_host.node }}"]
     state: "{{ __rolling_node_state }}"
-    when_busy: "{{ rolling_when_busy }}"
-    wait_timeout: "{{ rolling_wait_timeout }}"
+    when_busy: "{{ lookup('gpufleet.core.setting', 'rolling_when_busy') }}"
+    wait_timeout: "{{ lookup('gpufleet.core.setting', 'rolling_wait_timeout') }}"
   module_defaults:
-    gpufleet.core.k8s_node_drain: "{{ rolling_connection }}"
+    gpufleet.core.k8s_node_drain: "{{ lookup('gpufleet.core.setting', 'rolling_connection') }}"
   delegate_to: localhost
   vars:
     # Variables, because an inventory's own would beat the keywords.

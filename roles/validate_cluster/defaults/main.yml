@@ -4,7 +4,7 @@ validate_cluster_node_pools: "{{ query('gpufleet.core.cluster', 'node_pools') | 
 validate_cluster_aks_pools: "{{ query('gpufleet.core.cluster', 'aks_node_pools') | first }}"
 validate_cluster_cmk_pools: "{{ query('gpufleet.core.cluster', 'cmk_node_pools') | first }}"
 validate_cluster_label_selector: >-
-  {{ '' if eks_node_pools is defined or aks_node_pools is defined or cmk_node_pools is defined
+  {{ '' if lookup('gpufleet.core.cluster', 'provider') != 'kubernetes'
      else gpufleet_gpu_selector | default('nvidia.com/gpu.present=true') }}
 validate_cluster_overflow: false
 validate_cluster_namespace: default

@@ -1,9 +1,10 @@
 ---
 validate_host_driver_version: "{{ nvidia_driver_version | default('') }}"
 validate_host_toolkit_version: >-
-  {{ '' if nvidia_toolkit_state | default('') == 'absent' else nvidia_toolkit_version | default('') }}
+  {{ '' if lookup('gpufleet.core.setting', 'nvidia_toolkit_state') == 'absent' else nvidia_toolkit_version | default('') }}
 validate_host_engines: >-
-  {{ [] if nvidia_toolkit_state | default('') == 'absent' else nvidia_toolkit_engines | default([]) }}
+  {{ [] if lookup('gpufleet.core.setting', 'nvidia_toolkit_state') == 'absent'
+     else lookup('gpufleet.core.setting', 'nvidia_toolkit_engines') or [] }}
 validate_host_ignore_health: []
 validate_host_rules: []
 validate_host_container_test: true

@@ -6,18 +6,18 @@
       gpu_count: "{{ validate_host_gpu_count | default(omit) }}"
       gpu_model: "{{ validate_host_gpu_model | default(omit) }}"
       gpu_memory_mib: "{{ validate_host_gpu_memory_mib | default(omit) }}"
-      engines: "{{ validate_host_engines }}"
+      engines: "{{ lookup('gpufleet.core.setting', 'validate_host_engines') }}"
       driver_version: "{{ validate_host_driver_version }}"
       toolkit_version: "{{ validate_host_toolkit_version }}"
-    ignore_health: "{{ validate_host_ignore_health }}"
-    container_test: "{{ __validate_host_container if validate_host_container_test | bool else omit }}"
+    ignore_health: "{{ lookup('gpufleet.core.setting', 'validate_host_ignore_health') }}"
+    container_test: "{{ __validate_host_container if lookup('gpufleet.core.setting', 'validate_host_container_test') else omit }}"
   vars:
     __validate_host_container:
-      image: "{{ validate_host_image }}"
-      pull: "{{ validate_host_pull }}"
+      image: "{{ lookup('gpufleet.core.setting', 'validate_host_image') }}"
+      pull: "{{ lookup('gpufleet.core.setting', 'validate_host_pull') }}"
       workload_image: "{{ validate_host_workload_image | default('') }}"
-      workload_command: "{{ validate_host_workload_command }}"
-      timeout: "{{ validate_host_container_timeout }}"
+      workload_command: "{{ lookup('gpufleet.core.setting', 'validate_host_workload_command') }}"
+      timeout: "{{ lookup('gpufleet.core.setting', 'validate_host_container_timeout') }}"
   register: validate_host_result
 
 - name: Judge the host
@@ -34,9 +34,9 @@
     - name: Stop at a host that differs from its declaration
       gpufleet.core.nvidia_host_verdict:
         host: "{{ validate_host_result }}"
-        rules: "{{ validate_host_rules }}"
+        rules: "{{ lookup('gpufleet.core.setting', 'validate_host_rules') }}"
         baseline: "{{ validate_host_baseline | default(omit, true) }}"
-        baseline_ignore: "{{ validate_host_baseline_ignore }}"
+        baseline_ignore: "{{ lookup('gpufleet.core.setting', 'validate_host_baseline_ignore') }}"
         save_baseline: "{{ validate_host_save_baseline | default(omit, true) }}"
       when: not __validate_host_deferred | bool
 

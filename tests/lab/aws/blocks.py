@@ -40,6 +40,8 @@ class BlockMarket:
             }
             for day, zone in enumerate(zones, start=1)
         ]
+        if self._books.settings.blocks_start_today:
+            offers += [_from_now(params["InstanceType"], zones[0], count, hours, longer) for longer in (False, True)]
         offers = [each for each in offers if each["EndDate"] <= params.get("EndDateRange", each["EndDate"])]
         self._books.offerings.update({each["CapacityBlockOfferingId"]: each for each in offers})
         return {"CapacityBlockOfferings": offers[::-1]}
@@ -107,6 +109,22 @@ class BlockMarket:
         if offering_id not in self._books.offerings:
             raise Refusal("InvalidParameterValue", f"The offering {offering_id} does not exist.")
         return self._books.offerings[offering_id]
+
+
+def _from_now(instance_type: str, zone: str, count: int, hours: int, longer: bool) -> Json:
+    """Every block ends at 11:30 UTC, so one that starts today falls short of the request or exceeds it."""
+    start = now().replace(second=0, microsecond=0)
+    due = start + timedelta(hours=hours)
+    end = due.replace(hour=11, minute=30)
+    end += timedelta(days=(end < due) - (not longer))
+    length = int((end - start).total_seconds() // 3600)
+    return {
+        "CapacityBlockOfferingId": f"cb-0{secrets.token_hex(8)}",
+        "StartDate": start,
+        "EndDate": end,
+        "CapacityBlockDurationHours": length,
+        **_terms(instance_type, zone, count, length),
+    }
 
 
 def _hours(hours: int) -> int:

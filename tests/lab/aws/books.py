@@ -96,6 +96,7 @@ class Ec2Settings:
     id_lag: float = 0  # seconds for which a new reservation's own id is unknown
     vcpu_quota: float = 10_000
     block_payment_fails: bool = False
+    blocks_start_today: bool = False
     # In USD for one instance. A type that is not here has no price.
     prices: dict[str, float] = field(default_factory=lambda: {"g6e.4xlarge": 3.00424, "g6e.2xlarge": 2.24208})
     # AWS does not document the rest, so the product has to work with either value.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lab.aws.books import Instance, now
 from lab.cluster.api import ApiError, age, is_deleting, is_true, name_of
-from lab.cluster.pods import GPU
+from lab.cluster.pods import GPU, tolerates
 from lab.karpenter.offerings import machines
 from lab.karpenter.world import (
     CAPACITY_TYPE_LABEL,
@@ -91,7 +91,7 @@ def _drain(world: World, claim: Json, node: Json) -> bool:
     if DISRUPTED_TAINT not in taints:
         world.update(node, {"spec": {"taints": [*taints, DISRUPTED_TAINT]}})
         return False
-    pods = world.workloads_on(claim)
+    pods = [pod for pod in world.workloads_on(claim) if _holds_up_a_drain(pod)]
     overdue = age(claim["metadata"]["deletionTimestamp"]) > seconds(
         claim["spec"].get("terminationGracePeriod", "Never")
     )
@@ -103,6 +103,12 @@ def _drain(world: World, claim: Json, node: Json) -> bool:
     if pods:
         world.event(node, "FailedDraining", f"Failed to drain node, {len(pods)} pods are waiting to be evicted")
     return not pods
+
+
+def _holds_up_a_drain(pod: Json) -> bool:
+    """As IsWaitingEviction in Karpenter's pkg/utils/pod: not a pod that tolerates its taint, or is a minute overdue."""
+    stuck = is_deleting(pod) and age(pod["metadata"]["deletionTimestamp"]) > 60
+    return not (stuck or tolerates(pod, [DISRUPTED_TAINT]))
 
 
 def _evict(world: World, pod: Json) -> None:

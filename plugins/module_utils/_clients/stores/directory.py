@@ -16,14 +16,14 @@ class DirectoryStore:
     unknown_version: str | None = None
 
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self.root = root
 
     def locate(self, key: str) -> str:
-        return str(self._root / key)
+        return str(self.root / key)
 
     def read(self, key: str) -> Stored | None:
         try:
-            data = (self._root / key).read_bytes()
+            data = (self.root / key).read_bytes()
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -31,7 +31,7 @@ class DirectoryStore:
         return Stored(data, hashlib.sha256(data).hexdigest())
 
     def swap(self, key: str, data: bytes, expected: str | None) -> str:
-        path = self._root / key
+        path = self.root / key
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             # The kernel frees this lock when its holder dies. It covers one swap, and is not the lease.
@@ -50,15 +50,13 @@ class DirectoryStore:
             if not isinstance(error, FileNotFoundError):
                 raise self._unusable(error) from error
 
-        paths = (
-            Path(folder, name) for folder, _folders, names in os.walk(self._root, onerror=refuse) for name in names
-        )
-        found = (path.relative_to(self._root).as_posix() for path in paths if path.suffix not in (".lock", ".draft"))
+        paths = (Path(folder, name) for folder, _folders, names in os.walk(self.root, onerror=refuse) for name in names)
+        found = (path.relative_to(self.root).as_posix() for path in paths if path.suffix not in (".lock", ".draft"))
         return sorted(key for key in found if key.startswith(prefix))
 
     def _unusable(self, error: OSError) -> FleetError:
         return FleetError(
-            f"Cannot use the journal at {self._root}: {error.strerror}. Set journal to a writable directory."
+            f"Cannot use the journal at {self.root}: {error.strerror}. Set journal to a writable directory."
         )
 
 

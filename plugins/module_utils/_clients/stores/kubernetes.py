@@ -1,8 +1,4 @@
-"""Journal records as ConfigMaps.
-
-The connection comes from the environment and the URL, never from the task's options: the journal must stay in one
-place, whichever cluster a task works on.
-"""
+"""Journal records as ConfigMaps."""
 
 from __future__ import annotations
 
@@ -24,18 +20,19 @@ JOURNAL_LABEL = "gpufleet.core/journal"
 KEY_ANNOTATION = "gpufleet.core/key"
 PAGE_SIZE = 200
 _FIELD = "record"
-_ADVICE = "The namespace must exist, and the credentials need get, list, create and update on its configmaps."
+CLUSTER_NAMESPACE = "gpufleet-journal"
 
 
 class KubernetesStore:
     unknown_version: str | None = "1"
+    _advice = "The namespace must exist, and the credentials need get, list, create and update on its configmaps."
 
-    def __init__(self, namespace: str, name: str, context: str, deadline: Deadline) -> None:
+    def __init__(self, namespace: str, name: str, access: Access, deadline: Deadline) -> None:
         self._namespace, self._name = namespace, name
         self._namespace_path = f"/api/v1/namespaces/{namespace}"
         self._path = f"{self._namespace_path}/configmaps"
         self._deadline = deadline
-        self._transport = Transport(_access(context))
+        self._transport = Transport(access)
         self._namespace_checked = False
 
     def locate(self, key: str) -> str:
@@ -109,7 +106,7 @@ class KubernetesStore:
                 raise ServiceError(message, transient=error.transient) from error
             document = document_in(answer)
             if not 200 <= status < 300:
-                raise failure(self, status, document.get("reason", ""), _ADVICE)
+                raise failure(self, status, document.get("reason", ""), self._advice)
             if "metadata" not in document:
                 raise FleetError(f"What answers for {self.locate('')} is not a Kubernetes API. Check the address.")
             return document
@@ -117,7 +114,35 @@ class KubernetesStore:
         return retrying(self._deadline, send, repeatable=method == "GET")
 
 
-def _access(context: str) -> Access:
+class ClusterStore(KubernetesStore):
+    """The records of what is bought for a cluster, in that cluster. The first write makes their namespace."""
+
+    _advice = "The credentials need to create that namespace, and to get, list, create and update its configmaps."
+
+    def __init__(self, access: Access, deadline: Deadline) -> None:
+        super().__init__(CLUSTER_NAMESPACE, "gpufleet", access, deadline)
+        # Fails here if the cluster is out of reach, or closed to these credentials.
+        self._call("GET", self._path, query={"limit": 1})
+
+    def swap(self, key: str, data: bytes, expected: str | None) -> str:
+        try:
+            return super().swap(key, data, expected)
+        except ServiceError as error:
+            if error.code != "NotFound":
+                raise
+        try:
+            self._call("POST", "/api/v1/namespaces", {"kind": "Namespace", "metadata": {"name": CLUSTER_NAMESPACE}})
+        except ServiceError as error:
+            if error.status != 409:
+                raise
+        return super().swap(key, data, expected)
+
+    def _require_namespace(self) -> None:
+        """A cluster for which nothing has been bought has no such namespace."""
+
+
+def access_from_environment(context: str) -> Access:
+    """Connect to a named journal. A task's options do not count: it must stay put whichever cluster a task works on."""
     host, token = variable("K8S_AUTH_HOST"), variable("K8S_AUTH_API_KEY")
     if host and not context:
         return _from_variables(host, token)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote
 
 from ..._core.deadline import Deadline
-from ..._core.environment import under_awx, variable
+from ..._core.environment import USER_DIRECTORY, under_awx, variable
 from ..._core.errors import FleetError
 from ..._core.store import Store
 from .directory import DirectoryStore
@@ -28,18 +28,28 @@ _FORMS = {
     "k8s": ("k8s://NAMESPACE/NAME[?context=CONTEXT]", rf"({_LABEL})(?:/({_LABEL}))?", "context"),
     "file": ("file:///PATH[?durable=true]", r"(/.+)", "durable"),
 }
-_REMOTE_FORMS = ", ".join(form for scheme, (form, _pattern, _setting) in _FORMS.items() if scheme != "file")
+REMOTE_FORMS = ", ".join(form for scheme, (form, _pattern, _setting) in _FORMS.items() if scheme != "file")
 # A mistyped URL or a connection string would make a fine directory name, and a journal that nobody else sees.
 _NOT_A_PATH = re.compile(r"://|^[a-z0-9]+:|(?:AccountKey|SharedAccessSignature)=", re.IGNORECASE)
 
 
-def open_store(location: str | None, aws: Callable[[], Aws], deadline: Deadline) -> Store:
+def default_directory() -> Path:
+    """Where one machine keeps its records when no journal is named and there is no cluster to keep them in."""
+    return Path(os.path.expanduser(variable("XDG_STATE_HOME") or "~/.local/state"), "gpufleet", "journal").absolute()
+
+
+def former_directories(location: str) -> list[Path]:
+    """List the directories from which records are carried over into the journal at `location`."""
+    # A relative path was once read from the module's own working directory, which is the playbook's.
+    is_path = bool(location) and not _NOT_A_PATH.search(location)
+    found = [default_directory(), *([Path(os.path.expanduser(location)).absolute()] if is_path else [])]
+    return [each for each in found if os.path.isdir(each)]
+
+
+def open_store(location: str, aws: Callable[[], Aws], deadline: Deadline) -> Store:
     """The store that the `journal` option names."""
-    location = (location or "").strip()
-    if not location:
-        location = os.path.join(variable("XDG_STATE_HOME") or "~/.local/state", "gpufleet", "journal")
     if not _NOT_A_PATH.search(location):
-        return _directory(Path(os.path.expanduser(location)).absolute(), durable=False)
+        return _directory(Path(variable(USER_DIRECTORY), os.path.expanduser(location)).absolute(), durable=False)
 
     scheme, parts, setting = _parse(location)
     if scheme == "s3":
@@ -55,9 +65,9 @@ def open_store(location: str | None, aws: Callable[[], Aws], deadline: Deadline)
 
         return GcsStore(parts[0], parts[1], deadline)
     if scheme == "k8s":
-        from .kubernetes import KubernetesStore
+        from .kubernetes import KubernetesStore, access_from_environment
 
-        return KubernetesStore(parts[0], parts[1] or "gpufleet", setting, deadline)
+        return KubernetesStore(parts[0], parts[1] or "gpufleet", access_from_environment(setting), deadline)
     return _directory(Path(unquote(parts[0])), durable=setting == "true")
 
 
@@ -65,7 +75,7 @@ def _parse(url: str) -> tuple[str, tuple[str, ...], str]:
     """Errors never quote the URL, in case someone has put a key or a signature in it."""
     scheme, _separator, rest = url.partition("://")
     if scheme not in _FORMS:
-        raise FleetError(f"The journal cannot live at this location. Give a directory, or one of {_REMOTE_FORMS}.")
+        raise FleetError(f"The journal cannot live at this location. Give a directory, or one of {REMOTE_FORMS}.")
     form, pattern, setting = _FORMS[scheme]
     path, _mark, query = rest.partition("?")
     match = re.fullmatch(pattern, path.rstrip("/"))
@@ -82,7 +92,7 @@ def _directory(root: Path, durable: bool) -> Store:
     if under_awx(os.environ) and not durable:
         raise FleetError(
             f"Under AWX the journal directory {root} would vanish with the job, and with it the record of what is "
-            f"billing. Set journal to one of {_REMOTE_FORMS}. If the directory is a mount that outlives the job, "
+            f"billing. Set journal to one of {REMOTE_FORMS}. If the directory is a mount that outlives the job, "
             f"say so: {root.as_uri()}?durable=true"
         )
     if durable and not os.path.isdir(root):

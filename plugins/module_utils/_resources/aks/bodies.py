@@ -15,6 +15,8 @@ NOT_ECHOED = ("provisioningState", "eTag", "currentOrchestratorVersion", "status
 def pool_properties(target: Target, mark: Mark, subnet: Subnet | None) -> Json:
     """Collections are always sent, even if empty, because AKS keeps one that is left out."""
     wanted = target.wanted
+    # Changing someone else's pool does not make it ours to remove.
+    is_ours = not target.kept or target.kept.mark or target.gains_mark
     properties = _echo(target.kept.properties) if target.kept else _new(target, subnet)
     # AKS's own label and taint on a Spot pool must be carried through.
     labels = {key: value for key, value in (properties.get("nodeLabels") or {}).items() if key.startswith(AZURE_PREFIX)}
@@ -25,7 +27,7 @@ def pool_properties(target: Target, mark: Mark, subnet: Subnet | None) -> Json:
         "nodeTaints": [*wanted["node_taints"], *taints],
         "tags": {
             **wanted["tags"],
-            **mark.fields(TAG_PREFIX),
+            **(mark.fields(TAG_PREFIX) if is_ours else {}),
             **({PROTECTED_TAG: "true"} if wanted["protected"] else {}),
         },
     }

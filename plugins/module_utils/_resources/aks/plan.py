@@ -12,11 +12,13 @@ from ..._core.errors import some
 from ..._core.policy import work_at_risk
 from ..._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step, Wait, steps_in
 from ..._core.values import counted
-from ..nodes.retire_plan import plan_cordon, plan_evictions, plan_uncordon
-from ..nodes.state import Node, work_in
+from ..nodes.pods import stuck_warning, work_in
+from ..nodes.retire_plan import plan_cordon, plan_evictions, plan_uncordon, to_evict
+from ..nodes.state import Node
 from ..osmo.plan import check_osmo, in_sequence, live_work, owned, plan_close, plan_drop, plan_gain
 from ..osmo.spec import OsmoSpec
 from .bodies import paused_properties, pool_properties
+from .pools import successors
 from .preflight import check_additions, check_removals
 from .spec import AksSpec
 from .subnets import blocking, check_subnets, plan_leftovers, plan_subnet, subnet_of
@@ -79,7 +81,7 @@ class _Planner:
 
     def _await_operations(self, targets: list[Target], leaving: Collection[str]) -> Plan:
         # AKS upgrades pools by itself, which concerns us only if there is something to do with them.
-        settled = [each.name for each in targets if not (each.changes or each.predecessors)]
+        settled = [each.name for each in targets if not (each.changes or each.predecessors or each.gains_mark)]
         running = [
             f"{name}, which is {pool.state}"
             for name, pool in self.world.pools.items()
@@ -208,7 +210,7 @@ class _Planner:
         return [Step("pause", f"autoscaler of {name}", reason, change, before=before, after=after, fence=True)]
 
     def _drain(self, name: str) -> Plan:
-        return plan_evictions([pod for pod in self.world.pods_of(name) if not pod.stays])
+        return plan_evictions(to_evict(self.world.pods_of(name)))
 
     def _delete(self, name: str, reason: str, loss: str, gap: str = "") -> Plan:
         """A `loss` or a `gap` takes consent. The loss is told even to one who has given it."""
@@ -216,6 +218,10 @@ class _Planner:
         pool = self.world.lasting.get(name)
         if not pool:
             return []
+        consents = [Consent("allow_replace", consequence)] if consequence else []
+        # Replacing a pool keeps its capacity or takes allow_replace, so only a plain removal asks whose it is.
+        if not (pool.mark or gap or name in successors(self.spec.staying)):
+            consents.append(Consent("allow_adopt", f"gpufleet did not make node pool {name}, and this deletes it."))
         step = Step(
             "delete",
             f"node pool {name}",
@@ -223,8 +229,8 @@ class _Planner:
             DeletePool(name, self.world.attempt, pool.etag),
             (DISRUPTIVE, DESTRUCTIVE) if pool.count else (DESTRUCTIVE,),
             before=pool.describe(),
-            consents=(Consent("allow_replace", consequence),) if consequence else (),
-            warning=loss or None,
+            consents=tuple(consents),
+            warning=" ".join(filter(None, (loss, stuck_warning(self.world.pods_of(name))))) or None,
             busy=(*self._workflows(name), *work_in(self.world.pods_of(name)), *self._unseen(name)),
         )
         return [step]
@@ -271,6 +277,8 @@ def _action(target: Target) -> str:
     """Each phase of a replacement has its own, because the runner lists only the last step with the same action."""
     if not target.kept:
         return "create"
+    if target.gains_mark and not (target.changes or target.kept.failed):
+        return "adopt"
     if target.hold is not None:
         if not target.wanted["should_enable_auto_scaling"]:
             return "scale"
@@ -296,6 +304,7 @@ def _reason(target: Target) -> str:
         return f"{counted(target.wanted['node_count'], 'node')} of {target.wanted['vm_size']}{held}"
     failure = [f"it is {target.kept.state} ({target.kept.error})"] if target.kept.failed else []
     causes = [*failure, *([f"{some(target.changes)} must change"] if target.changes else [])]
+    causes += ["it lacks this fleet's mark"] if target.gains_mark else []
     return (", and ".join(causes) or "it stays, so the tag of its paused autoscaler goes") + held
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from ..._core.errors import FleetError, unknown_key
-from ..._core.marks import TAG_PREFIX
+from ..._core.marks import NAME, TAG_PREFIX
 from ..._core.options import (
     about,
     as_boolean,
@@ -23,7 +23,7 @@ from ..._core.options import (
     read,
 )
 from ..._core.steps import Json
-from ..nodes.taints import NAME, PREFIX, Taint, parse_taint
+from ..nodes.taints import PREFIX, Taint, parse_taint
 
 # A node has this label from birth.
 POOL_LABEL = "kubernetes.azure.com/agentpool"

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from difflib import get_close_matches
 
 from ..._core.errors import FleetError, some
+from ..._core.marks import other_fleets
 from ..._core.steps import Json
 from .spec import AksSpec
 from .targets import Target
@@ -18,10 +19,8 @@ MOST_POOLS = 100
 def check_removals(spec: AksSpec, world: AksWorld, targets: Collection[Target], leaving: Collection[str]) -> None:
     for name in (*spec.staying, *leaving):
         mark = world.pools[name].mark if name in world.pools else None
-        if mark and mark.fleet != spec.fleet:
-            raise FleetError(
-                f"The node pool {name} belongs to the fleet '{mark.fleet}'. Rename yours, or manage it from there."
-            )
+        if mark and mark.fleet not in spec.mark().fleets:
+            raise FleetError(other_fleets(f"The node pool {name}", mark.fleet))
     going = [name for name in (*leaving, *(each.name for each in targets if each.conflicts)) if name in world.lasting]
     for name in (*going, *(each.name for each in targets if each.shrinks)):
         declared = spec.pools[name].protected if name in spec.pools else None

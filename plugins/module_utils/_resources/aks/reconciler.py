@@ -13,9 +13,10 @@ from ..._core.errors import FleetError, Replan, ServiceError, some
 from ..._core.runner import Reconciler
 from ..._core.steps import Json, Plan, Step, steps_in
 from ..._core.values import dig
+from ..nodes.pods import read_pods
 from ..nodes.retire import NODE_CHANGES, Retirer
 from ..nodes.retire_plan import Cordon
-from ..nodes.state import read_nodes, read_pods
+from ..nodes.state import read_nodes
 from ..osmo.keeper import OSMO_CHANGES, OsmoKeeper
 from ..osmo.plan import osmo_warnings
 from ..osmo.spec import OsmoSpec

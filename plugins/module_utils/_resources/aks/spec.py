@@ -9,7 +9,7 @@ from ..._clients.kube_connection import kubeconfig_secrets
 from ..._core.environment import variable
 from ..._core.errors import FleetError
 from ..._core.marks import Mark
-from ..._core.module import BUSY_OPTION, REPLACE_OPTION, STATE_OPTION
+from ..._core.module import ADOPT_OPTION, BUSY_OPTION, FLEET_MOVE_OPTION, REPLACE_OPTION, STATE_OPTION
 from ..._core.options import validated
 from ..._core.steps import Json
 from ..._core.values import named
@@ -27,6 +27,8 @@ POOLS_OPTIONS: Json = {
     **CLUSTER_NAME_OPTIONS,
     **STATE_OPTION,
     **REPLACE_OPTION,
+    **ADOPT_OPTION,
+    **FLEET_MOVE_OPTION,
     **BUSY_OPTION,
     # One task makes, drains and deletes pools, and Azure takes minutes over each.
     "wait_timeout": {"type": "int", "default": 3600},
@@ -46,6 +48,8 @@ class AksSpec:
     teardown: bool = False
     purge: bool = False
     attachments: Mapping[str, str] = field(default_factory=dict)
+    allow_adopt: bool = False
+    former_fleet: str = ""
 
     @classmethod
     def from_options(cls, options: Json) -> AksSpec:
@@ -58,10 +62,11 @@ class AksSpec:
                 raise FleetError(f"{option} is '{options[option]}'. It must be {error}.") from None
         fleet, cluster = (named(options[option], option) for option in ("fleet", "cluster_name"))
         pools = parse_pools(options["node_pools"])
-        return cls(fleet, cluster, pools, options["state"] == "absent", options["purge"], attachments)
+        teardown, former = options["state"] == "absent", (options["fleet_moved_from"] or "").strip()
+        return cls(fleet, cluster, pools, teardown, options["purge"], attachments, options["allow_adopt"], former)
 
     def mark(self, name: str = "") -> Mark:
-        return Mark(self.fleet, self.cluster, name)
+        return Mark(self.fleet, self.cluster, name, self.former_fleet)
 
     @property
     def staying(self) -> dict[str, NodePool]:

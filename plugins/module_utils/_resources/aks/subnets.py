@@ -20,16 +20,17 @@ SURGE = 0.1
 AZURE_CNI_MAX_PODS = 30
 
 
-def subnet_name(spec: AksSpec, world: AksWorld, pool: str, prefixes: Iterable[str]) -> str:
+def subnet_name(spec: AksSpec, world: AksWorld, pool: str, prefixes: Iterable[str], fleet: str = "") -> str:
     """A subnet takes no tags, so its name is our mark. `gf1` is the format's version."""
-    owner = "\n".join([spec.fleet, world.cluster_id.lower(), pool, *prefixes])
+    owner = "\n".join([fleet or spec.fleet, world.cluster_id.lower(), pool, *prefixes])
     return f"snet-aks-{pool}-gf1{hashlib.sha256(owner.encode()).hexdigest()[:8]}"
 
 
 def made_for(spec: AksSpec, world: AksWorld, subnet: Subnet) -> str | None:
     """The pool for which this fleet made the subnet."""
     pool = subnet.name.removeprefix("snet-aks-").rpartition("-")[0]
-    return pool if subnet.name == subnet_name(spec, world, pool, subnet.prefixes) else None
+    names = (subnet_name(spec, world, pool, subnet.prefixes, fleet) for fleet in spec.mark().fleets)
+    return pool if subnet.name in names else None
 
 
 def subnet_of(spec: AksSpec, world: AksWorld, target: Target) -> Subnet | None:

@@ -51,6 +51,8 @@ class Target:
     hold: int | None = None
     # What is lost with them because this pool cannot match them, in words.
     shortfall: str = ""
+    # The live pool is to get this fleet's mark: it is being adopted, or has the fleet's former name.
+    gains_mark: bool = False
 
     @property
     def name(self) -> str:
@@ -68,7 +70,7 @@ class Target:
 
     @property
     def is_written(self) -> bool:
-        return bool(self.changes or (self.kept and (self.kept.failed or self.kept.paused)))
+        return bool(self.changes or (self.kept and (self.kept.failed or self.kept.paused or self.gains_mark)))
 
     @property
     def most_nodes(self) -> int:
@@ -117,7 +119,7 @@ def find_targets(spec: AksSpec, world: AksWorld) -> list[Target]:
 def find_leaving(spec: AksSpec, world: AksWorld) -> dict[str, str]:
     """The pools that must go, and why. Some may have gone already."""
     undeclared = (pool for name, pool in world.pools.items() if spec.purge and name not in spec.pools)
-    purged = (pool.name for pool in undeclared if pool.mark and pool.mark.fleet == spec.fleet)
+    purged = (pool.name for pool in undeclared if pool.mark and pool.mark.fleet in spec.mark().fleets)
     return dict.fromkeys(purged, "it is no longer declared") | spec.leaving
 
 
@@ -159,7 +161,8 @@ def _target(spec: AksSpec, world: AksWorld, pool: NodePool) -> Target:
             # The Terraform variable gives every pool an eviction policy.
             wanted.pop("eviction_policy", None)
     _check_spot(pool, wanted)
-    target = Target(pool, live, wanted, conflicts, len(world.nodes_of(pool.name)))
+    gains_mark = live is not None and (live.mark.fleet != spec.fleet if live.mark else spec.allow_adopt)
+    target = Target(pool, live, wanted, conflicts, len(world.nodes_of(pool.name)), gains_mark=gains_mark)
     target = replace(target, wanted=wanted | _counts(target))
     old = [
         world.lasting[old] for old, new in successors(spec.pools).items() if new == pool.name and old in world.lasting

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ..._core.steps import Json
-from ..nodes.state import Node, Pod
+from ..nodes.pods import Pod
+from ..nodes.state import Node
 from ..osmo.plan import OsmoWorld
 from .live import LivePool, Subnet, VmSize
 from .pools import POOL_LABEL

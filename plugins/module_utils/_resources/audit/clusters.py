@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ..._core.marks import as_label
 from ..._core.steps import Json
-from ..crusoe_pools.pool import as_label
 from .model import CRITICAL, WARNING, Cluster, Tally, kubectl, playbook
 
 # Taints that Kubernetes and the clouds put on for reasons of their own.

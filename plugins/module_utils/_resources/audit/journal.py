@@ -6,7 +6,7 @@ from ..._core.errors import some
 from ..._core.steps import Json
 from ..journal.entries import SOUND
 from ..reservations.holding import BLOCK, RESERVATION
-from .model import CRITICAL, UNKNOWN, WARNING, Cluster, Fleet, Tally, ad_hoc, playbook
+from .model import CRITICAL, UNKNOWN, WARNING, Cluster, Fleet, Member, Tally, ad_hoc, playbook
 
 PROVIDERS = {RESERVATION: "eks", BLOCK: "eks", "lyceum-vm": "lyceum", "crusoe-vm": "crusoe"}
 
@@ -15,10 +15,10 @@ def judge_journals(tally: Tally, fleet: Fleet) -> None:
     """Call it last: it needs the ids that the providers listed."""
     vms = {(each.fleet, f"{each.provider}-vm", each.name) for each in fleet.vms}
     clusters = [each for each in fleet.clusters if each.provider == "eks"]
-    profiles = {cluster.host: cluster.profile for cluster in clusters}
+    by_host = {cluster.host: cluster for cluster in fleet.clusters}
     # Two spellings can name one journal.
     entries = {
-        entry["location"]: ({"journal": found["journal"], "profile": profiles.get(member.host, "")}, entry)
+        entry["location"]: (_access(member, found["journal"], by_host.get(member.host)), entry)
         for member in fleet.journals
         if (found := tally.read(member, "journal", "the journal"))
         for entry in found["entries"]
@@ -26,6 +26,13 @@ def judge_journals(tally: Tally, fleet: Fleet) -> None:
     for access, entry in entries.values():
         is_vm = (entry["fleet"], entry["kind"], entry["name"]) in vms
         _judge_entry(tally, access, entry, is_vm or any(_declares(cluster, entry) for cluster in clusters))
+
+
+def _access(reader: Member, journal: str, cluster: Cluster | None) -> Json:
+    """Give the options with which a command opens the journal. A reader has a name if its cluster keeps it."""
+    if cluster and reader.name:
+        return {f"{cluster.provider}_cluster": cluster.name, "region": cluster.region, "profile": cluster.profile}
+    return {"journal": journal, "profile": cluster.profile if cluster and cluster.provider == "eks" else ""}
 
 
 def _declares(cluster: Cluster, entry: Json) -> bool:

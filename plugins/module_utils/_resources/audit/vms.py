@@ -33,14 +33,14 @@ def judge_vms(tally: Tally, members: Sequence[Vm]) -> None:
                 subject = member.host if member else name
                 message = f"The VMs {some(ids)} have one mark, and each bills. Terminate all but one at the provider."
                 tally.find(CRITICAL, "twins", subject, message, playbook("site", "--check", "--limit", subject))
-        names = {vm["name"] for vm in found["vms"]}
+        names = {vm["name"] for vm in found["vms"]} | set(found.get("ended_names", ()))
         for member in members:
             if member.lister == lister.host and member.present and member.name not in names:
                 _report_missing(tally, member)
 
 
 def _report_missing(tally: Tally, member: Vm) -> None:
-    """One that was reaped, or that ended outside, is bought again only with consent."""
+    """Report a VM that is gone before its time. It is bought again only with consent."""
     first = "set gpu_vm_state: present and " if member.stopped else ""
     message = f"The VM is declared, and does not exist. If its work is done, declare it absent. If not, {first}buy it."
     command = playbook("site", "-e", "gpufleet_allow_replace=true")

@@ -9,8 +9,10 @@ from ..._clients.ec2 import BlockOffering, Extension, Reservation
 from ..._core.acquire_plan import Create, NoCapacity, Record, plan_holding, priced
 from ..._core.errors import FleetError
 from ..._core.ledger import Ledger, Status, with_status
+from ..._core.marks import TAG_PREFIX, Mark
 from ..._core.steps import BILLABLE, Json, Plan, Step, Wait
 from ..._core.values import parse_time
+from ..reservations.plan import Retag
 from .spec import BlockSpec, sold_hours
 
 
@@ -55,7 +57,7 @@ def plan_block(spec: BlockSpec, world: BlockWorld) -> Plan:
         return []
     if ledger.held_id():
         plan = plan_holding(ledger, spec.target, (), _describe)
-        return plan + (_extend(spec, world, world.held) if world.held else [])
+        return plan + (_remark(spec, world.held) + _extend(spec, world, world.held) if world.held else [])
 
     offering = _affordable(spec, world.offerings, "block")
     try:
@@ -85,6 +87,17 @@ def missing_hours(spec: BlockSpec, block: Reservation) -> int:
 def extension_is_open(world: BlockWorld, block: Reservation) -> bool:
     """Whether one has been bought that has not moved the block's end yet. EC2 then offers no other."""
     return any(each.status != "payment-failed" and each.end_date > (block.end_date or "") for each in world.extensions)
+
+
+def _remark(spec: BlockSpec, block: Reservation) -> Plan:
+    """Give a block that has moved its new mark, by which its pool and a run without the journal find it."""
+    mark, old = spec.reservation.mark, Mark.read(block.tags, TAG_PREFIX)
+    if old is None or old == mark:
+        return []
+    before, after = old.fields(TAG_PREFIX), mark.fields(TAG_PREFIX)
+    reason = f"it is marked as {old.name} of the fleet {old.fleet}"
+    change = Retag(block.id, after, ())
+    return [Step("rename", f"{spec.target} ({block.id})", reason, change, before=before, after=after)]
 
 
 def _extend(spec: BlockSpec, world: BlockWorld, block: Reservation) -> Plan:
@@ -147,6 +160,6 @@ def _describe(offering: Json) -> str:
 
 
 def _as_purchase(step: Step) -> Step:
-    start, end = (parse_time(step.after[field], field) for field in ("start_date", "end_date"))
-    hourly = step.after["upfront_fee"] / ((end - start).total_seconds() / 3600)
+    offering = BlockOffering(**step.after)
+    hourly = offering.upfront_fee / offering.hours
     return priced(replace(step, action="buy"), lambda _offering: round(hourly, 4))

@@ -15,8 +15,8 @@ from ..._core.deadline import Deadline
 from ..._core.errors import ServiceError
 from ..._core.runner import Reconciler
 from ..._core.steps import Json, Plan, Step
-from ..reservations.holding import BLOCK, Holding, is_definite
-from ..reservations.plan import describe
+from ..reservations.holding import BLOCK, Holding, is_definite, journal_for
+from ..reservations.plan import Retag, describe
 from .plan import BlockWorld, Extend, extension_is_open, missing_hours, plan_block
 from .spec import BlockSpec, Search
 
@@ -26,17 +26,19 @@ class BlockReconciler(Reconciler[BlockWorld]):
         self._spec = BlockSpec.from_options(options)
         aws = Aws(options, deadline, options["validate_certs"])
         self._ec2 = Ec2(aws)
-        self._holding = Holding(BLOCK, self._spec.reservation, aws, options["journal"], deadline)
+        journal = journal_for(options, self._spec.reservation.mark, aws, deadline)
+        self._holding = Holding(BLOCK, self._spec.reservation, aws, journal, deadline)
         self.account = self._holding.account
         # An extension has no id and no tags, so it has a record of its own.
         self._extension_entry = self._holding.entry_for(f"{BLOCK}-extension")
+        self.records = [self._holding.entry, self._extension_entry]
         self._extended = False
         # Each search gives new offering ids, and the plan must buy the one that it showed.
         self._block_offerings = cache(lambda: self._spec.search.offerings(self._ec2))
         self._extension_offerings = cache(self._ec2.extension_offerings)
 
     def observe(self) -> BlockWorld:
-        world = BlockWorld(*self._holding.observe())
+        world = BlockWorld(*self._holding.observe(), last_extend=self._last_extend())
         if not world.ledger.held_id() and (self._spec.allow_replace or not world.ended):
             return replace(world, offerings=self._block_offerings())
         block = world.held
@@ -45,7 +47,6 @@ class BlockReconciler(Reconciler[BlockWorld]):
         world = replace(
             world,
             extensions=tuple(self._ec2.extensions(block.id)),
-            last_extend=self._last_extend(),
             extended_in_this_run=self._extended,
         )
         if extension_is_open(world, block):
@@ -60,6 +61,8 @@ class BlockReconciler(Reconciler[BlockWorld]):
             self._holding.acquirer.apply(step.change)
         elif isinstance(step.change, Extend):
             self._extend(step.change)
+        elif isinstance(step.change, Retag):
+            self._ec2.retag(step.change.id, step.change.add, step.change.remove)
 
     def result(self, world: BlockWorld) -> Json:
         block = world.held or max(world.blocks.values(), key=lambda each: each.create_date, default=None)

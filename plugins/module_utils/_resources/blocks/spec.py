@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..._clients.ec2 import BlockOffering, Ec2
 from ..._core.errors import FleetError
-from ..._core.module import OWNER_OPTIONS, REPLACE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
+from ..._core.module import MOVE_OPTIONS, OWNER_OPTIONS, REPLACE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
 from ..._core.steps import Json
 from ..._core.values import distinct, format_time, named, parse_time
 from ..reservations.spec import ReservationSpec, mark_from
@@ -24,6 +24,7 @@ SEARCH_OPTIONS: Json = {
 }
 BLOCK_OPTIONS: Json = {
     **OWNER_OPTIONS,
+    **MOVE_OPTIONS,
     **WAIT_OPTION,
     **TIMEOUT_OPTION,
     **REPLACE_OPTION,
@@ -62,7 +63,9 @@ class Search:
         found = ec2.block_offerings(
             self.instance_type, self.instance_count, self.hours, self.earliest_start, self.latest_end
         )
-        usable = (each for each in found if not self.zones or each.availability_zone in self.zones)
+        # Every block ends at 11:30 UTC, so for a start today EC2 also offers one that falls short, and costs less.
+        whole = (each for each in found if each.hours >= self.hours)
+        usable = (each for each in whole if not self.zones or each.availability_zone in self.zones)
         return tuple(sorted(usable, key=lambda each: (each.start_date, each.upfront_fee)))
 
 

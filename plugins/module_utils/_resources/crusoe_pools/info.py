@@ -5,9 +5,10 @@ from __future__ import annotations
 from ..._clients.crusoe import Crusoe
 from ..._clients.crusoe_kubernetes import CmkCluster
 from ..._core.deadline import Deadline
+from ..._core.marks import as_label
 from ..._core.steps import Json
 from ..._core.values import named
-from .pool import Pool, as_label
+from .pool import Pool
 
 
 def list_pools(options: Json, deadline: Deadline) -> Json:

@@ -6,10 +6,11 @@ import contextlib
 from dataclasses import replace
 
 from ..._core.errors import FleetError, some, unknown_key
+from ..._core.marks import other_fleets
 from ..._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Json, Plan, Step, Wait, steps_in, together
 from ..._core.values import counted
+from ..nodes.pods import stuck_warning, work_in
 from ..nodes.retire_plan import plan_drain, plan_uncordon
-from ..nodes.state import work_in
 from ..nodes.tainting import plan_taints
 from .pool import TOKEN_LABEL, Pool, instance_of
 from .requests import still_awaited
@@ -22,11 +23,8 @@ CONTAINERD = "ephemeral_storage_for_containerd"
 
 def plan_pool(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
     for pool in world.pools:
-        if pool.mark and pool.mark.fleet != spec.mark.fleet:
-            raise FleetError(
-                f"The {spec.target} ({pool.id}) belongs to the fleet '{pool.mark.fleet}'. "
-                "Choose another name, or manage it from that fleet."
-            )
+        if pool.mark and pool.mark.fleet not in spec.mark.fleets:
+            raise FleetError(other_fleets(f"The {spec.target} ({pool.id})", pool.mark.fleet))
     if awaited := still_awaited(spec, world):
         # Nodes join while Crusoe is still at work, and should not stand untainted until it is done.
         joining = world.written_pool if spec.present else None
@@ -142,6 +140,7 @@ def _update_step(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool, setti
         after=_shown(body),
         consents=_adoption(spec, pool),
         busy=_work(world, pool) if action == SHRINK else (),
+        warning=stuck_warning(world.pods_of(pool)) if action == SHRINK else None,
     )
 
 
@@ -175,6 +174,7 @@ def _plan_removal(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool, reas
         before=pool.describe(),
         consents=_adoption(spec, pool),
         busy=_work(world, pool),
+        warning=stuck_warning(world.pods_of(pool)),
     )
     return [*plan_drain(world.nodes_of(pool), world.pods, "the pool is being removed"), deletion]
 
@@ -196,10 +196,9 @@ def _plan_twins(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
 
 
 def _work(world: CrusoePoolWorld, pool: Pool) -> tuple[str, ...]:
-    names = {node.name for node in world.nodes_of(pool)}
     why = world.kubernetes_error or "Kubernetes does not show it"
     hidden = (f"whatever runs on instance {each} ({why})" for each in world.hidden_instances(pool))
-    return (*work_in([pod for pod in world.pods if pod.node in names]), *hidden)
+    return (*work_in(world.pods_of(pool)), *hidden)
 
 
 def _adoption(spec: CrusoePoolSpec, pool: Pool) -> tuple[Consent, ...]:

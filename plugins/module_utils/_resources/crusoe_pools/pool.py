@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from ..._core.marks import KUBERNETES_PREFIX, Mark
 from ..._core.steps import Json
 from ..nodes.state import Node
-from ..nodes.taints import NAME, Taint
+from ..nodes.taints import Taint
 
 VENDOR_PREFIX = "crusoe.ai/"
 POOL_ID_LABEL = f"{VENDOR_PREFIX}nodepool.id"
@@ -80,14 +79,6 @@ class Pool:
 
 def instance_of(node: Node) -> str:
     return node.provider_id.removeprefix("crusoe://") or node.labels.get(INSTANCE_LABEL, "")
-
-
-def as_label(text: str) -> str:
-    """Text that a label cannot hold keeps what it can of its spelling, and a digest to tell it apart."""
-    if re.fullmatch(NAME, text):
-        return text
-    readable = re.sub(r"[^A-Za-z0-9]+", "-", text)[:46].strip("-")
-    return f"{readable}-{hashlib.sha256(text.encode()).hexdigest()[:16]}".lstrip("-")
 
 
 def has_nvidia_gpus(product_name: str) -> bool:

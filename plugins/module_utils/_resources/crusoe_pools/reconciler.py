@@ -15,12 +15,13 @@ from ..._clients.kube_connection import connect_cmk
 from ..._core.acquire import once_sent
 from ..._core.deadline import Deadline
 from ..._core.errors import Replan, ServiceError
-from ..._core.journal import JournalEntry, record_key
+from ..._core.journal import record_key
 from ..._core.runner import Reconciler
 from ..._core.steps import Json, Plan, Step
 from ..._core.values import dig
+from ..nodes.pods import read_pods
 from ..nodes.retire import NODE_CHANGES, Retirer
-from ..nodes.state import read_nodes, read_pods
+from ..nodes.state import read_nodes
 from ..nodes.tainting import Retaint, write_taints
 from .plan import plan_pool, shrinks
 from .pool import TOKEN_LABEL, Pool
@@ -32,14 +33,14 @@ from .world import CREATE, DELETE, SHRINK, CrusoePoolWorld, Forget, Operation, R
 class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
     def __init__(self, options: Json, deadline: Deadline) -> None:
         self._spec = spec = CrusoePoolSpec.from_options(options)
-        store = open_journal(options, deadline)
         self._cluster = cluster = CmkCluster(Crusoe(options, deadline), spec.cluster)
         self._kube = connect_cmk(options, deadline, cluster)
         self.account = f"Crusoe project {cluster.crusoe.project_id}, cluster {cluster.id}"
         self._retirer = Retirer(self._kube)
-        self._entry = JournalEntry(
-            store, record_key(spec.mark.fleet, "crusoe-node-pool", cluster.id, spec.name), deadline
+        self._entry = open_journal(options, deadline, lambda: self._kube.access).record(
+            spec.mark, lambda mark: record_key(mark.fleet, "crusoe-node-pool", cluster.id, mark.name), deadline
         )
+        self.records = [self._entry]
         self._pool_versions, self._product_names = cache(cluster.pool_versions), cache(cluster.product_names)
         self._own_token = ""
         # Crusoe forgets an operation some time after it has been read.

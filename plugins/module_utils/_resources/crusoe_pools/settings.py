@@ -7,10 +7,10 @@ import re
 from dataclasses import dataclass
 
 from ..._core.errors import FleetError, some
-from ..._core.marks import KUBERNETES_PREFIX
+from ..._core.marks import KUBERNETES_PREFIX, as_label
 from ..._core.values import label_value
 from ..nodes.taints import DEFAULT_GPU_TAINT, Taint, TaintEdit, parse_taint
-from .pool import PROTECTED_LABEL, VENDOR_PREFIX, VERSION_LABEL, Pool, as_label, has_nvidia_gpus
+from .pool import PROTECTED_LABEL, VENDOR_PREFIX, VERSION_LABEL, Pool, has_nvidia_gpus
 from .spec import CrusoePoolSpec
 from .world import CrusoePoolWorld
 

@@ -7,19 +7,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..._core.errors import FleetError
-from ..._core.marks import KUBERNETES_PREFIX, Mark
-from ..._core.module import BUSY_OPTION, OWNER_OPTIONS, STATE_OPTION, TIMEOUT_OPTION
+from ..._core.marks import KUBERNETES_PREFIX, NAME, Mark, as_label
+from ..._core.module import ADOPT_OPTION, BUSY_OPTION, FLEET_MOVE_OPTION, OWNER_OPTIONS, STATE_OPTION, TIMEOUT_OPTION
 from ..._core.options import about
 from ..._core.ssh_keys import public_key
 from ..._core.steps import Json
 from ..._core.values import label_value, named
-from ..nodes.taints import DEFAULT_GPU_TAINT, NAME, PREFIX, Taint, TaintEdit, parse_taint
-from .pool import VENDOR_PREFIX, as_label
+from ..nodes.taints import DEFAULT_GPU_TAINT, PREFIX, Taint, TaintEdit, parse_taint
+from .pool import VENDOR_PREFIX
 
 CREATION_SETTINGS = ("ssh_public_key", "subnet_id", "transport_partition_id", "nvlink_domain_id", "public_ip_type")
 
 POOL_OPTIONS: Json = {
     **OWNER_OPTIONS,
+    **FLEET_MOVE_OPTION,
     **STATE_OPTION,
     **TIMEOUT_OPTION,
     **BUSY_OPTION,
@@ -38,7 +39,7 @@ POOL_OPTIONS: Json = {
     "nvlink_domain_id": {"type": "str"},
     "public_ip_type": {"type": "str", "choices": ["dynamic", "static", "none"]},
     "protected": {"type": "bool"},
-    "allow_adopt": {"type": "bool", "default": False},
+    **ADOPT_OPTION,
     "settle_timeout": {"type": "float", "default": 120},
 }
 
@@ -83,10 +84,11 @@ class CrusoePoolSpec:
             gpu_taint = parse_taint(options["gpu_taint"]) if options["gpu_taint"] else None
         for taint in (*(taints.add if taints else ()), *([gpu_taint] if gpu_taint else ())):
             _refuse_reserved(taint.key, "taint", (VENDOR_PREFIX,))
+        former = (options["fleet_moved_from"] or "").strip()
         return cls(
             name=name,
             cluster=cluster,
-            mark=Mark(as_label(fleet), as_label(cluster), name),
+            mark=Mark(as_label(fleet), as_label(cluster), name, former and as_label(former)),
             present=options["state"] == "present",
             product_name=(options["product_name"] or "").strip().lower() or None,
             count=options["count"],

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from ..._core.steps import Json
 from ..._core.values import dig
-from ..nodes.state import Node, Pod
+from ..nodes.pods import Pod
+from ..nodes.state import Node
 from .pool import TOKEN_LABEL, Pool, instance_of
 
 CREATE, GROW, SHRINK, UPDATE, DELETE = "create", "grow", "shrink", "update", "delete"
@@ -86,6 +87,10 @@ class CrusoePoolWorld:
 
     def nodes_of(self, pool: Pool) -> list[Node]:
         return [node for node in self.nodes if pool.owns(node)]
+
+    def pods_of(self, pool: Pool) -> list[Pod]:
+        names = {node.name for node in self.nodes_of(pool)}
+        return [pod for pod in self.pods if pod.node in names]
 
     def hidden_instances(self, pool: Pool) -> list[str]:
         shown = {instance_of(node) for node in self.nodes}

@@ -9,7 +9,7 @@ from ..._clients.helm import Address
 from ..._core.errors import FleetError, some
 from ..._core.values import dig
 from ..helm.keeper import release_of
-from ..helm.plan import Release
+from ..helm.plan import OTHER_FLEET, UNNAMED, Release
 from ..helm.spec import Chart, Wanted, as_stored, is_path
 from . import catalogue
 from .catalogue import BRINGS, DEVICE_PLUGIN, NONE, OPERATOR, PLUGIN, SECTIONS
@@ -37,7 +37,7 @@ def decide(spec: StackSpec, survey: Survey, release: Release | None, ours: Seque
     stranger = _stranger(spec, survey, release)
     others = [str(each) for each in ours if each != spec.address]
     if not spec.present:
-        if release and (release.ours or spec.allow_adopt):
+        if release and _may_manage(spec, release):
             return Decision(manages=True)
         left = f"release {some(others)}, which has another kind or name" if others else stranger
         return Decision(notes=(f"Left alone: {left}.",) if left else ())
@@ -111,10 +111,19 @@ def _chart(spec: StackSpec, release: Release | None) -> Chart:
     return Chart.parse(reference, version, spec.repository or (None if "/" in reference else product.repository))
 
 
+def _may_manage(spec: StackSpec, release: Release) -> bool:
+    adopts = spec.allow_adopt or (release.other_mark == UNNAMED and spec.present)
+    return release.ours or (adopts and release.other_mark != OTHER_FLEET)
+
+
 def _stranger(spec: StackSpec, survey: Survey, release: Release | None) -> str | None:
     """Someone else's stack that already does this one's job."""
-    if release and not release.ours and not spec.allow_adopt:
-        return f"release {spec.address}, which something else installed (allow_adopt would take it over)"
+    if release and not _may_manage(spec, release):
+        why = {
+            OTHER_FLEET: "which another fleet installed (if this fleet has been renamed, set gpufleet_moved_from)",
+            UNNAMED: "which has no fleet's mark (site.yml or allow_adopt would take it over)",
+        }.get(release.other_mark, "which something else installed (allow_adopt would take it over)")
+        return f"release {spec.address}, {why}"
     if survey.policy and release_of(survey.policy) != spec.address:
         return f"a GPU Operator that is not ours (ClusterPolicy {survey.policy['metadata']['name']})"
     plugins = _others_running("k8s-device-plugin", spec, survey) if spec.kind == DEVICE_PLUGIN else []

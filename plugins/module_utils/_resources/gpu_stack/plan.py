@@ -11,7 +11,9 @@ from ..._core.steps import DISRUPTIVE, Plan, Step, Wait, together
 from ..helm.plan import Deploy, ReleaseWorld, Uninstall, description_of, plan_release
 from ..helm.spec import changed_paths
 from ..manifests.objects import Apply
-from ..nodes.state import Pod, work_in
+from ..nodes.pods import Pod, work_in
+from ..nodes.retire_plan import plan_cordon, plan_uncordon
+from ..nodes.state import FOR_GPU_STACK, Node
 from .catalogue import DAEMON_SETS, DRIVER, MIG_LABEL, MIG_STATE_LABEL, OPERATOR, PLUGIN, POD_SECURITY_LABEL, TOOLKIT
 from .decision import Decision, live_versions
 from .platform import is_served
@@ -19,7 +21,10 @@ from .spec import StackSpec
 from .survey import GpuNode, Survey
 
 # A running job needs neither the plugin nor the monitoring. Any other value may reach the driver or the runtime.
-HARMLESS_TO_OPERATOR = ("dcgmExporter.", "gfd.", "nodeStatusExporter.", "devicePlugin.version")
+HARMLESS_TO_OPERATOR = (
+    *("dcgmExporter.", "gfd.", "nodeStatusExporter.", "devicePlugin.version"),
+    *("operator.tolerations", "node-feature-discovery.master.", "node-feature-discovery.gc."),
+)
 # These change which devices exist, so a GPU that is in use could be handed out again.
 HARMFUL_TO_PLUGIN = ("config.", "migStrategy", "deviceIDStrategy")
 
@@ -41,6 +46,21 @@ class Partition:
 
 
 def plan_stack(spec: StackSpec, world: StackWorld) -> Plan:
+    """Change the stack behind a cordon, which lasts from the look for work until the rollout is over."""
+    changes = _plan_changes(spec, world)
+    closing = _nodes_to_close(spec, world)
+    rollout = [] if changes or not spec.present else list(_rolling_out(spec, world))
+    plan = plan_cordon(closing, "the GPU stack is about to change", FOR_GPU_STACK) + changes
+    fenced = [node for node in world.survey.exposed_nodes if node.cordoned and node.fence == FOR_GPU_STACK]
+    if reopening := [*fenced, *(replace(node, cordoned=True) for node in closing if not node.cordoned)]:
+        plan += [Wait(f"the GPU stack: {some(rollout, limit=5)}")] if rollout else []
+        plan += plan_uncordon(sorted(reopening, key=lambda node: node.name), "the change of the GPU stack is over")
+    if spec.present and not plan and (unready := [*_unfit_nodes(spec, world), *rollout]):
+        plan.append(Wait(f"the GPU stack: {some(dict.fromkeys(unready), limit=5)}"))
+    return plan
+
+
+def _plan_changes(spec: StackSpec, world: StackWorld) -> Plan:
     plan: Plan = []
     if world.helm:
         if world.helm.wanted and world.survey.namespace is None:
@@ -52,10 +72,19 @@ def plan_stack(spec: StackSpec, world: StackWorld) -> Plan:
         _require_pins(world)
     partitions = together(_partition_step(spec, node, world) for node in to_partition(spec, world.survey))
     # Not behind the rollout, which a node's old partitions may be holding up.
-    plan = plan + partitions if world.helm and world.helm.preview else partitions + plan
-    if not plan and (unready := list(_unready(spec, world))):
-        plan.append(Wait(f"the GPU stack: {some(unready, limit=5)}"))
-    return plan
+    return plan + partitions if world.helm and world.helm.preview else partitions + plan
+
+
+def _nodes_to_close(spec: StackSpec, world: StackWorld) -> list[Node]:
+    """Choose the nodes on which a job could start and then be ended. Before a first install, few offer a GPU."""
+    helm, partitioned = world.helm, {node.name for node in to_partition(spec, world.survey) if spec.present}
+    disturbs = helm is not None and helm.preview is not None and disturbs_jobs(spec, world.decision, helm)
+    installed = helm is not None and helm.release is not None
+    return [
+        node
+        for node in world.survey.exposed_nodes
+        if (disturbs or node.name in partitioned) and (installed or node.gpus)
+    ]
 
 
 def to_partition(spec: StackSpec, survey: Survey) -> list[GpuNode]:
@@ -125,11 +154,17 @@ def _require_pins(world: StackWorld) -> None:
             )
 
 
-def _unready(spec: StackSpec, world: StackWorld) -> Iterator[str]:
-    """ClusterPolicy says `ready` even with no GPU at all, so only the nodes and the DaemonSets count."""
+def _unfit_nodes(spec: StackSpec, world: StackWorld) -> Iterator[str]:
+    for node in world.survey.nodes:
+        if node.selected and (problem := _partitioning(spec, node) or _problem_of(spec, node)):
+            yield f"node {node.name} {problem}"
+
+
+def _rolling_out(spec: StackSpec, world: StackWorld) -> Iterator[str]:
+    """Say what is still changing. ClusterPolicy says `ready` even with no GPU at all, so it does not count."""
     nodes = [node for node in world.survey.nodes if node.selected]
     for node in nodes:
-        if problem := _problem_of(spec, node):
+        if problem := _partitioning(spec, node):
             yield f"node {node.name} {problem}"
     if spec.kind != OPERATOR or not any(is_served(node, spec) for node in nodes):
         return
@@ -143,15 +178,17 @@ def _unready(spec: StackSpec, world: StackWorld) -> Iterator[str]:
                 yield f"{daemon.name} has not rolled out {version}"
 
 
-def _problem_of(spec: StackSpec, node: GpuNode) -> str | None:
+def _partitioning(spec: StackSpec, node: GpuNode) -> str | None:
     state = node.labels.get(MIG_STATE_LABEL)
     if _uses_mig(spec, node) and state == "failed":
         raise FleetError(
             f"The MIG manager could not apply {spec.mig_profile} to node {node.name}. "
             "Check that its GPUs have that profile, and read the log of its nvidia-mig-manager pod."
         )
-    if _uses_mig(spec, node) and state != "success":
-        return f"is still applying {spec.mig_profile}"
+    return f"is still applying {spec.mig_profile}" if _uses_mig(spec, node) and state != "success" else None
+
+
+def _problem_of(spec: StackSpec, node: GpuNode) -> str | None:
     if not node.ready:
         return "is not Ready"
     if not node.gpus:

@@ -8,10 +8,12 @@ from ..._clients.kube_connection import connect
 from ..._core.deadline import Deadline
 from ..._core.errors import Replan, ServiceError, some
 from ..._core.runner import Reconciler
-from ..._core.steps import Json, Plan, Step
+from ..._core.steps import DISRUPTIVE, Json, Plan, Step
 from ..helm.keeper import ReleaseKeeper, describe
 from ..helm.plan import RELEASE_CHANGES
 from ..manifests.objects import OBJECT_CHANGES, carry_out
+from ..nodes.retire import NODE_CHANGES, Retirer
+from ..nodes.state import FOR_GPU_STACK, read_nodes
 from .catalogue import MIG_LABEL, MIG_STATE_LABEL, NONE
 from .decision import decide
 from .plan import Partition, StackWorld, plan_stack, to_partition
@@ -24,6 +26,8 @@ class StackReconciler(Reconciler[StackWorld]):
         self._spec = StackSpec.from_options(options)
         self._kube = connect(options, deadline)
         self.account = self._kube.host
+        self._retirer = Retirer(self._kube)
+        self._has_begun = False
         self._keeper = None
         if self._spec.kind != NONE:
             helm = Helm(self._kube, deadline, options["binary_path"])
@@ -36,18 +40,32 @@ class StackReconciler(Reconciler[StackWorld]):
         decision = decide(spec, survey, release, ours)
         helm = keeper.observe(release, decision.wanted) if keeper and decision.manages else None
         changing = (helm and helm.preview) or to_partition(spec, survey)
-        return StackWorld(survey, decision, helm, gpu_jobs(self._kube, spec) if changing else ())
+        return StackWorld(survey, decision, helm, gpu_jobs(self._kube, spec, survey) if changing else ())
 
     def plan(self, world: StackWorld) -> Plan:
         return plan_stack(self._spec, world)
 
     def apply(self, step: Step) -> None:
-        if isinstance(step.change, OBJECT_CHANGES):
+        if isinstance(step.change, NODE_CHANGES):
+            self._retirer.apply(step.change)
+        elif isinstance(step.change, OBJECT_CHANGES):
             carry_out(self._kube, step.change)
-        elif isinstance(step.change, Partition):
-            self._partition(step.change)
-        elif isinstance(step.change, RELEASE_CHANGES) and self._keeper:
-            self._keeper.apply(step.change)
+        else:
+            self._has_begun |= DISRUPTIVE in step.impact
+            if isinstance(step.change, Partition):
+                self._partition(step.change)
+            elif isinstance(step.change, RELEASE_CHANGES) and self._keeper:
+                self._keeper.apply(step.change)
+
+    def abandon(self) -> str | None:
+        if not self._has_begun:
+            self._retirer.lift_cordons()
+        elif fenced := [node.name for node in read_nodes(self._kube) if node.fence == FOR_GPU_STACK]:
+            return (
+                f"The change may still reach these nodes, so they stay cordoned until a run sees it end: "
+                f"{some(fenced)}. 'kubectl uncordon' opens them sooner."
+            )
+        return None
 
     def result(self, world: StackWorld) -> Json:
         nodes = [{"name": node.name, "gpus": node.gpus} for node in world.survey.nodes if node.selected]

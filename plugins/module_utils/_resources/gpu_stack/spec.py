@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from ..._clients.helm import Address
 from ..._core.errors import FleetError
+from ..._core.marks import NAME
 from ..._core.steps import Json
 from ..._core.values import dig, distinct
 from ..gpu_taint.selector import requirements_in
 from ..helm.spec import as_stored, exact_version, release_address
 from ..nodes.selection import selector_text
-from ..nodes.taints import NAME, Taint, parse_taint
+from ..nodes.taints import Taint, parse_taint
 from ..nvidia.spec import driver_version
 from .catalogue import DEVICE_PLUGIN, DRIVER, NONE, OPERATOR, PLUGIN, PRODUCTS, SECTIONS, TOOLKIT
 

@@ -11,7 +11,8 @@ from ..._core.steps import Json
 from ..._core.values import dig
 from ..helm.keeper import release_of
 from ..helm.plan import is_rolled_out
-from ..nodes.state import GPU_RESOURCE, Node, Pod, controller_of, read_pods
+from ..nodes.pods import Pod, controller_of, read_pods
+from ..nodes.state import FOR_GPU_STACK, GPU_RESOURCE, Node
 from .catalogue import AMI_LABEL, GPU_LABELS
 from .spec import StackSpec
 
@@ -49,6 +50,8 @@ class Survey:
     daemons: tuple[Daemon, ...] = ()
     # The labels of the release's namespace, or None if it does not exist.
     namespace: Mapping[str, str] | None = None
+    # The GPU nodes that a change of the stack must close, and any other node that one has closed.
+    exposed_nodes: tuple[Node, ...] = ()
 
 
 def take_survey(kube: Kube, spec: StackSpec) -> Survey:
@@ -56,13 +59,16 @@ def take_survey(kube: Kube, spec: StackSpec) -> Survey:
     chosen = None
     if spec.label_selector:
         chosen = {item["metadata"]["name"] for item in kube.find(NODE, labels=spec.label_selector)}
-    nodes = []
+    nodes, exposed_nodes = [], []
     for item in items:
         node = Node.parse(item)
         if node.name in (chosen or ()) or _has_gpu(node, item, spec):
             image = dig(item, "status", "nodeInfo", "osImage", default="")
             selected = chosen is None or node.name in chosen
             nodes.append(GpuNode(node.name, node.labels, image, node.gpus, node.ready, selected))
+            exposed_nodes.append(node)
+        elif node.fence == FOR_GPU_STACK:
+            exposed_nodes.append(node)
     namespace = kube.get(NAMESPACE, spec.address.namespace)
     return Survey(
         nodes=tuple(nodes),
@@ -71,13 +77,16 @@ def take_survey(kube: Kube, spec: StackSpec) -> Survey:
         policy=next(iter(_all(kube, "nvidia.com/v1", "ClusterPolicy")), None),
         daemons=tuple(map(_daemon, kube.find(DAEMON_SET))),
         namespace=dig(namespace, "metadata", "labels", default={}) if namespace else None,
+        exposed_nodes=tuple(exposed_nodes),
     )
 
 
-def gpu_jobs(kube: Kube, spec: StackSpec) -> tuple[Pod, ...]:
-    """On every node, since one whose GPUs have dropped out of its status may still run a job."""
+def gpu_jobs(kube: Kube, spec: StackSpec, survey: Survey) -> tuple[Pod, ...]:
+    """Find the work on GPU nodes, and GPU work on any other: a node's GPUs can drop out of its status."""
+    gpu_nodes = {node.name for node in survey.nodes}
     pods = read_pods(kube, [item["metadata"]["name"] for item in kube.find(NODE)])
-    return tuple(pod for pod in pods if pod.gpus and not _is_validator(pod, spec))
+    exposed = (pod for pod in pods if pod.accelerator or pod.node in gpu_nodes)
+    return tuple(pod for pod in exposed if pod.work and not _is_validator(pod, spec))
 
 
 def is_aks(labels: Mapping[str, str]) -> bool:
@@ -135,11 +144,12 @@ def _all(kube: Kube, api_version: str, name: str) -> list[Json]:
 
 def _daemon(item: Json) -> Daemon:
     containers = dig(item, "spec", "template", "spec", "containers", default=())
+    owner = controller_of(item)
     return Daemon(
         namespace=item["metadata"]["namespace"],
         name=item["metadata"]["name"],
         images=tuple(each.get("image", "") for each in containers),
         release=release_of(item),
-        operand=(controller_of(item) or ("", ""))[0] == "ClusterPolicy",
+        operand=owner is not None and owner.kind == "ClusterPolicy",
         rolled_out=is_rolled_out({**item, "kind": "DaemonSet"}),
     )

@@ -6,6 +6,7 @@ import json
 from collections.abc import Collection, Mapping
 
 from ..._core.steps import Json
+from ..nodes.pods import CORDON
 from ..nodes.state import GPU_RESOURCE
 from ..nodes.taints import Taint
 from .catalogue import AMI_LABEL, GPU_LABELS, PLUGIN, PLUGINS_THAT_TAKE_EFA, SECTIONS
@@ -22,14 +23,14 @@ CONTROL_PLANE = Taint("node-role.kubernetes.io/control-plane", effect="NoSchedul
 def operator_values(
     spec: StackSpec, versions: Mapping[str, str], platform: str, off: Collection[str], has_nfd: bool
 ) -> Json:
-    # A list replaces the chart's own, which lets these two run on the control plane.
-    anywhere = {"tolerations": _tolerations(spec, CONTROL_PLANE)}
+    # The chart's hooks run with the operator's tolerations.
+    anywhere = {"tolerations": _tolerations(spec, CONTROL_PLANE, CORDON)}
     values: Json = {
         **{section: {"enabled": part not in off, "version": versions[part]} for part, section in SECTIONS.items()},
         "daemonsets": {"tolerations": _tolerations(spec)},
         "operator": {**anywhere, **({"runtimeClass": "nvidia-container-runtime"} if platform == "aks" else {})},
         "nfd": {"enabled": not has_nfd},
-        "node-feature-discovery": dict.fromkeys(("worker", "master", "gc"), anywhere),
+        "node-feature-discovery": _discovery_values(spec),
     }
     if platform == "bottlerocket":
         values["migManager"] = {"enabled": False}
@@ -49,7 +50,7 @@ def plugin_values(spec: StackSpec, versions: Mapping[str, str], platform: str) -
     values: Json = {
         "image": {"tag": versions[PLUGIN]},
         "tolerations": _tolerations(spec),
-        "nfd": {part: {"tolerations": _tolerations(spec, CONTROL_PLANE)} for part in ("worker", "master", "gc")},
+        "nfd": _discovery_values(spec),
         # The chart's own affinity wants labels that only feature discovery sets, and without them runs no pod.
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": _placement(spec)}},
     }
@@ -66,6 +67,13 @@ def merged(base: Json, extra: Json) -> Json:
     """As Helm merges: mappings key by key, and anything else whole."""
     both = {key for key in extra if isinstance(extra[key], dict) and isinstance(base.get(key), dict)}
     return {**base, **extra, **{key: merged(base[key], extra[key]) for key in both}}
+
+
+def _discovery_values(spec: StackSpec) -> Json:
+    """Place Node Feature Discovery. A list replaces the chart's own, which lets it run on the control plane."""
+    # A change cordons the GPU nodes, which may be all the nodes. Only a DaemonSet tolerates that by itself.
+    past_cordon = {"tolerations": _tolerations(spec, CONTROL_PLANE, CORDON)}
+    return {"worker": {"tolerations": _tolerations(spec, CONTROL_PLANE)}, "master": past_cordon, "gc": past_cordon}
 
 
 def _tolerations(spec: StackSpec, *more: Taint) -> list[Json]:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from ..._core.errors import FleetError, some
 from ..._core.steps import Plan, Step, Wait, steps_in
 from ..manifests.plan import plan_apply, plan_delete
+from ..nodes.pods import Pod
 from ..nodes.retire_plan import plan_evictions
-from ..nodes.state import Node, Pod
+from ..nodes.state import Node
 from ..nodes.tainting import plan_taints
 from .spec import DAEMONSET, POLICY, GpuTaintSpec
 from .world import AdmissionPolicy, GpuTaintWorld
@@ -33,7 +34,8 @@ def plan_gpu_taint(spec: GpuTaintSpec, world: GpuTaintWorld) -> Plan:
     taints = plan_taints(spec.edit, world.nodes, world.pods)
     if not spec.present:
         # The taints go last, or the agents would put them back.
-        return _plan_removal(spec, world) + taints
+        still_in_use = any(entry.kept for entry in (*world.policy.entries, *world.daemonset.entries))
+        return _plan_removal(spec, world) + ([] if still_in_use else taints)
     if spec.mechanism == POLICY and world.policy.acts is False:
         raise FleetError(f"The admission policy cannot be used: {world.policy.why_not}. Set mechanism to auto.")
 
@@ -109,5 +111,5 @@ def _plan_removal(spec: GpuTaintSpec, world: GpuTaintWorld) -> Plan:
 
 def _plan_evictions(spec: GpuTaintSpec, world: GpuTaintWorld) -> Plan:
     # Another DaemonSet's pod would not come back, and may be the node's network or its device plugin.
-    leaving = [pod for pod in strays(spec, world) if spec.evict_strays and not pod.stays]
+    leaving = [pod for pod in strays(spec, world) if spec.evict_strays and not (pod.stays or pod.stuck)]
     return plan_evictions(leaving, f"and does not tolerate {spec.taint}")

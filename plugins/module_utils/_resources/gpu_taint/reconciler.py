@@ -10,12 +10,13 @@ from ..._core.errors import some
 from ..._core.runner import Reconciler
 from ..._core.steps import Json, Plan, Step
 from ..manifests.objects import OBJECT_CHANGES, carry_out
-from ..manifests.plan import Entry, plan_apply
+from ..manifests.ownership import Tenant
+from ..manifests.plan import Entry, kept_warnings, plan_apply
 from ..manifests.reconciler import ManifestReconciler
+from ..nodes.pods import read_pods
 from ..nodes.retire import Retirer
 from ..nodes.retire_plan import Evict
 from ..nodes.selection import Selection
-from ..nodes.state import read_pods
 from ..nodes.tainting import Retaint, write_taints
 from . import evidence
 from .manifests import ADMISSION, daemonset_objects, policy_objects
@@ -30,6 +31,7 @@ SETTLE_SECONDS = 8.0
 class GpuTaintReconciler(Reconciler[GpuTaintWorld]):
     def __init__(self, options: Json, deadline: Deadline) -> None:
         self._spec = GpuTaintSpec.from_options(options)
+        self._tenant = Tenant.from_options(options)
         self._kube = connect(options, deadline)
         self.account = self._kube.host
         served = {f"{ADMISSION}/{v}": self._kube.kinds(f"{ADMISSION}/{v}") for v in ("v1", "v1beta1", "v1alpha1")}
@@ -104,13 +106,13 @@ class GpuTaintReconciler(Reconciler[GpuTaintWorld]):
         )
 
     def _read_objects(self, manifests: list[Json], present: bool) -> tuple[Entry, ...]:
-        return ManifestReconciler(self._kube, manifests, present, self._spec.namespace).observe()
+        return ManifestReconciler(self._kube, manifests, present, self._tenant, self._spec.namespace).observe()
 
     def _start_settling(self, mechanism: str) -> None:
         self._settled_at[mechanism] = time.monotonic() + SETTLE_SECONDS
 
     def _warnings(self, world: GpuTaintWorld) -> list[str]:
-        spec, warnings = self._spec, []
+        spec, warnings = self._spec, kept_warnings([*world.policy.entries, *world.daemonset.entries])
         if not spec.evict_strays and (pods := [str(pod) for pod in strays(spec, world) if not pod.stays]):
             warnings.append(f"These pods do not tolerate {spec.taint}: {some(pods)}. Set evict_strays to move them.")
         if world.daemonset.wanted and (nodes := [node.name for node in world.nodes if not can_run_agent(node)]):

@@ -6,9 +6,10 @@ import re
 from dataclasses import dataclass
 
 from ..._core.errors import FleetError
+from ..._core.marks import NAME
 from ..._core.steps import Json
 from ..nodes.selection import selector_text
-from ..nodes.taints import NAME, PREFIX
+from ..nodes.taints import PREFIX
 
 KEY = f"(?P<key>({PREFIX})?{NAME})"
 FORMS = (

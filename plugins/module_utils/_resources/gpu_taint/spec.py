@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 
 from ..._core.errors import FleetError
+from ..._core.module import TENANT_OPTIONS
 from ..._core.steps import Json
 from ..._core.values import named
 from ..nodes.selection import DEFAULT_GPU_SELECTOR
@@ -18,6 +19,7 @@ AUTO, POLICY, DAEMONSET = "auto", "admission_policy", "daemonset"
 DEFAULT_IMAGE = "public.ecr.aws/docker/library/python:3.13.11-alpine3.23"
 
 TAINT_OPTIONS: Json = {
+    **TENANT_OPTIONS,
     "taint": {"type": "raw", "default": DEFAULT_GPU_TAINT},
     "label_selector": {"type": "raw", "default": DEFAULT_GPU_SELECTOR},
     "name": {"type": "str"},

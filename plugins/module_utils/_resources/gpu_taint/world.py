@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..manifests.plan import Entry
-from ..nodes.state import Node, Pod
+from ..nodes.pods import Pod
+from ..nodes.state import Node
 
 
 @dataclass(frozen=True)

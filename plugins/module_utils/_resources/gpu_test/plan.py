@@ -10,7 +10,8 @@ from ..._core.errors import some
 from ..._core.steps import BILLABLE, Json, Plan, Step, Wait, together
 from ..karpenter.world import Claim
 from ..manifests.objects import Apply, Delete
-from ..nodes.state import Node, Pod
+from ..nodes.pods import Pod
+from ..nodes.state import Node
 from .overflow import overflow_problem
 from .spec import GpuTestSpec
 

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from ..._core.marks import KUBERNETES_PREFIX
 from ..._core.steps import Json
 from ..._core.values import merged
-from ..nodes.state import GPU_RESOURCE, TEST_LABEL, Node, is_gpu_resource
+from ..nodes.devices import is_gpu_resource
+from ..nodes.pods import TEST_LABEL
+from ..nodes.state import GPU_RESOURCE, Node
 from .spec import GpuTestSpec
 
 EXPIRY_ANNOTATION = f"{KUBERNETES_PREFIX}expires"

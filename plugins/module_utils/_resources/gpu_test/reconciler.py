@@ -16,11 +16,12 @@ from ..._core.errors import FleetError, ServiceError, some
 from ..._core.runner import Reconciler
 from ..._core.steps import Json, Plan, Step
 from ..._core.values import dig
-from ..karpenter.compute import NODE_POOL
+from ..karpenter.compute import NODE_CLAIM, NODE_POOL
 from ..karpenter.info import read_claims
-from ..karpenter.world import unready
+from ..karpenter.world import Claim, unready
 from ..manifests.objects import OBJECT_CHANGES, Apply, carry_out
-from ..nodes.state import TEST_LABEL, Node, read_nodes, read_pods
+from ..nodes.pods import TEST_LABEL, read_pods, work_in
+from ..nodes.state import Node, read_nodes
 from .diagnosis import why_pending
 from .overflow import free_slots
 from .plan import (
@@ -67,6 +68,7 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         self._free_slots: int | None = None
         self._earlier_claims: set[str] | None = None
         self._pool_trouble = ""
+        self._removed: list[str] = []
         self._ec2 = Ec2(Aws(options, deadline)) if self._spec.overflow else None
         self._survey()
 
@@ -116,7 +118,7 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             f"NodeClaim {claim.name} ({claim.instance_id}) is billing, and is {claim.trouble.rstrip('.')}. "
             f"If that lasts, end it with: kubectl delete nodeclaim {claim.name}"
             for claim in world.claims
-            if claim.trouble and claim.instance_id and not claim.terminating
+            if claim.trouble and claim.instance_id and not claim.terminating and claim.name not in self._removed
         ]
         if not world.probes:
             warnings.append("There is no node to test, so no GPU was tested.")
@@ -136,9 +138,24 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             "warnings": warnings,
         }
 
-    def abandon(self) -> None:
+    def abandon(self) -> str | None:
         for name in self._started:
             self._kube.delete(POD, name, self._spec.namespace)
+        for claim in self._uninitialised():
+            self._kube.delete(NODE_CLAIM, claim.name)
+            self._removed.append(claim.name)
+        removed = some(self._removed)
+        return f"The test's node never initialised, and was removed: NodeClaim {removed}." if removed else None
+
+    def _uninitialised(self) -> list[Claim]:
+        """Find the idle nodes that this test launched and that never initialised. Karpenter would keep them."""
+        pool = self._spec.node_pool
+        # A static pool's nodes are not launched for a pod, and would only be launched again.
+        if not (pool and self._started) or "replicas" in dig(self._kube.get(NODE_POOL, pool), "spec", default={}):
+            return []
+        launched = (each for each in read_claims(self._kube, pool) if each.name not in (self._earlier_claims or ()))
+        unfit = [claim for claim in launched if claim.trouble and not claim.terminating]
+        return [claim for claim in unfit if not (claim.node and work_in(read_pods(self._kube, [claim.node])))]
 
     def _priority_classes(self) -> list[Json]:
         try:

@@ -8,8 +8,8 @@ from ..._core.errors import FleetError
 from ..._core.steps import Json
 from ..._core.values import dig, label_value, named
 from ..karpenter.compute import POOL_LABEL
+from ..nodes.devices import is_gpu_resource
 from ..nodes.selection import SELECTION_OPTIONS, Selection
-from ..nodes.state import is_gpu_resource
 
 # The container runtime mounts nvidia-smi from the node, so any image with glibc will do.
 DEFAULT_IMAGE = "public.ecr.aws/amazonlinux/amazonlinux:2023-minimal"

@@ -8,12 +8,15 @@ from datetime import datetime, timezone
 from ..._clients.helm import Address, Helm, HelmError
 from ..._clients.kube import Kind, Kube
 from ..._core.errors import FleetError, Replan
-from ..._core.marks import KUBERNETES_PREFIX
+from ..._core.marks import KUBERNETES_PREFIX, Mark, as_label
 from ..._core.steps import Json
 from ..._core.values import dig, parse_time
 from ..manifests.loading import manifest_secrets
 from .objects import LiveObjects, Objects, objects_in, shown_changes, without
 from .plan import (
+    FORMER_NAME,
+    OTHER_FLEET,
+    UNNAMED,
     Deploy,
     DropRevision,
     Preview,
@@ -27,19 +30,21 @@ from .plan import (
 from .spec import SHORTEST_SECRET, Chart, Wanted, secret_values
 
 MARK_LABEL = f"{KUBERNETES_PREFIX}made-by"
+FLEET_LABEL = f"{KUBERNETES_PREFIX}fleet"
 SECRET = Kind("v1", "Secret", "secrets", namespaced=True)
 # These may go by themselves once they have run.
 TRANSIENT_KINDS = ("Job", "Pod")
 
 
 class ReleaseKeeper:
-    """`owner` is the module's name. It is the mark that makes a release ours."""
+    """A release is ours if its Helm labels name the module, which is `owner`, and this fleet."""
 
     def __init__(self, kube: Kube, helm: Helm, address: Address, owner: str, options: Json) -> None:
         if options["pending_timeout"] < 0:
             raise FleetError("pending_timeout must be a number of seconds, zero or more.")
         self._kube, self._helm, self._address = kube, helm, address
         self._mark = f"{MARK_LABEL}={owner}"
+        self._fleet = Mark.of_fleet(options)
         self._pending_timeout, self._wait = options["pending_timeout"], options["wait"]
         self._charts: dict[Chart, tuple[str, str]] = {}
         self._secrets: set[str] = set()
@@ -54,6 +59,7 @@ class ReleaseKeeper:
         metadata, info = self._helm.metadata(self._address), found["info"]
         moment = info["deleted" if info["status"] == "uninstalling" else "last_deployed"]
         began = parse_time(re.sub(r"\.\d+", "", moment), "The release's time")
+        ours, other_mark = self._ownership()
         release = Release(
             revision=found["version"],
             status=info["status"],
@@ -62,7 +68,8 @@ class ReleaseKeeper:
             description=info.get("description", ""),
             values=found.get("config") or {},
             objects=objects_in(found.get("manifest", ""), self._address.namespace),
-            ours=self._address in self._helm.labelled(self._mark, self._address.namespace),
+            ours=ours,
+            other_mark=other_mark,
             abandoned=(datetime.now(timezone.utc) - began).total_seconds() >= self._pending_timeout,
         )
         self._remember_secrets(release.values, release.objects)
@@ -95,7 +102,8 @@ class ReleaseKeeper:
         try:
             if isinstance(change, Deploy):
                 wanted = change.wanted
-                marks = [f"--labels={self._mark}", f"--description={description_of(wanted)}"]
+                fleet = f",{_fleet_term(self._fleet.fleet)}" if self._fleet.fleet else ""
+                marks = [f"--labels={self._mark}{fleet}", f"--description={description_of(wanted)}"]
                 self._helm.deploy(self._address, self._fetch(wanted.chart)[0], wanted.values, marks + _flags(wanted))
             elif isinstance(change, Uninstall):
                 self._helm.uninstall(self._address, self._wait)
@@ -106,6 +114,20 @@ class ReleaseKeeper:
             if "another operation" in str(error):
                 raise Replan(f"another Helm to finish with release {self._address}") from None
             raise self._explained(error, "Remove the cause and run again, which carries on from here.") from None
+
+    def _ownership(self) -> tuple[bool, str]:
+        """Return whether the release is this fleet's, and which other mark of ours it has."""
+
+        def has(*terms: str) -> bool:
+            return self._address in self._helm.labelled(",".join((self._mark, *terms)), self._address.namespace)
+
+        if has(_fleet_term(self._fleet.fleet)):
+            return True, ""
+        if not has():
+            return False, ""
+        if self._fleet.former_fleet and has(_fleet_term(self._fleet.former_fleet)):
+            return True, FORMER_NAME
+        return False, UNNAMED if has(_fleet_term("")) else OTHER_FLEET
 
     def _render(self, wanted: Wanted, release: Release | None) -> tuple[Objects, bool]:
         """The chart's objects, and whether they had to be rendered without the cluster."""
@@ -165,6 +187,10 @@ def describe(address: Address, release: Release | None) -> Json | None:
         return None
     facts = {"chart": release.chart, "chart_version": release.version, "revision": release.revision}
     return {"name": address.name, "namespace": address.namespace, **facts, "status": release.status}
+
+
+def _fleet_term(fleet: str) -> str:
+    return f"{FLEET_LABEL}={as_label(fleet)}" if fleet else f"!{FLEET_LABEL}"
 
 
 def _flags(wanted: Wanted) -> list[str]:

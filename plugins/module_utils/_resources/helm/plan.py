@@ -11,6 +11,8 @@ from ..._core.steps import DESTRUCTIVE, DISRUPTIVE, Consent, Json, Plan, Step, W
 from ..._core.values import dig
 from .spec import Wanted, changed_paths
 
+UNNAMED, FORMER_NAME, OTHER_FLEET = "no fleet's mark", "the mark of the fleet's former name", "another fleet's mark"
+
 
 @dataclass(frozen=True)
 class Release:
@@ -22,9 +24,12 @@ class Release:
     values: Json
     # By kind and name.
     objects: Mapping[str, Json]
+    # It is this fleet's to change and to remove.
     ours: bool
     # It has been in mid-operation for so long that its Helm must have died.
     abandoned: bool = False
+    # If this module installed it and it lacks this fleet's mark: UNNAMED, FORMER_NAME or OTHER_FLEET.
+    other_mark: str = ""
 
     @property
     def in_progress(self) -> bool:
@@ -81,6 +86,8 @@ def reasons_to_deploy(wanted: Wanted, release: Release | None, missing: tuple[st
     if release is None:
         return ["it is not installed"]
     reasons = [] if release.ours else ["it lacks our mark"]
+    if release.other_mark:
+        reasons = [f"this fleet adopts it, as gpufleet installed it and it has {release.other_mark}"]
     if release.status != "deployed":
         reasons.append(f"revision {release.revision} is {release.status}")
     elif release.description != description_of(wanted):
@@ -96,7 +103,6 @@ def plan_release(world: ReleaseWorld) -> Plan:
         return [Wait(f"{some(world.unready)} to roll out")] if world.unready else []
 
     action, reason, change = _main_change(world)
-    adoption = Consent("allow_adopt", "Something else installed it, and its chart and values would be lost.")
     step = Step(
         action,
         target,
@@ -105,7 +111,7 @@ def plan_release(world: ReleaseWorld) -> Plan:
         (*([DISRUPTIVE] if preview.restarts else []), *([] if world.wanted else [DESTRUCTIVE])),
         before=preview.before,
         after=preview.after,
-        consents=(adoption,) if release and not release.ours else (),
+        consents=_adoption(world),
         busy=preview.work,
         deferred=preview.deferred,
     )
@@ -121,6 +127,19 @@ def plan_release(world: ReleaseWorld) -> Plan:
     # A rollback would restart pods only for the upgrade to restart them again.
     reason = f"revision {release.revision} has been {release.status} for longer than pending_timeout"
     return [Step("unlock", target, reason, DropRevision(release.revision)), step]
+
+
+def _adoption(world: ReleaseWorld) -> tuple[Consent, ...]:
+    release = world.release
+    if release is None or release.ours or (release.other_mark == UNNAMED and world.wanted):
+        return ()
+    if release.other_mark == OTHER_FLEET:
+        raise FleetError(
+            f"The release {world.address} has {OTHER_FLEET}. Set fleet to that fleet's name, or fleet_moved_from if "
+            "this fleet has been renamed."
+        )
+    maker = "Nothing shows which fleet" if release.other_mark else "Something else"
+    return (Consent("allow_adopt", f"{maker} installed it, and its chart and values would be lost."),)
 
 
 def is_rolled_out(item: Json) -> bool:

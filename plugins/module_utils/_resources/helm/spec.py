@@ -12,6 +12,7 @@ from typing import Any
 
 from ..._clients.helm import Address
 from ..._core.errors import FleetError
+from ..._core.module import ADOPT_OPTION, TENANT_OPTIONS
 from ..._core.steps import Json
 from ..._core.values import named
 
@@ -20,7 +21,8 @@ HELM_OPTIONS: Json = {
     "repository": {"type": "str", "aliases": ["chart_repo_url"]},
     "values": {"type": "dict", "default": {}, "aliases": ["release_values"]},
     "binary_path": {"type": "path"},
-    "allow_adopt": {"type": "bool", "default": False},
+    **TENANT_OPTIONS,
+    **ADOPT_OPTION,
     "pending_timeout": {"type": "int", "default": 600},
 }
 EXACT_VERSION = re.compile(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?", re.ASCII)

@@ -7,15 +7,16 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
 from urllib.parse import unquote
 
-from ..._clients.journal import open_journal
 from ..._core.deadline import Deadline
 from ..._core.journal import Damaged, NewerFormat, decode, record_key
 from ..._core.lease import Lease, is_epoch
+from ..._core.records import Journal
 from ..._core.runner import THREADS
 from ..._core.steps import Json
 from ..._core.store import Store, Stored
 from ..._core.values import format_time
 from ..vms.records import notes_in
+from .opening import chosen_journal
 from .purchases import Purchase, purchases_in
 
 SOUND, DAMAGED, NEWER = "sound", "damaged", "newer"
@@ -81,14 +82,24 @@ def read_entry(store: Store, key: str) -> Entry | None:
     return Entry(key, location, stored, condition, content, lease, bool(lease and lease.lapsed), purchases, vms)
 
 
+def read_entries(journal: Journal, wanted: Json) -> list[Entry]:
+    """Read the records with these names, and those that still await being carried over to the journal."""
+    prefix = record_key(wanted["fleet"]).removesuffix(SUFFIX) + "/" if "fleet" in wanted else ""
+    places = [
+        (store, key)
+        for store in (journal.store, *journal.former_stores)
+        for key in store.keys(prefix)
+        if is_record_key(key) and wanted.items() <= names_in(key).items()
+    ]
+    with ThreadPoolExecutor(THREADS) as pool:
+        entries = zip(places, pool.map(lambda place: read_entry(*place), places))
+        return [entry for (store, _key), entry in entries if entry and (store is journal.store or entry.purchases)]
+
+
 def list_entries(options: Json, deadline: Deadline) -> Json:
     wanted = {name: options[name].strip() for name in FILTER_OPTIONS if (options[name] or "").strip()}
-    store = open_journal(options, deadline)
-    prefix = record_key(wanted["fleet"]).removesuffix(SUFFIX) + "/" if "fleet" in wanted else ""
-    keys = [key for key in store.keys(prefix) if is_record_key(key) and wanted.items() <= names_in(key).items()]
-    with ThreadPoolExecutor(THREADS) as pool:
-        entries = pool.map(lambda key: read_entry(store, key), keys)
-        return {"journal": store.locate(""), "entries": [entry.describe() for entry in entries if entry]}
+    journal = chosen_journal(options, deadline)
+    return {"journal": journal.store.locate(""), "entries": [each.describe() for each in read_entries(journal, wanted)]}
 
 
 def _vms_in(content: Json) -> tuple[Json, ...]:

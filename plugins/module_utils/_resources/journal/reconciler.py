@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ..._clients.journal import open_journal
 from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, Replan
 from ..._core.journal import JournalEntry
@@ -10,13 +9,14 @@ from ..._core.runner import Reconciler
 from ..._core.steps import Json, Plan, Step
 from ..._core.store import Conflict
 from .entries import Entry, is_record_key, read_entry
+from .opening import chosen_journal
 from .plan import Repair, Rewrite, plan_repair, warnings_about
 
 
 class RepairReconciler(Reconciler[Entry]):
     def __init__(self, options: Json, deadline: Deadline) -> None:
         self._repair = Repair.from_options(options)
-        self._store = open_journal(options, deadline)
+        self._store = chosen_journal(options, deadline).store
         self._deadline = deadline
         # Errors print a record's whole location, and people paste that.
         self._key = options["entry"].strip().removeprefix(self._store.locate("").rstrip("/") + "/")

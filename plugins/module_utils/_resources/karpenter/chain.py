@@ -8,9 +8,11 @@ from __future__ import annotations
 from ..._core.errors import FleetError, some
 from ..._core.steps import Json
 from ..._core.values import dig
+from ..nodes.state import GPU_RESOURCE
 from ..nodes.taints import Taint
-from .compute import CAPACITY_TYPE_LABEL, DISCOVERY_TAG, ZONE_LABEL
-from .drift import admits, labels_of_type
+from .compute import CAPACITY_TYPE_LABEL, DISCOVERY_TAG, ZONE_ID_LABEL, ZONE_LABEL
+from .drift import admits
+from .labels import labels_of_type
 from .manifests import requirements_of
 from .spec import STATIC
 from .world import Chain, PoolWorld, listed_reservations
@@ -50,12 +52,8 @@ def require_usable_reservation(world: PoolWorld, pool: Json, chain: Chain) -> No
                 f"The cluster has no node subnet in {zone}, so a reservation there would bill unused. "
                 f"Choose availability_zones from {some(chain.zones)}."
             )
-        labels = labels_of_type(world.shape.compute, instance_type) | {
-            ZONE_LABEL: zone,
-            CAPACITY_TYPE_LABEL: "reserved",
-        }
-        for rule in requirements_of(pool):
-            if rule["key"] in labels and not admits(rule, labels):
+        for rule in requirements_of(pool) if instance_type in chain.sizes else ():
+            if _rules_out(rule, world, chain, instance_type, zone):
                 raise FleetError(
                     f"The pool {spec.name} could never use a {instance_type} reservation in {zone}: it requires "
                     f"{rule['key']} {rule['operator']} {some(rule.get('values', ()))}. Reserve something else, "
@@ -64,6 +62,24 @@ def require_usable_reservation(world: PoolWorld, pool: Json, chain: Chain) -> No
     _require_room(world, chain)
     if chain.device_plugins is not None:
         _require_device_plugin(spec.name, pool["spec"]["template"], chain)
+
+
+def _rules_out(rule: Json, world: PoolWorld, chain: Chain, instance_type: str, zone: str) -> bool:
+    compute, reservation = world.shape.compute, world.reservation
+    is_block = world.shape.spec.capacity_block or (reservation.held and reservation.held.is_block)
+    labels = labels_of_type(compute, instance_type, chain.sizes[instance_type].description) | {
+        ZONE_LABEL: zone,
+        ZONE_ID_LABEL: chain.zone_ids.get(zone, ""),
+        "topology.kubernetes.io/region": chain.region,
+        CAPACITY_TYPE_LABEL: "reserved",
+        compute.label("capacity-reservation-id"): reservation.held_id or "",
+        compute.label("capacity-reservation-type"): "capacity-block" if is_block else "default",
+    }
+    # Any other key is the user's own, and Karpenter gives the node whatever value the rule asks for.
+    if rule["key"] not in labels and not rule["key"].startswith(compute.label("instance-")):
+        return False
+    # A static pool has one type in one zone to choose from.
+    return not admits(rule, labels) or (world.shape.strategy == STATIC and rule.get("minValues", 1) > 1)
 
 
 def _require_gates(world: PoolWorld, chain: Chain) -> None:
@@ -80,7 +96,8 @@ def _require_gates(world: PoolWorld, chain: Chain) -> None:
 def _require_room(world: PoolWorld, chain: Chain) -> None:
     spec, held = world.shape.spec, world.reservation.held
     count = spec.reservation.settings.get("instance_count") or (held.instance_count if held else spec.reservation.count)
-    for instance_type, gpus in chain.gpu_counts.items():
+    for instance_type, size in chain.sizes.items():
+        gpus = size.gpus
         if not gpus:
             raise FleetError(f"Karpenter sees no whole GPU on a {instance_type}. Reserve another type.")
         if count * gpus > spec.gpu_limit and world.shape.strategy != STATIC and not world.reservation.borrowed:
@@ -88,6 +105,14 @@ def _require_room(world: PoolWorld, chain: Chain) -> None:
                 f"{count} x {instance_type} is {count * gpus} GPUs, but gpu_limit is {spec.gpu_limit}, so part of the "
                 "reservation would bill idle. Raise gpu_limit, or reserve less."
             )
+        needs = {GPU_RESOURCE: gpus, "cpu": size.vcpus, "nodes": 1}
+        for resource, each in needs.items() if not world.reservation.borrowed else ():
+            limit = str(dig(spec.pool_overrides, "limits", resource))
+            if limit.isdigit() and int(limit) < count * each:
+                raise FleetError(
+                    f"The pool {spec.name} could never use all of {count} x {instance_type}: pool_overrides limits "
+                    f"{resource} to {limit}. Raise that, or reserve less."
+                )
 
 
 def _require_device_plugin(name: str, template: Json, chain: Chain) -> None:

@@ -15,6 +15,7 @@ POOL_LABEL = "karpenter.sh/nodepool"
 CAPACITY_TYPE_LABEL = "karpenter.sh/capacity-type"
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 ZONE_LABEL = "topology.kubernetes.io/zone"
+ZONE_ID_LABEL = "topology.k8s.aws/zone-id"
 DISCOVERY_TAG = "karpenter.sh/discovery"
 
 # AWS manages these on Auto Mode, and nobody else may write them.

@@ -39,5 +39,9 @@ def with_block_terms(pool: Json, blocks: Mapping[str, Json]) -> Json:
     block = blocks.get(str(dig(pool, "reservation", "capacity_block")))
     if not block:
         return pool
-    terms = {"instance_types": block.get("instance_type"), "availability_zones": block.get("availability_zones")}
+    terms = {
+        "instance_types": block.get("instance_type"),
+        "availability_zones": block.get("availability_zones"),
+        "capacity_block_moved_from": block.get("moved_from"),
+    }
     return dict(merged(pool, {"reservation": terms}))

@@ -1,15 +1,14 @@
-"""Which nodes Karpenter will replace after an edit, and which it could launch at all. Pure."""
+"""Which nodes Karpenter will replace after an edit. Pure."""
 
 from __future__ import annotations
 
 import json
 import operator
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ..._core.steps import Json
 from ..._core.values import dig
-from .compute import INSTANCE_TYPE_LABEL, Compute, reservation_of
+from .compute import reservation_of
 from .manifests import requirements_of
 
 # Each machine's labels, by its name.
@@ -19,11 +18,11 @@ RESERVATION_TERMS = "capacityReservationSelectorTerms"
 COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt, "Gte": operator.ge, "Lte": operator.le}
 
 
-def drifted_by_pool(before: Json | None, after: Json, nodes: Machines) -> dict[str, str]:
+def drifted_by_pool(before: Json | None, after: Json, nodes: Machines, ignored: Collection[str] = ()) -> dict[str, str]:
     """The nodes that this edit of a pool replaces, each with the field to blame."""
     if before is None:
         return {}
-    old, new = (_template_fields(pool) for pool in (before, after))
+    old, new = ({k: v for k, v in _template_fields(pool).items() if k not in ignored} for pool in (before, after))
     if edited := _edited(old, new):
         return dict.fromkeys(nodes, edited)
     old_rules, new_rules = requirements_of(before), requirements_of(after)
@@ -58,22 +57,6 @@ def admits(requirement: Json, labels: Mapping[str, str]) -> bool:
         return value is not None and value.isdigit() and bool(compare(int(value), int(values[0])))
     outcomes = {"In": value in values, "NotIn": value not in values, "Exists": value is not None}
     return outcomes.get(requirement["operator"], value is None)
-
-
-def labels_of_type(compute: Compute, instance_type: str) -> dict[str, str]:
-    """What Karpenter reads from an instance type's name."""
-    parts = re.match(r"([a-z]+)(\d+)([a-z0-9-]*)\.", instance_type)
-    if not parts:
-        return {INSTANCE_TYPE_LABEL: instance_type}
-    category, generation, suffix = parts.groups()
-    return {
-        INSTANCE_TYPE_LABEL: instance_type,
-        compute.label("instance-category"): category,
-        compute.label("instance-generation"): generation,
-        compute.label("instance-family"): instance_type.partition(".")[0],
-        compute.label("instance-size"): instance_type.partition(".")[2],
-        "kubernetes.io/arch": "arm64" if suffix.startswith("g") or "-gb" in suffix else "amd64",
-    }
 
 
 def _template_fields(pool: Json) -> Json:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 from ..._clients.kube import Kind
 from ..._core.errors import FleetError, some
-from ..._core.marks import KUBERNETES_PREFIX, Mark
+from ..._core.marks import other_fleets
 from ..._core.steps import DISRUPTIVE, Consent, Json, Plan, steps_in
 from ..._core.values import counted, dig
 from ..manifests.objects import Draft, apply_step
 from ..nodes.state import Node
 from .compute import AUTO_MODE, NODE_POOL
 from .drift import drifted_by_class, drifted_by_pool, holds_drift_back
-from .manifests import strategy_of
+from .manifests import mark_of, strategy_of
 from .spec import PoolSpec
 from .world import PoolWorld, listed_reservations, target
 
@@ -22,6 +22,7 @@ AUTO_MODE_LIMITS = (
     "Auto Mode ends every node within 21 days. Nodes of {name} start to drain at 14 days, and a pod marked "
     "karpenter.sh/do-not-disrupt then has 7 more, so only such a job of up to 7 days is safe on any node."
 )
+LIFETIME_FIELDS = ("expireAfter", "terminationGracePeriod")
 OPEN_MATCHING = (
     "On Auto Mode, the first class that selects a reservation ends the use of open reservations by every other class."
 )
@@ -31,8 +32,10 @@ OPEN_MATCHING = (
 class Edits:
     node_class: Plan
     pool: Plan
-    # The nodes that Karpenter will replace.
+    # The nodes that the edits replace.
     doomed: list[Node]
+    # Those of them that we retire ourselves, because the pool's budget holds Karpenter back.
+    retired: list[Node]
 
 
 def plan_edits(world: PoolWorld, pool_draft: Draft, staying: Collection[Node]) -> Edits:
@@ -46,7 +49,11 @@ def plan_edits(world: PoolWorld, pool_draft: Draft, staying: Collection[Node]) -
         drifted_by_class(world.node_class, world.class_draft.outcome, own | others) if world.class_draft else {}
     )
     outdated = (pool_drift.keys() | class_drift.keys()) & own.keys()
-    if held_after:
+    by_us = held_after and world.shape.replaces_outdated
+    if by_us:
+        # A longer life for new nodes is no reason to end an old one.
+        pool_drift = drifted_by_pool(world.pool, pool_draft.outcome, own, ignored=LIFETIME_FIELDS)
+    elif held_after:
         pool_drift = {}
         # The class is applied first, so only a budget that is there already covers it.
         class_drift = {name: field for name, field in class_drift.items() if name in others or not held_before}
@@ -54,10 +61,12 @@ def plan_edits(world: PoolWorld, pool_draft: Draft, staying: Collection[Node]) -
         pool_drift |= {claim.node: "the budgets" for claim in world.claims if claim.drifted and claim.node in own}
 
     kind = world.shape.compute.class_kind
+    doomed = [node for node in (*staying, *world.other_nodes) if node.name in class_drift or node.name in pool_drift]
     edits = Edits(
         _edit(world, kind, world.class_draft, class_drift) if world.class_draft else [],
         _edit(world, NODE_POOL, pool_draft, pool_drift),
-        [node for node in (*staying, *world.other_nodes) if node.name in class_drift or node.name in pool_drift],
+        doomed,
+        [node for node in doomed if by_us and node.name in own],
     )
     if spared := sorted(outdated - pool_drift.keys() - class_drift.keys()):
         note = f"The pool's budget spares {counted(len(spared), 'node')}, with the old settings: {some(spared)}."
@@ -69,13 +78,24 @@ def adoption(spec: PoolSpec, kind: Kind, item: Json | None) -> Consent | None:
     """The consent needed to touch an object that is not ours. Another fleet's is refused outright."""
     if item is None:
         return None
-    owner = Mark.read(dig(item, "metadata", "annotations", default={}), KUBERNETES_PREFIX)
+    owner = mark_of(item)
     name = target(kind, spec.name)
     if owner is None:
         return Consent("allow_adopt", f"{name} exists, and gpufleet did not make it.")
-    if owner.fleet != spec.mark.fleet:
-        raise FleetError(f"{name} belongs to the fleet '{owner.fleet}'. Choose another pool name, or check fleet.")
+    if owner.fleet not in spec.mark.fleets:
+        raise FleetError(other_fleets(name, owner.fleet))
     return None
+
+
+def expiry_warnings(world: PoolWorld) -> list[str]:
+    """Name the nodes that were launched with an expiry which the pool no longer has. A NodeClaim cannot be edited."""
+    old = [f"{each.node or each.name} at {each.expires_at}" for each in world.claims if each.expires_at]
+    if not old or dig(world.pool, "spec", "template", "spec", "expireAfter") != "Never":
+        return []
+    return [
+        f"Karpenter still drains these older nodes of {world.shape.spec.name} for their age: {some(old)}. "
+        "A pod that is marked karpenter.sh/do-not-disrupt outlasts that."
+    ]
 
 
 def require_unprotected(world: PoolWorld, what: str) -> None:
@@ -95,9 +115,10 @@ def _edit(world: PoolWorld, kind: Kind, draft: Draft, drift: dict[str, str]) -> 
     if drift:
         fields, nodes = some(dict.fromkeys(drift.values())), some(drift)
         require_unprotected(world, f"replace {nodes}")
-        consents.append(Consent("allow_replace", f"Changing {fields} makes Karpenter replace {nodes}."))
+        consents.append(Consent("allow_replace", f"Changing {fields} replaces {nodes}."))
         step = replace(step, reason=f"{step.reason}; replaces {nodes}", impact=(DISRUPTIVE,), busy=world.work(drift))
-        notes += [*_full_reservation(world, drift), *_tight_limit(world)]
+        if not shape.replaces_outdated:
+            notes += [*_full_reservation(world, drift), *_tight_limit(world)]
     previous = strategy_of(world.pool)
     if kind == NODE_POOL and previous not in (None, shape.strategy):
         step = replace(step, reason=f"strategy {previous} -> {shape.strategy}; {step.reason}", busy=world.work())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..._clients.kube import Kind
 from ..._core.errors import FleetError
-from ..._core.marks import KUBERNETES_PREFIX
+from ..._core.marks import KUBERNETES_PREFIX, Mark
 from ..._core.steps import Json
 from ..._core.values import dig, merged
 from ..nodes.state import GPU_RESOURCE
@@ -27,6 +27,7 @@ spec:
 MIME_BOUNDARY = "gpufleet-user-data"
 # Together they are the 21 days that Auto Mode allows a node.
 AUTO_MODE_EXPIRY, AUTO_MODE_GRACE = "336h", "168h"
+HOLD: Json = {"nodes": "0", "reasons": ["Drifted", "Underutilized"]}
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,13 @@ class Shape:
 
     @property
     def long_jobs(self) -> bool:
-        return self.protected if self.spec.long_jobs is None else self.spec.long_jobs
+        """Whether Karpenter is kept from ending nodes by itself, for their age or for drift."""
+        return (self.protected or self.strategy != GENERAL) if self.spec.long_jobs is None else self.spec.long_jobs
+
+    @property
+    def replaces_outdated(self) -> bool:
+        """Whether we replace the nodes that our own edit outdates, since the pool's budget stops Karpenter."""
+        return self.long_jobs and self.spec.long_jobs is None and not self.protected
 
 
 def pool_manifest(shape: Shape, replicas: int = 0) -> Json:
@@ -83,12 +90,16 @@ def pool_manifest(shape: Shape, replicas: int = 0) -> Json:
         body |= {"replicas": replicas, "limits": {"nodes": str(replicas + 1)}}
         body["disruption"]["consolidateAfter"] = "Never"
     if shape.long_jobs:
-        body["disruption"]["budgets"] = [{"nodes": "0", "reasons": ["Drifted", "Underutilized"]}, {"nodes": "10%"}]
+        body["disruption"]["budgets"] = [HOLD, {"nodes": "10%"}]
         # With no grace period a do-not-disrupt pod holds its node. Auto Mode always sets one.
         auto_mode = {"expireAfter": AUTO_MODE_EXPIRY, "terminationGracePeriod": AUTO_MODE_GRACE}
         node |= auto_mode if compute == AUTO_MODE else {"expireAfter": "Never"}
 
-    manifest = _manifest(NODE_POOL, spec, _overridden(body, spec.pool_overrides))
+    body = _overridden(body, spec.pool_overrides)
+    if shape.long_jobs and HOLD not in (budgets := dig(body, "disruption", "budgets", default=[])):
+        # The strictest budget wins, so the user's own still limit what else is removed.
+        body = merged(body, {"disruption": {"budgets": [HOLD, *budgets]}})
+    manifest = _manifest(NODE_POOL, spec, body)
     manifest["metadata"]["annotations"][STRATEGY_ANNOTATION] = strategy
     if shape.protected:
         manifest["metadata"]["annotations"][PROTECTED_ANNOTATION] = "true"
@@ -130,6 +141,10 @@ def strategy_of(pool: Json | None) -> str | None:
 
 def requirements_of(pool: Json | None) -> list[Json]:
     return list(dig(pool, "spec", "template", "spec", "requirements", default=()))
+
+
+def mark_of(item: Json | None) -> Mark | None:
+    return Mark.read(dig(item, "metadata", "annotations", default={}), KUBERNETES_PREFIX)
 
 
 def is_protected(pool: Json | None) -> bool:

@@ -11,17 +11,27 @@ from ..._clients.ec2 import Ec2
 from ..._clients.kube import POD, Kind, Kube
 from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, ServiceError, some
-from ..._core.marks import KUBERNETES_PREFIX, Mark
+from ..._core.records import Journal
 from ..._core.steps import Json
 from ..._core.values import dig
 from ..manifests.objects import Draft, comparable, draft
-from ..nodes.state import TEST_LABEL, read_nodes, read_pods
+from ..nodes.pods import TEST_LABEL, read_pods
+from ..nodes.state import read_nodes
 from ..reservations.holding import find_marked
 from ..reservations.plan import ReservationWorld
 from ..reservations.reconciler import ReservationReconciler
-from .compute import AUTO_MODE, DISCOVERY_TAG, MANAGED_CLASS, NODE_POOL, POOL_LABEL, Compute, class_reference
+from .compute import (
+    AUTO_MODE,
+    DISCOVERY_TAG,
+    MANAGED_CLASS,
+    NODE_POOL,
+    POOL_LABEL,
+    ZONE_ID_LABEL,
+    Compute,
+    class_reference,
+)
 from .info import read_claims
-from .manifests import Shape, class_manifest, pool_manifest, strategy_of
+from .manifests import Shape, class_manifest, mark_of, pool_manifest, strategy_of
 from .plan import replicas_for
 from .spec import DEFAULT_AMI_ALIAS, DEFAULT_RESERVED_TYPE, RESERVED, SPOT, STATIC, WITH_RESERVATION, PoolSpec
 from .world import Chain, PoolWorld
@@ -33,9 +43,9 @@ REREADS = 3
 
 
 class PoolObserver:
-    def __init__(self, spec: PoolSpec, compute: Compute, kube: Kube, aws: Aws, journal: str | None, deadline: Deadline):
+    def __init__(self, spec: PoolSpec, compute: Compute, kube: Kube, aws: Aws, journal: Journal, deadline: Deadline):
         self._ec2 = Ec2(aws)
-        self._account = aws.account()
+        self._account, self._region = aws.account(), aws.region
         self._compute = compute
         self._kube = kube
         self._spec = spec
@@ -85,7 +95,7 @@ class PoolObserver:
 
     def _shape_and_reservation(self, pool: Json | None) -> tuple[Shape, ReservationWorld]:
         spec = self._spec
-        strategy = spec.strategy_given(strategy_of(pool))
+        strategy = spec.strategy_given(self._current_strategy(pool))
         self.reservation.present = spec.present and strategy in WITH_RESERVATION
         awaits_block = bool(spec.capacity_block) and not self.block_id
         if self.reservation.present and not spec.reservation.id:
@@ -98,11 +108,23 @@ class PoolObserver:
             strategy = RESERVED
         return Shape.of(replace(spec, reservation=self.reservation.spec), self._compute, strategy, pool), reservation
 
+    def _current_strategy(self, pool: Json | None) -> str | None:
+        """Someone else's pool may admit reserved nodes and have no reservation. That is no request to buy one."""
+        spec, current = self._spec, strategy_of(pool)
+        if current not in WITH_RESERVATION or mark_of(pool) or spec.declares_reservation or spec.strategy:
+            return current
+        if current == STATIC and spec.present:
+            raise FleetError(
+                f"NodePool {spec.name} is static, and our static pools run on a reservation. "
+                "Give its reservation.id, or the instance_types of one to buy."
+            )
+        return SPOT
+
     @cached_property
     def block_id(self) -> str | None:
-        if not (name := self._spec.capacity_block):
+        if not self._spec.capacity_block:
             return None
-        blocks = find_marked(self._ec2, replace(self._spec.mark, name=name), blocks=True).values()
+        blocks = find_marked(self._ec2, self._spec.capacity_block, blocks=True).values()
         newest = max(blocks, key=lambda each: (each.state != "payment-failed", each.create_date), default=None)
         return newest.id if newest else None
 
@@ -113,7 +135,7 @@ class PoolObserver:
             return None
         node_class = self._kube.get(self._compute.class_kind, self._spec.name)
         selected = dig(node_class, "spec", "capacityReservationSelectorTerms", default=[{}])[0].get("id")
-        ours = Mark.read(dig(node_class, "metadata", "annotations", default={}), KUBERNETES_PREFIX) == self._spec.mark
+        ours = mark_of(node_class) in self._spec.mark.spellings
         found = self._ec2.reservation(selected) if selected and ours else None
         return found.id if found and (found.is_block or found.owner_id != self._account) else None
 
@@ -131,6 +153,10 @@ class PoolObserver:
         if subnets := dig(self._managed_class, "status", "subnets"):
             return tuple(sorted({subnet["zone"] for subnet in subnets}))
         return self._ec2.subnet_zones({DISCOVERY_TAG: self._spec.mark.cluster})
+
+    @cached_property
+    def _zone_ids(self) -> dict[str, str]:
+        return self._ec2.zone_ids()
 
     @cached_property
     def _cluster_role(self) -> str:
@@ -192,10 +218,10 @@ class PoolObserver:
                 (each.instance_type, each.availability_zone) for each in ([held] if held else reservation.candidates)
             ]
         sizes = self.reservation.market.sizes([instance_type for instance_type, _zone in places])
-        gpu_counts = {name: size.gpus for name, size in sizes.items()}
+        zone_ids = self._zone_ids if ZONE_ID_LABEL in str(self._spec.pool_overrides) else {}
         # A missing plugin is no reason to refuse an edit of a pool that is paid for already.
         plugins = self._device_plugins if declared.awaits_block or not in_use else None
-        return Chain(tuple(places), self._zones, gpu_counts, self._gates, plugins)
+        return Chain(tuple(places), self._zones, sizes, self._gates, plugins, self._region, zone_ids)
 
     def _pool_draft(self, shape: Shape, current: Json | None, reservation: ReservationWorld) -> Draft:
         if current and ("replicas" in current["spec"]) != (shape.strategy == STATIC):

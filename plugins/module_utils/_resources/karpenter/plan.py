@@ -9,7 +9,9 @@ from ..._core.errors import FleetError, some
 from ..._core.steps import DESTRUCTIVE, DISRUPTIVE, Json, Plan, Step, Wait, steps_in, together
 from ..._core.values import counted, dig
 from ..manifests.objects import Delete
-from ..nodes.retire_plan import plan_cordon, plan_drain, plan_uncordon
+from ..nodes.pods import stuck_warning
+from ..nodes.retire_plan import plan_cordon, plan_drain, plan_evictions, plan_uncordon, to_evict
+from ..nodes.state import FOR_REPLACEMENT, Node
 from ..reservations.plan import ReservationWorld, buys, plan_absent, plan_outdated, plan_purchase
 from .chain import require_no_foreign_reservation, require_usable_reservation
 from .compute import NODE_CLAIM, NODE_POOL
@@ -17,6 +19,7 @@ from .edits import Edits, plan_edits, require_unprotected
 from .spec import STATIC, WITH_RESERVATION, PoolSpec
 from .world import LIMIT_ANNOTATION, Claim, PoolWorld, Unfence, listed_reservations, target, unready
 
+REPLACED = "the edit replaces it"
 STUCK_FINALIZER = "Karpenter's role probably lacks iam:ListInstanceProfiles or iam:GetInstanceProfile"
 
 
@@ -51,8 +54,9 @@ def plan_pool(world: PoolWorld) -> Plan:
     staying = [node for node in world.nodes if node not in leaving_nodes]
     edits = plan_edits(world, world.pool_draft, staying)
     drain = plan_drain(leaving_nodes, world.pods, "the pool gives up its reservation")
-    # Karpenter replaces nodes at its own pace, so they stay cordoned: a job that landed meanwhile would be evicted.
-    plan = plan_cordon(edits.doomed, "the edit replaces it", fence=False)
+    # They stay cordoned until they go: a job that landed meanwhile would be evicted.
+    plan = plan_cordon([node for node in edits.doomed if node not in edits.retired], REPLACED, fence="")
+    plan += plan_cordon(edits.retired, REPLACED, fence=FOR_REPLACEMENT)
 
     if surplus:
         plan += _shrink(world, edits, surplus) + purchase
@@ -68,7 +72,8 @@ def plan_pool(world: PoolWorld) -> Plan:
         lasting = {claim.node for claim in world.claims if not claim.terminating}
         stale = (node for node in staying if node.fenced and node.name in lasting and node not in edits.doomed)
         plan += _unfence(world) + plan_uncordon(stale, "our fence is no longer needed")
-    plan += _delete_claims(world, leaving) + release
+    plan += _retire_outdated(world, edits, staying)
+    plan += _delete_claims(world, leaving, "it runs on a reservation that the pool gives up") + release
     return plan + _readiness(world, pending=bool(steps_in(plan)))
 
 
@@ -138,22 +143,34 @@ def _unfence(world: PoolWorld) -> Plan:
     return [Step("unfence", name, "an interrupted removal stopped its growth", change)]
 
 
-def _delete_claims(world: PoolWorld, claims: Sequence[Claim]) -> Plan:
+def _retire_outdated(world: PoolWorld, edits: Edits, staying: Sequence[Node]) -> Plan:
+    """Remove the nodes that an edit has outdated. Their cordon says so, which lets a later run finish the job."""
+    marked = [node for node in staying if node.cordoned and node.fence == FOR_REPLACEMENT]
+    names = {node.name for node in (*edits.retired, *marked)}
+    claims = [claim for claim in world.claims if claim.node in names]
+    if not all(claim.terminating for claim in claims):
+        require_unprotected(world, f"replace {some(sorted(names))}")
+    evictions = plan_evictions(to_evict(pod for pod in world.pods if pod.node in names))
+    return evictions + _delete_claims(world, claims, "an edit of the pool has outdated its node")
+
+
+def _delete_claims(world: PoolWorld, claims: Sequence[Claim], reason: str) -> Plan:
     plan = together(
         Step(
             "delete",
             target(NODE_CLAIM, claim.name),
-            "it runs on a reservation that the pool gives up",
+            reason,
             Delete(NODE_CLAIM, claim.name),
             (DISRUPTIVE, DESTRUCTIVE),
             busy=world.work([claim.node or ""]),
+            warning=stuck_warning(pod for pod in world.pods if pod.node == claim.node),
             # With fewer replicas Karpenter removes some of the drained nodes itself, and it chooses which.
             deferred=_replicas_gained(world) < 0,
         )
         for claim in claims
         if not claim.terminating
     )
-    return plan + ([Wait(f"reserved nodes to terminate: {some(claim.name for claim in claims)}")] if claims else [])
+    return plan + ([Wait(f"nodes to terminate: {some(claim.name for claim in claims)}")] if claims else [])
 
 
 def _readiness(world: PoolWorld, pending: bool) -> Plan:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..._clients.aws import Aws
+from ..._clients.journal import open_journal
 from ..._clients.kube import Kube
 from ..._clients.kube_connection import connect_eks
 from ..._core.deadline import Deadline
@@ -14,6 +15,7 @@ from ..._core.steps import DISRUPTIVE, Json, Plan, Step
 from ..manifests.objects import OBJECT_CHANGES, carry_out
 from ..nodes.retire import NODE_CHANGES, Retirer
 from .compute import AUTO_MODE, BUILT_IN_POOLS, MANAGED_CLASS, NODE_POOL
+from .edits import expiry_warnings
 from .info import choose_compute, describe_claim, describe_pool
 from .observer import PoolObserver
 from .plan import plan_pool
@@ -34,9 +36,10 @@ def pool_reconciler(options: Json, deadline: Deadline) -> Reconciler[Any]:
         if spec.strategy != GENERAL or (spec.present and not built_in):
             raise FleetError(f"On Auto Mode the name {spec.name} is AWS's own. Choose another, or enable it in EKS.")
         return Settled(NO_POOL | {"pool": built_in and describe_pool(built_in, None)})
-    observer = PoolObserver(spec, compute, kube, aws, options["journal"], deadline)
+    journal = open_journal(options, deadline, lambda: kube.access, aws)
+    observer = PoolObserver(spec, compute, kube, aws, journal, deadline)
     if spec.present and spec.capacity_block and not (observer.block_id or spec.reservation.instance_types):
-        missing = f"it needs the Capacity Block '{spec.capacity_block}', which must be bought first"
+        missing = f"it needs the Capacity Block '{spec.capacity_block.name}', which must be bought first"
         return Settled(NO_POOL, blocked=Step("update", target(NODE_POOL, spec.name), missing, deferred=True))
     return PoolReconciler(spec, kube, observer)
 
@@ -48,6 +51,7 @@ class PoolReconciler(Reconciler[PoolWorld]):
         self._observer = observer
         self._reservation = observer.reservation
         self.account = f"{self._reservation.account}, cluster {spec.mark.cluster}"
+        self.records = self._reservation.records
         self._retirer = Retirer(kube)
         self._own_fence: Fence | None = None
 
@@ -79,6 +83,7 @@ class PoolReconciler(Reconciler[PoolWorld]):
         result["node_claims"] = [describe_claim(claim) for claim in world.claims]
         result["billing"] = [*world.instances, *(seen.id for seen in world.reservation.ledger.billing())]
         result["zones"] = list(world.chain.zones) if world.chain and world.chain.zones else None
+        result["warnings"] += expiry_warnings(world) if self._spec.present else []
         if world.class_users and not self._spec.present:
             result["warnings"].append(f"The class {self._spec.name} stays, because {some(world.class_users)} uses it.")
         return result

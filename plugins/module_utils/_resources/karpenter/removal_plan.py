@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ..._clients.kube import POD, Kind
 from ..._core.errors import some
 from ..._core.steps import DESTRUCTIVE, DISRUPTIVE, Json, Plan, Step, Wait, together
 from ..._core.values import dig
 from ..manifests.objects import Delete, comparable
+from ..nodes.pods import TEST_LABEL, stuck_warning
 from ..nodes.retire_plan import plan_drain
-from ..nodes.state import TEST_LABEL
 from ..reservations.plan import plan_absent
 from .compute import NODE_POOL
 from .edits import adoption, require_unprotected
@@ -34,7 +36,8 @@ def plan_removal(world: PoolWorld) -> Plan:
             plan.append(Step("fence", target(NODE_POOL, spec.name), "it must launch no more nodes", change, fence=True))
         plan += plan_drain(world.nodes, [pod for pod in world.pods if TEST_LABEL not in pod.labels], REASON)
         impact = (DISRUPTIVE, DESTRUCTIVE) if world.claims else (DESTRUCTIVE,)
-        plan.append(_deletion(spec, NODE_POOL, world.pool, impact, world.work()))
+        deletion = _deletion(spec, NODE_POOL, world.pool, impact, world.work())
+        plan.append(replace(deletion, warning=stuck_warning(world.pods)))
     # The pool vanishes at once, while its instances still run.
     if world.claims:
         plan.append(Wait(f"the pool's NodeClaims to terminate: {some(claim.name for claim in world.claims)}"))

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..._core.errors import FleetError
 from ..._core.marks import Mark
-from ..._core.module import BUSY_OPTION, OWNER_OPTIONS, REPLACE_OPTION, STATE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
+from ..._core.module import (
+    ADOPT_OPTION,
+    BUSY_OPTION,
+    FLEET_MOVE_OPTION,
+    OWNER_OPTIONS,
+    REPLACE_OPTION,
+    STATE_OPTION,
+    TIMEOUT_OPTION,
+    WAIT_OPTION,
+)
 from ..._core.steps import Json
 from ..._core.values import dig, distinct, named
 from ..reservations.spec import RESERVATION_OPTIONS, ReservationSpec
@@ -25,8 +34,10 @@ WITH_RESERVATION = (RESERVED, STATIC)
 DEFAULT_AMI_ALIAS = "al2023@v20260818"
 DEFAULT_RESERVED_TYPE = "g6e.4xlarge"
 
+BLOCK_NAMES: Json = {"capacity_block": {"type": "str"}, "capacity_block_moved_from": {"type": "str"}}
 POOL_OPTIONS: Json = {
     **OWNER_OPTIONS,
+    **FLEET_MOVE_OPTION,
     **STATE_OPTION,
     **WAIT_OPTION,
     **TIMEOUT_OPTION,
@@ -35,7 +46,7 @@ POOL_OPTIONS: Json = {
     "name": {"type": "str", "required": True},
     "cluster": {"type": "str", "required": True},
     "strategy": {"type": "str", "choices": list(CAPACITY_TYPES)},
-    "reservation": {"type": "dict", "options": RESERVATION_OPTIONS | {"capacity_block": {"type": "str"}}},
+    "reservation": {"type": "dict", "options": RESERVATION_OPTIONS | BLOCK_NAMES},
     "ami_alias": {"type": "str"},
     "node_role": {"type": "str"},
     "gpu_limit": {"type": "int", "default": 64},
@@ -48,7 +59,7 @@ POOL_OPTIONS: Json = {
     "pool_overrides": {"type": "dict", "default": {}},
     "class_overrides": {"type": "dict", "default": {}},
     "check_device_plugin": {"type": "bool", "default": True},
-    "allow_adopt": {"type": "bool", "default": False},
+    **ADOPT_OPTION,
 }
 
 
@@ -65,7 +76,7 @@ class PoolSpec:
     gpu_limit: int
     instance_categories: tuple[str, ...]
     min_instance_generation: int
-    capacity_block: str | None
+    capacity_block: Mark | None
     compute: str | None
     # None leaves what is stored with the pool.
     protected: bool | None
@@ -77,7 +88,7 @@ class PoolSpec:
 
     @classmethod
     def from_options(cls, options: Json) -> PoolSpec:
-        mark = Mark(*(named(options[part], part) for part in ("fleet", "cluster", "name")))
+        mark = Mark(*(named(options[part], part) for part in ("fleet", "cluster", "name"))).moved(options)
         # The name is also a label's value, which is the stricter rule.
         if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", mark.name):
             raise FleetError(
@@ -87,6 +98,7 @@ class PoolSpec:
             raise FleetError("gpu_limit must be 0 or more, and min_instance_generation 1 or more.")
         reservation = options["reservation"] or {}
         block = (reservation.get("capacity_block") or "").strip() or None
+        former_block = (reservation.get("capacity_block_moved_from") or "").strip()
         if block and reservation.get("id"):
             raise FleetError("The reservation has both an id and a capacity_block. Keep one.")
         _check_overrides(options["pool_overrides"], options["class_overrides"])
@@ -102,7 +114,7 @@ class PoolSpec:
             gpu_limit=options["gpu_limit"],
             instance_categories=distinct(options["instance_categories"]),
             min_instance_generation=options["min_instance_generation"],
-            capacity_block=block,
+            capacity_block=replace(mark, name=block, former_name=former_block) if block else None,
             compute=options["compute"],
             protected=options["protected"],
             long_jobs=options["long_jobs"],
@@ -136,6 +148,8 @@ def _check_overrides(pool: Json, node_class: Json) -> None:
     rules = dig(pool, "template", "spec", "requirements", default=[])
     if not isinstance(rules, list) or not all(dig(rule, "key") and dig(rule, "operator") for rule in rules):
         raise FleetError("The requirements in pool_overrides must be a list, each with a key and an operator.")
+    if not isinstance(dig(pool, "disruption", "budgets", default=[]), list):
+        raise FleetError('The budgets in pool_overrides must be a list, like [{nodes: "10%"}].')
     terms = node_class.get("subnetSelectorTerms") or []
     tags = [dig(term, "tags", default={}) for term in terms] if isinstance(terms, list) else [None]
     if not all(isinstance(each, dict) and all(isinstance(value, str) for value in each.values()) for each in tags):

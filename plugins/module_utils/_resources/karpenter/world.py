@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 
+from ..._clients.ec2 import Size
 from ..._clients.kube import Kind
 from ..._core.marks import KUBERNETES_PREFIX
 from ..._core.steps import Json
 from ..._core.values import dig, format_time, parse_time
 from ..manifests.objects import Draft
-from ..nodes.state import Node, Pod, condition, work_in
+from ..nodes.pods import Pod, work_in
+from ..nodes.state import Node, condition
 from ..reservations.plan import ReservationWorld
 from .compute import CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, ZONE_LABEL, reservation_of
 from .manifests import Shape
@@ -66,11 +68,14 @@ class Chain:
     places: tuple[tuple[str, str], ...]
     # Those that the class reaches. None if only Karpenter can tell.
     zones: tuple[str, ...] | None
-    gpu_counts: Mapping[str, int]
+    sizes: Mapping[str, Size]
     # Karpenter's FEATURE_GATES. None if its controller is not to be seen.
     gates: Mapping[str, bool] | None
     # The pod specs of the device plugins, by name. None where there is no need to look.
     device_plugins: Mapping[str, Json] | None
+    region: str = ""
+    # Read only if a requirement names zones by their ids.
+    zone_ids: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

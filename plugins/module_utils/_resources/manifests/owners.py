@@ -6,7 +6,7 @@ from ..._clients.kube import POD, Kube
 from ..._core.steps import Json
 from ..._core.values import dig
 from ..karpenter.compute import NODE_CLAIM, POOL_LABEL
-from ..nodes.state import UNFINISHED, Pod
+from ..nodes.pods import UNFINISHED, Pod, PodReader
 
 LONGEST_CHAIN = 6
 
@@ -35,7 +35,8 @@ class Workloads:
 
     def _busy_pods(self) -> list[tuple[Pod, list[Json]]]:
         if self._busy is None:
-            parsed = ((Pod.parse(item), item) for item in self._kube.find(POD, fields=f"spec.nodeName!=,{UNFINISHED}"))
+            reader, items = PodReader(self._kube), self._kube.find(POD, fields=f"spec.nodeName!=,{UNFINISHED}")
+            parsed = ((reader.parse(item), item) for item in items)
             self._busy = [(pod, self._ancestors(item, pod.namespace)) for pod, item in parsed if pod.work]
         return self._busy
 
@@ -58,5 +59,5 @@ def _holds(item: Json, pod: Pod, owners: list[Json]) -> bool:
     places = {"Namespace": pod.namespace, "Node": pod.node}
     if item["apiVersion"] == "v1" and item["kind"] == "Pod":
         # Naming a bare pod is asking for it. Only its GPU or its mark makes it work to protect.
-        return pod.uid == uid and bool(pod.gpus or pod.do_not_disrupt)
+        return pod.uid == uid and bool(pod.accelerator or pod.do_not_disrupt)
     return places.get(item["kind"]) == name or any(owner["uid"] == uid for owner in owners)

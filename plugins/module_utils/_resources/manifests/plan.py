@@ -36,6 +36,10 @@ class Entry:
     draft: Draft | None = None
     # The work that would be interrupted if it went, or if its pods were replaced.
     work: tuple[str, ...] = ()
+    # The apply gives it this fleet's mark.
+    adopted: bool = False
+    # Why a removal leaves it.
+    kept: str = ""
 
     @property
     def target(self) -> str:
@@ -54,9 +58,17 @@ class Entry:
         old, new = self.current.get("spec") or {}, self.draft.outcome.get("spec") or {}
         if self.kind.kind in ("EC2NodeClass", "NodeClass"):
             return old != new
+        if self.kind.kind == "NodePool" and _loosens(old.get("disruption") or {}, new.get("disruption") or {}):
+            return True
         shrinks = isinstance(old.get("replicas"), int) and new.get("replicas", old["replicas"]) < old["replicas"]
         suspends = bool(new.get("suspend")) and not old.get("suspend") and self.kind.kind != "CronJob"
         return shrinks or suspends or dig(old, "template") != dig(new, "template")
+
+
+def _loosens(old: Json, new: Json) -> bool:
+    """Whether an edit of a Karpenter pool's `disruption` may let nodes go. Only more budgets are known not to."""
+    lost = [budget for budget in old.get("budgets", ()) if budget not in new.get("budgets", ())]
+    return bool(lost) or {**old, "budgets": None} != {**new, "budgets": None}
 
 
 def layer_of(kind: str) -> float:
@@ -75,7 +87,7 @@ def plan_apply(entries: Sequence[Entry], force: bool) -> Plan:
 
 def plan_delete(entries: Sequence[Entry]) -> Plan:
     plan: Plan = []
-    existing = sorted((entry for entry in entries if entry.current), key=lambda entry: -entry.layer)
+    existing = sorted((entry for entry in entries if entry.current and not entry.kept), key=lambda entry: -entry.layer)
     for _layer, group in groupby(existing, key=lambda entry: entry.layer):
         members = list(group)
         plan += together(
@@ -96,10 +108,16 @@ def plan_delete(entries: Sequence[Entry]) -> Plan:
     return plan
 
 
+def kept_warnings(entries: Sequence[Entry]) -> list[str]:
+    return [f"{entry.target} stays, because {entry.kept}." for entry in entries if entry.kept]
+
+
 def _apply_step(entry: Entry, force: bool) -> Step | None:
     step = apply_step(entry.kind, entry.draft or Draft(entry.manifest, None, entry.manifest), entry.target, force)
     if step and entry.draft is None:
         return replace(step, deferred=True)
+    if step and entry.adopted:
+        step = replace(step, action="adopt", reason=f"it lacks this fleet's mark, and {step.reason}")
     if step and entry.replaces_pods:
         return replace(step, impact=(DISRUPTIVE,), busy=entry.work)
     return step

@@ -13,10 +13,12 @@ from ..._core.errors import FleetError, ServiceError, some
 from ..._core.runner import THREADS, Reconciler
 from ..._core.steps import Json, Plan, Step
 from ..._core.values import dig
+from .contents import why_in_use
 from .loading import load_manifests
 from .objects import OBJECT_CHANGES, carry_out, draft
 from .owners import Workloads
-from .plan import CRD, Entry, plan_apply, plan_delete
+from .ownership import Tenant
+from .plan import CRD, Entry, kept_warnings, plan_apply, plan_delete
 
 World = tuple[Entry, ...]
 
@@ -27,6 +29,7 @@ class ManifestReconciler(Reconciler[World]):
         kube: Kube,
         manifests: Sequence[Json],
         present: bool,
+        tenant: Tenant,
         namespace: str = "default",
         force: bool = True,
         wait_for_prerequisites: bool = False,
@@ -35,6 +38,7 @@ class ManifestReconciler(Reconciler[World]):
         self.account = kube.host
         self._manifests = manifests
         self._present = present
+        self._tenant = tenant
         self._namespace = namespace
         self._force = force
         self._wait_for_prerequisites = wait_for_prerequisites
@@ -44,7 +48,7 @@ class ManifestReconciler(Reconciler[World]):
         manifests = load_manifests(options["definitions"], options["src"])
         present = options["state"] == "present"
         settings = (options[name] for name in ("namespace", "force_conflicts", "wait_for_prerequisites"))
-        return cls(connect(options, deadline), manifests, present, *settings)
+        return cls(connect(options, deadline), manifests, present, Tenant.from_options(options), *settings)
 
     def observe(self) -> World:
         served = {version: self._kube.kinds(version) for version in {each["apiVersion"] for each in self._manifests}}
@@ -52,13 +56,16 @@ class ManifestReconciler(Reconciler[World]):
         _require_distinct(entries)
         with ThreadPoolExecutor(THREADS) as pool:
             entries = list(pool.map(lambda entry: self._read(entry, served), entries))
+            live = [entry.current for entry in entries if entry.current]
             if self._present:
                 missing = [entry for entry in entries if entry.current is None]
-                entries = list(pool.map(lambda entry: self._judge(entry, served, missing), entries))
+                entries = list(pool.map(lambda entry: self._judge(self._marked(entry, live), served, missing), entries))
+            else:
+                entries = self._sparing_others(entries, live)
         workloads = Workloads(self._kube)
         return tuple(
             replace(entry, work=workloads.under(entry.current))
-            if entry.current and (entry.replaces_pods or not self._present)
+            if entry.current and (entry.replaces_pods or not (self._present or entry.kept))
             else entry
             for entry in entries
         )
@@ -81,8 +88,25 @@ class ManifestReconciler(Reconciler[World]):
                     "exists": entry.current is not None,
                 }
                 for entry in world
-            ]
+            ],
+            "warnings": kept_warnings(world),
         }
+
+    def _marked(self, entry: Entry, live: Sequence[Json]) -> Entry:
+        adopts = self._tenant.adopts(entry.current, live)
+        manifest = self._tenant.marked(entry.manifest, entry.current, adopts, self._force)
+        return replace(entry, manifest=manifest, adopted=adopts)
+
+    def _sparing_others(self, entries: Sequence[Entry], live: Sequence[Json]) -> list[Entry]:
+        """Keep what is not this fleet's, and what would take other people's objects with it."""
+        reasons = {item["metadata"]["uid"]: self._tenant.why_not_ours(item, live) for item in live}
+        leaving = {uid for uid, reason in reasons.items() if not reason}
+
+        def why_kept(item: Json) -> str:
+            is_going = "deletionTimestamp" in item["metadata"]
+            return reasons[item["metadata"]["uid"]] or ("" if is_going else why_in_use(self._kube, item, leaving))
+
+        return [replace(entry, kept=why_kept(entry.current)) if entry.current else entry for entry in entries]
 
     def _resolve(self, manifest: Json, served: dict[str, dict[str, Kind]]) -> Entry | None:
         kind = served[manifest["apiVersion"]].get(manifest["kind"]) or self._kind_to_come(manifest)

@@ -35,9 +35,9 @@ class Retirer:
         while self._cordoned:
             self._set_scheduling(self._cordoned.pop(), cordoned=False)
 
-    def _set_scheduling(self, node: str, cordoned: bool, fence: bool = False) -> None:
+    def _set_scheduling(self, node: str, cordoned: bool, fence: str = "") -> None:
         patch: Json = {
-            "metadata": {"annotations": {FENCE_ANNOTATION: "true" if fence else None}},
+            "metadata": {"annotations": {FENCE_ANNOTATION: fence or None}},
             "spec": {"unschedulable": cordoned or None},
         }
         try:

@@ -11,8 +11,9 @@ from ..._core.deadline import Deadline
 from ..._core.errors import Replan, ServiceError
 from ..._core.runner import Reconciler
 from ..._core.steps import DISRUPTIVE, Json, Plan, Step, together
+from .pods import NodesWorld, Pod, read_pods, work_in
 from .selection import Selection
-from .state import Node, NodesWorld, Pod, read_pods, work_in
+from .state import Node
 from .taints import Taint, TaintEdit
 
 WRITE_TRIES = 10

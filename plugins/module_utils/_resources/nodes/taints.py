@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..._core.errors import FleetError, unknown_key
+from ..._core.marks import NAME
 from ..._core.options import as_choice, as_labels, is_blank
 from ..._core.steps import Json
 
 DEFAULT_GPU_TAINT = "nvidia.com/gpu=present:NoSchedule"
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 PREFIX = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/"
 
 

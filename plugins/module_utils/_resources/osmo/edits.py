@@ -122,7 +122,7 @@ def is_ours(config: Config, spec: OsmoSpec, name: str) -> bool:
 
 def marked(config: Config, spec: OsmoSpec) -> list[str]:
     names = (key.removeprefix(TEMPLATE_PREFIX) for key in config.pod_templates if key.startswith(TEMPLATE_PREFIX))
-    return [name for name in names if spec.mark and mark_of(config, name) == replace(spec.mark, name=name)]
+    return [name for name in names if spec.mark and mark_of(config, name) in replace(spec.mark, name=name).spellings]
 
 
 def mark_of(config: Config, name: str) -> Mark | None:
@@ -193,7 +193,7 @@ def _tidied(config: Config) -> Config:
 
 def _other_owner(config: Config, spec: OsmoSpec, name: str) -> str:
     mark, backend = mark_of(config, name), dig(config.pools, name, "backend", default=spec.backend)
-    if mark and spec.mark and mark != replace(spec.mark, name=name):
+    if mark and spec.mark and mark not in replace(spec.mark, name=name).spellings:
         return f"the cluster {mark.cluster} of the fleet {mark.fleet}"
     return f"the backend {backend}" if backend != spec.backend else ""
 

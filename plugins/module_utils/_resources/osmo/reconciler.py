@@ -28,7 +28,8 @@ class OsmoReconciler(Reconciler[OsmoWorld]):
         self._teardown, self._purge = options["state"] == "absent", options["purge"]
         # Only who sees the successor's nodes can tell when a replaced pool may go.
         self._replaced = {} if self._teardown else successors(self._pools)
-        mark = Mark(named(options["fleet"], "fleet"), named(options["cluster"], "cluster"), "")
+        mark = Mark(named(options["fleet"], "fleet"), named(options["cluster"], "cluster"), "").moved(options)
+        self._allow_adopt = options["allow_adopt"]
         settings = {key: options[key] for key in OSMO_OPTIONS}
         if not (self._pools or self._teardown):
             require_no_default(options["default_pool"])
@@ -57,17 +58,23 @@ class OsmoReconciler(Reconciler[OsmoWorld]):
         for name in kept:
             advice = "aks_node_pools removes it, given osmo" if name in self._replaced else "purge removes it"
             warnings.append(f"OSMO keeps the pool {name}, which is not among the node pools that stay: {advice}.")
+        if not self._allow_adopt and (unmarked := sorted(self._unmarked(world))):
+            warnings.append(f"OSMO keeps {some(unmarked)}, which this fleet did not make. allow_adopt removes it.")
         return {
             "pools": describe(world.served, self._spec.backend),
             "default_pool": self._spec.default_pool or current_default(world.served, self._spec),
             "warnings": warnings,
         }
 
+    def _absent(self, world: OsmoWorld) -> set[str]:
+        names = (name for name, pool in self._pools.items() if self._teardown or not pool.present)
+        return {name for name in names if any(is_ours(each, self._spec, name) for each in (world.stored, world.served))}
+
+    def _unmarked(self, world: OsmoWorld) -> set[str]:
+        return self._absent(world) - set(owned(world, self._spec))
+
     def _leaving(self, world: OsmoWorld) -> list[str]:
-        absent = {name for name, pool in self._pools.items() if self._teardown or not pool.present}
-        known = {
-            name for name in absent if any(is_ours(each, self._spec, name) for each in (world.stored, world.served))
-        }
+        known = self._absent(world) - (set() if self._allow_adopt else self._unmarked(world))
         stale = set(owned(world, self._spec)) - set(self._spec.pools) if self._purge and not self._teardown else set()
         return sorted((known | stale) - set(self._replaced))
 

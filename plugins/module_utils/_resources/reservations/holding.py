@@ -7,13 +7,15 @@ from dataclasses import replace
 
 from ..._clients.aws import NO_CAPACITY_CODE, Aws
 from ..._clients.ec2 import Ec2, Reservation
-from ..._clients.stores.locations import open_store
+from ..._clients.eks import eks_access
+from ..._clients.journal import open_journal
 from ..._core.acquire import Acquirer, Refused
 from ..._core.deadline import Deadline
 from ..._core.errors import ServiceError
-from ..._core.journal import JournalEntry, record_key
+from ..._core.journal import record_key
 from ..._core.ledger import Attempt, Ledger, Phase, Sighting, Status
 from ..._core.marks import TAG_PREFIX, TOKEN_TAG, Mark
+from ..._core.records import Journal, ResourceRecord
 from ..._core.steps import Json
 from .spec import ReservationSpec
 
@@ -36,13 +38,12 @@ RESERVATION, BLOCK = "ec2-capacity-reservation", "ec2-capacity-block"
 class Holding:
     """Also the provider for its own acquirer."""
 
-    def __init__(self, kind: str, spec: ReservationSpec, aws: Aws, journal: str | None, deadline: Deadline) -> None:
+    def __init__(self, kind: str, spec: ReservationSpec, aws: Aws, journal: Journal, deadline: Deadline) -> None:
         self._blocks = kind == BLOCK
         self._spec = spec
         self._ec2 = Ec2(aws)
-        store, mark = open_store(journal, lambda: aws, deadline), spec.mark
-        self.entry_for: Callable[[str], JournalEntry] = lambda each: JournalEntry(
-            store, record_key(mark.fleet, each, aws.region, mark.cluster, mark.name), deadline
+        self.entry_for: Callable[[str], ResourceRecord] = lambda each: journal.record(
+            spec.mark, lambda mark: record_key(mark.fleet, each, aws.region, mark.cluster, mark.name), deadline
         )
         self.entry = self.entry_for(kind)
         self.account = f"AWS account {aws.account()}, {aws.region}"
@@ -88,9 +89,19 @@ class Holding:
         return {(a.request["instance_type"], a.request["availability_zone"]): a for a in attempts if a.request}
 
 
+def journal_for(options: Json, mark: Mark, aws: Aws, deadline: Deadline) -> Journal:
+    """Open the journal for a module that has no Kubernetes options, and so reaches a cluster by its name alone."""
+    return open_journal(options, deadline, (lambda: eks_access(aws, mark.cluster)) if mark.cluster else None, aws)
+
+
 def find_marked(ec2: Ec2, mark: Mark, blocks: bool) -> dict[str, Reservation]:
-    tagged = ec2.reservations({f"{TAG_PREFIX}fleet": mark.fleet, f"{TAG_PREFIX}name": mark.name})
-    return {each.id: each for each in tagged if Mark.read(each.tags, TAG_PREFIX) == mark and each.is_block == blocks}
+    """Find what has the mark, in its present spelling or a former one."""
+    return {
+        each.id: each
+        for spelling in mark.spellings
+        for each in ec2.reservations({f"{TAG_PREFIX}fleet": spelling.fleet, f"{TAG_PREFIX}name": spelling.name})
+        if Mark.read(each.tags, TAG_PREFIX) == spelling and each.is_block == blocks
+    }
 
 
 def is_definite(error: ServiceError) -> bool:

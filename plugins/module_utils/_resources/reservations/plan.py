@@ -240,7 +240,7 @@ def _require_adoptable(spec: ReservationSpec, world: ReservationWorld) -> None:
     if not named.is_block and named.state not in ("active", "pending"):
         raise FleetError(f"{spec.id} is {named.state}. Give another id, or instance_types to reserve anew.")
     owner = Mark.read(named.tags, TAG_PREFIX)
-    if owner and owner != spec.mark and not world.borrowed:
+    if owner and owner not in spec.mark.spellings and not world.borrowed:
         raise FleetError(f"{spec.id} belongs to {owner.name} of the fleet {owner.fleet}. Give another id.")
 
 

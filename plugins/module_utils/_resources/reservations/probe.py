@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from ..._clients.aws import Aws
+from ..._clients.journal import open_journal
 from ..._core.acquire_plan import Create, NoCapacity, Record, Release, plan_holding, plan_release
 from ..._core.deadline import Deadline
 from ..._core.ledger import Status
@@ -57,7 +58,7 @@ class ProbeReconciler(Reconciler[ReservationWorld]):
         self._spec = spec = ReservationSpec.from_options(mark, options | {"end_date": end}, default_match="targeted")
         self._first_only = options["first_only"]
         aws = Aws(options, deadline, options["validate_certs"])
-        self._holding = Holding("ec2-capacity-probe", spec, aws, options["journal"], deadline)
+        self._holding = Holding("ec2-capacity-probe", spec, aws, open_journal(options, deadline, session=aws), deadline)
         self._candidates = Market(aws, spec).candidates(spec.instance_types, spec.zones, spec.count)
 
     def observe(self) -> ReservationWorld:

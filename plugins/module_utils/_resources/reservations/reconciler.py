@@ -12,9 +12,10 @@ from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, ServiceError
 from ..._core.ledger import Phase
 from ..._core.marks import TAG_PREFIX, Mark
+from ..._core.records import Journal
 from ..._core.runner import Reconciler
 from ..._core.steps import Json, Plan, Step
-from .holding import QUOTA_CODES, RESERVATION, Holding, advised, attempt_entry, outcome_of
+from .holding import QUOTA_CODES, RESERVATION, Holding, advised, attempt_entry, journal_for, outcome_of
 from .market import Market
 from .plan import (
     Candidate,
@@ -38,7 +39,7 @@ class ReservationReconciler(Reconciler[ReservationWorld]):
         self,
         spec: ReservationSpec,
         aws: Aws,
-        journal: str | None,
+        journal: Journal,
         deadline: Deadline,
         present: bool = True,
         choices: Callable[[], tuple[Sequence[str], Sequence[str]]] | None = None,
@@ -50,20 +51,22 @@ class ReservationReconciler(Reconciler[ReservationWorld]):
         self._aws = aws
         self._ec2 = Ec2(aws)
         self._holding = Holding(RESERVATION, spec, aws, journal, deadline)
-        self.account = self._holding.account
+        self.account, self.records = self._holding.account, [self._holding.entry]
         self._candidates: tuple[Candidate, ...] | None = None
 
     @classmethod
     def from_options(cls, options: Json, deadline: Deadline) -> ReservationReconciler:
         spec = ReservationSpec.from_options(mark_from(options), options)
         aws = Aws(options, deadline, options["validate_certs"])
-        return cls(spec, aws, options["journal"], deadline, options["state"] == "present")
+        return cls(spec, aws, journal_for(options, spec.mark, aws, deadline), deadline, options["state"] == "present")
 
     def observe(self) -> ReservationWorld:
         spec = self.spec
         named = self._ec2.reservation(spec.id) if spec.id and self.present else None
         ours = named and not named.is_block and named.owner_id == self._aws.account()
-        adopted = [named] if named and ours and Mark.read(named.tags, TAG_PREFIX) in (None, spec.mark) else []
+        adopted = (
+            [named] if named and ours and Mark.read(named.tags, TAG_PREFIX) in (None, *spec.mark.spellings) else []
+        )
         ledger, found = self._holding.observe(adopted)
         live = [found[seen.id] for seen in ledger.billing() if seen.phase is Phase.LIVE and self.present]
         standing_by = spec.awaits_block or bool(named and named.is_block and named.state != "active")

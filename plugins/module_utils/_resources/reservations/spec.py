@@ -116,7 +116,8 @@ def _tags(tags: Json) -> dict[str, str]:
 
 
 def mark_from(options: Json) -> Mark:
-    return Mark(named(options["fleet"], "fleet"), (options["cluster"] or "").strip(), named(options["name"], "name"))
+    fleet, name = named(options["fleet"], "fleet"), named(options["name"], "name")
+    return Mark(fleet, (options["cluster"] or "").strip(), name).moved(options)
 
 
 def is_reserved_tag(key: str) -> bool:

@@ -14,6 +14,7 @@ from ..._clients import engines, host, programs
 from ..._clients.engines import Daemon
 from ..._clients.packages import FileChange
 from ..._core.errors import FleetError
+from ..._core.jobs import job
 from ..._core.steps import Json
 from . import settings, toml_text
 from .settings import Settings, Wish
@@ -35,7 +36,7 @@ class Engine:
     # The running daemon has not read what its files say.
     outdated: bool = False
     # Containers that a restart would stop, with or without a GPU.
-    fragile_containers: int = 0
+    fragile_containers: tuple[str, ...] = ()
     snapshotter: str = ""
 
 
@@ -81,8 +82,13 @@ def _docker(daemon: Daemon, wish: Wish | None) -> Engine:
         before, after = (written, wish.applied_to(written)) if wish and unread else (now, wanted)
         return settings.edit_docker(text, before, after)
 
-    fragile = 0 if info.get("LiveRestoreEnabled") else info.get("ContainersRunning", 0)
+    fragile = _running_containers() if info.get("ContainersRunning") and not info.get("LiveRestoreEnabled") else ()
     return Engine("docker", daemon, now, wanted, _edit(path, change), daemon.active and now != wanted, fragile)
+
+
+def _running_containers() -> tuple[str, ...]:
+    rows = map(str.split, engines.ask(["docker", "ps", "--format", "{{.ID}} {{.Names}} {{.Image}}"]).splitlines())
+    return tuple(job(f"container {name} of {image}, which the restart would stop", key) for key, name, image in rows)
 
 
 def _docker_info() -> Json:

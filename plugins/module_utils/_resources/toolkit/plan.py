@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, field
 from ..._clients.packages import FileChange
 from ..._core.errors import FleetError, some
 from ..._core.steps import DISRUPTIVE, Json, Plan, Step
-from ..._core.values import counted
 from .engines import PROGRAMS, Engine
 from .settings import Wish
 
@@ -124,8 +123,7 @@ def _engine_steps(engine: Engine, busy: tuple[str, ...]) -> list[Step]:
         raise overridden(engine)
     if needs_restart(engine):
         # A job between two stages has no GPU open, and looks like any other container.
-        stopped = counted(engine.fragile_containers, "container")
-        busy += (f"{stopped} that the restart would stop",) * bool(engine.fragile_containers)
+        busy += engine.fragile_containers
         reason, impact = "load its new configuration", (DISRUPTIVE,) * bool(busy)
         steps.append(Step("restart", engine.name, reason, Restart(engine.name), impact, busy=busy))
     return steps

@@ -10,7 +10,8 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote, unquote_to_bytes
 
@@ -23,6 +24,7 @@ BLOCK_BYTES = 1 << 20
 PARCEL_PREFIX = "gpufleet-results-"
 # What the very task that lists a home directory or /tmp keeps there while it runs.
 OWN_SCRATCH = re.compile(r"ansible-(tmp|moduletmp)-\d+\.\d+-.+|ansible_gpufleet\..+_payload_.+|\.gpufleet-progress-.+")
+SOFTWARE = re.compile(r"(/usr(/local)?)?/(s?bin|lib\w*|include|cuda[^/]*)(/|$)|/(proc|sys|snap|nix/store)/")
 
 
 def encoded(path: str) -> str:
@@ -54,29 +56,46 @@ def read(options: Json, deadline: Deadline) -> Json:
     try:
         if options["step"] == "pack":
             return {"parcel": _pack(options["pieces"], options["owner"])}
-        found = _listing(options["paths"], options["step"] == "hash", deadline)
+        paths = options["paths"]
+        found = {} if options["step"] == "work" else _listing(paths, options["step"] == "hash", deadline)
     except OSError as error:
         name = encoded(error.filename) if error.filename else "the results"
         raise FleetError(f"Could not read or stage {name}: {error.strerror}. Mend that, then run again.") from None
     # Last, so that it is as fresh as it can be.
-    return {**found, "work": list(find_work(deadline))}
+    return {**found, "work": list(find_work(deadline, _among(paths) if paths else None))}
+
+
+def _among(paths: Sequence[str]) -> Callable[[str], bool]:
+    """Make a test of whether a real path is saved with the declared ones."""
+    tops = tuple(f"{os.path.realpath(path)}/" for path in paths)
+    return lambda path: f"{path}/".startswith(tops) and not any(map(OWN_SCRATCH.fullmatch, path.split("/")))
 
 
 def _listing(paths: Sequence[str], with_hashes: bool, deadline: Deadline) -> Json:
-    files, links = {}, {}
+    files, links, unsaved, is_saved = {}, {}, {}, _among(paths)
     missing = [path for path in paths if not os.path.exists(path)]
     for top in (path for path in paths if path not in missing):
         # A declared path is followed, as results often sit behind a link to a scratch disk.
         for path, status in _walk(top, os.stat(top)):
             if stat.S_ISLNK(status.st_mode):
                 links[encoded(path)] = encoded(os.readlink(path))
+                if not is_saved(target := os.path.realpath(path)) and _leads_to_data(path, target):
+                    unsaved[encoded(path)] = encoded(target)
             elif stat.S_ISREG(status.st_mode):
                 entry: Json = {"size": status.st_size, "stamp": f"{status.st_mtime_ns}-{status.st_ctime_ns}"}
                 if with_hashes:
                     deadline.doing(f"hashing {encoded(path)}")
                     entry["sha256"] = sha256_of(path)
                 files[encoded(path)] = entry
-    return {"files": files, "links": links, "missing": missing}
+    return {"files": files, "links": links, "unsaved": unsaved, "missing": missing}
+
+
+def _leads_to_data(link: str, target: str) -> bool:
+    """Whether a link's target is anything but installed software, a socket, or nothing at all."""
+    if not (os.path.isfile(target) or os.path.isdir(target)) or SOFTWARE.match(target):
+        return False
+    folders = (folder for folder in Path(link).parents if folder.name in ("bin", "include", "lib", "lib64"))
+    return not any(folder.with_name("pyvenv.cfg").is_file() for folder in folders)
 
 
 def _walk(path: str, status: os.stat_result) -> Iterator[tuple[str, os.stat_result]]:

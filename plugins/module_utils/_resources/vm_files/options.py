@@ -6,7 +6,7 @@ from ..._core.module import BUSY_OPTION, TIMEOUT_OPTION
 from ..._core.steps import Json
 
 FILE_OPTIONS: Json = {
-    "step": {"type": "str", "required": True, "choices": ["copy", "verify", "list", "hash", "pack"]},
+    "step": {"type": "str", "required": True, "choices": ["copy", "verify", "work", "list", "hash", "pack"]},
     "id": {"type": "str"},
     "paths": {"type": "list", "elements": "str", "default": []},
     "dest": {"type": "str"},

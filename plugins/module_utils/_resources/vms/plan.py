@@ -10,7 +10,7 @@ from ..._core.ledger import Status
 from ..._core.steps import BILLABLE, DISRUPTIVE, Consent, Json, Plan, Step, Wait, steps_in
 from . import market
 from .cloud import State, Vm, time_text
-from .label import Label, is_marked
+from .label import Label, Terms, is_marked, label_for
 from .retire_plan import (
     Terminate,
     confirmations,
@@ -22,7 +22,7 @@ from .retire_plan import (
     work_on,
 )
 from .spec import VmSpec
-from .world import Note, VmWorld
+from .world import Note, VmWorld, expiry_of
 
 
 @dataclass(frozen=True)
@@ -102,20 +102,22 @@ def _quiet(spec: VmSpec, change: object) -> Step:
 
 def _absent(spec: VmSpec, world: VmWorld) -> Plan:
     # A tombstone goes with the declaration, but not that of a VM which was ended for its age.
-    reaped = {vm_id for vm_id, note in world.notes.items() if note.ending == Status.LOST.value}
-    plan = plan_accounting(world.ledger, spec.target, forget=_ids(world) - reaped)
+    plan = plan_accounting(world.ledger, spec.target, forget=_ids(world) - set(world.finished))
     if any(isinstance(stage, Wait) for stage in plan):
         # What may be billing is accounted for even if the task does not otherwise wait.
         plan.append(_quiet(spec, Record(world.ledger.recorded)))
     for vm in (vm for vm in world.billing if not world.is_leaving(vm)):
         refuse_if_protected(spec, world, vm)
-        expired = world.is_expired(vm)
-        reason = f"it expired at {time_text(world.note(vm).expires_at)}" if expired else "it is declared absent"
+        expires_at = _declared_note(spec, vm, world.note(vm)).expires_at
+        expired = expires_at is not None and expires_at <= world.ledger.now
+        reason = f"it expired at {time_text(expires_at)}" if expired else "it is declared absent"
         plan += termination(spec, world, vm, Terminate(vm.id, Status.LOST if expired else Status.RELEASED), reason)
     return plan + confirmations(spec, world)
 
 
 def _present(spec: VmSpec, world: VmWorld) -> Plan:
+    if world.has_ended and not (spec.allow_replace and spec.state == "present"):
+        return plan_accounting(world.ledger, spec.target) + confirmations(spec, world)
     keeper = keeper_of(spec, world)
     others = frozenset(vm.id for vm in world.billing if vm is not keeper)
     world = replace(world, ledger=replace(world.ledger, outdated=others))
@@ -197,7 +199,7 @@ def _replacement(spec: VmSpec, world: VmWorld, vm: Vm) -> Plan:
 
 def _adoption_by_id(spec: VmSpec, world: VmWorld) -> Plan:
     vm = world.vms.get(spec.id or "")
-    if spec.id in _ids(world) or (vm and is_marked(vm.label, spec.fleet, spec.name) and vm in world.billing):
+    if spec.id in _ids(world) or (vm and is_marked(vm.label, spec.mark) and vm in world.billing):
         return []
     plan_accounting(world.ledger, spec.target)  # The wrong account is the better explanation.
     if vm is None or vm.state is State.TERMINATED:
@@ -205,7 +207,10 @@ def _adoption_by_id(spec: VmSpec, world: VmWorld) -> Plan:
             return []
         raise FleetError(f"Cannot adopt {spec.id}: account {world.ledger.account} has no such live VM. Check the id.")
     if Label.parse(vm.label):
-        raise FleetError(f"Cannot adopt {vm.id}: its name, {vm.label}, marks it as another fleet's or name's VM.")
+        raise FleetError(
+            f"Cannot adopt {vm.id}: its name, {vm.label}, marks it as another fleet's or name's VM. "
+            "If it is yours, give the former name as moved_from or fleet_moved_from."
+        )
     held = [each.id or f"token {each.token}" for each in world.ledger.attempts() if each.open and each.id != vm.id]
     if held:
         raise FleetError(f"Cannot adopt {vm.id}: {spec.target} exists already, as {some(held)}. Choose another name.")
@@ -245,17 +250,7 @@ def _keeping(spec: VmSpec, world: VmWorld, vm: Vm) -> Plan:
     plan: Plan = []
     if known.ending_at and world.ledger.settling(known.ending_at):
         plan.append(Wait(f"{target} to end or stay: an earlier run asked for its termination"))
-    if vm.id not in world.notes and not world.request(vm):
-        plan.append(Step("adopt", target, "it has our mark", Annotate(vm.id, note), after=_terms(note)))
-    elif _terms(note) != _terms(known):
-        change = Annotate(vm.id, note)
-        plan.append(Step("update", target, "its terms differ", change, before=_terms(known), after=_terms(note)))
-    elif world.notes.get(vm.id) != note:
-        plan.append(_quiet(spec, Annotate(vm.id, note)))
-    if world.can_rename and not is_marked(vm.label, spec.fleet, spec.name):
-        label = str(Label.of(spec.fleet, spec.name, world.token(vm)))
-        reason = f"its name at the provider, '{vm.label}', lacks our mark"
-        plan.append(Step("rename", target, reason, Rename(vm.id, label), before=vm.label, after=label))
+    plan += _bookkeeping(spec, world, vm, note)
     if spec.state == "stopped":
         return plan + _stopping(spec, world, vm)
     if vm.state is State.STOPPED:
@@ -275,8 +270,28 @@ def _keeping(spec: VmSpec, world: VmWorld, vm: Vm) -> Plan:
     return plan
 
 
+def _bookkeeping(spec: VmSpec, world: VmWorld, vm: Vm, note: Note) -> Plan:
+    """Bring the journal up to date and, where the provider can rename a VM, the mark and terms in its name."""
+    target, known = target_of(spec, vm), world.note(vm)
+    lifetime = max(1, round(note.expires_at - vm.created)) if note.expires_at else 0
+    label = label_for(spec.mark, world.token(vm), Terms(note.protected, lifetime))
+    annotate, rename = Annotate(vm.id, note), Rename(vm.id, label)
+    plan: Plan = []
+    if not world.is_known(vm):
+        plan.append(Step("adopt", target, "it has our mark", annotate, after=_terms(note)))
+    if _terms(note) != _terms(known) and world.knows_terms(vm):
+        change = rename if world.can_rename else annotate
+        return [*plan, Step("update", target, "its terms differ", change, before=_terms(known), after=_terms(note))]
+    if world.is_known(vm) and world.notes.get(vm.id) != note:
+        plan.append(_quiet(spec, annotate))
+    if world.can_rename and vm.label != label:
+        reason = f"its name at the provider, '{vm.label}', lacks our mark or its terms"
+        plan.append(Step("rename", target, reason, rename, before=vm.label, after=label))
+    return plan
+
+
 def _declared_note(spec: VmSpec, vm: Vm, known: Note) -> Note:
-    expires_at = known.expires_at if spec.lifetime is None else vm.created + spec.lifetime if spec.lifetime else None
+    expires_at = known.expires_at if spec.lifetime is None else expiry_of(vm, spec.lifetime)
     return Note(known.handed_over, known.protected if spec.protected is None else spec.protected, expires_at)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,7 +18,7 @@ from ..._core.runner import Reconciler
 from ..._core.steps import Json, Plan, Step
 from . import market
 from .cloud import Cloud, Offer, State, Vm, time_text
-from .label import Label, is_marked
+from .label import Terms, is_marked, label_for
 from .plan import Annotate, Fail, Power, Rename, awaits_ssh, keeper_of, plan_vm
 from .records import VmRecord
 from .retire_plan import Terminate
@@ -38,7 +39,8 @@ class VmReconciler(Reconciler[VmWorld]):
         self._spec = spec = VmSpec.from_options(options)
         self._deadline = deadline
         self._cloud = connect(options, deadline)
-        self._record = VmRecord(self._cloud, open_journal(options, deadline), spec.fleet, spec.name, deadline)
+        self._record = VmRecord(self._cloud, open_journal(options, deadline), spec.mark, deadline)
+        self.records = [self._record.entry]
         self._account = self._cloud.account()
         self.account = f"account {self._account}"
         self._acquirer = Acquirer(self, self._record.entry, self._account, spec.settle_timeout)
@@ -94,10 +96,10 @@ class VmReconciler(Reconciler[VmWorld]):
         attempts = self._attempts(world)
         unseen = [each.id for each in attempts if each.open and each.id and each.id not in world.vms]
         vm = keeper_of(spec, world) or next(iter(world.billing), None)
-        described = world.describe(vm, spec.fleet, spec.name, self._cloud.user) if vm else None
+        described = world.describe(vm, spec.mark.fleet, spec.name, self._cloud.user) if vm else None
         if unseen and not keeper_of(spec, world):
             described = world.describe(
-                Vm(unseen[0], State.PENDING, "not shown"), spec.fleet, spec.name, self._cloud.user
+                Vm(unseen[0], State.PENDING, "not shown"), spec.mark.fleet, spec.name, self._cloud.user
             )
         billing = [each.id for each in world.billing] + unseen
         terminated = [each for each in self._dismissed.values() if each.id not in billing]
@@ -109,6 +111,7 @@ class VmReconciler(Reconciler[VmWorld]):
         ]
         return {
             "vm": described,
+            "ended": world.has_ended,
             "billing": billing,
             "terminated": [each.id for each in terminated],
             "volumes": [volume for each in terminated for volume in each.volumes],
@@ -133,8 +136,10 @@ class VmReconciler(Reconciler[VmWorld]):
         self._record.entry.unlock()
 
     def create(self, request: Json, token: str) -> str:
-        label = Label.of(self._spec.fleet, self._spec.name, token)
-        return self._cloud.create(str(label), market.hardware_of(request), self._spec.public_key or "")
+        terms = Terms(bool(request.get("protected")), math.ceil(request.get("lifetime") or 0))
+        return self._cloud.create(
+            label_for(self._spec.mark, token, terms), market.hardware_of(request), self._spec.public_key or ""
+        )
 
     def release(self, resource_id: str) -> None:
         self._cloud.terminate(resource_id)
@@ -178,9 +183,12 @@ class VmReconciler(Reconciler[VmWorld]):
         warnings = [
             f"{spec.target} ({vm_id}) is gone, and not by our doing: the provider says '{status}'."
             for vm_id, status in sorted(self._lost.items())
+            if vm_id not in world.finished
         ]
         if vm and world.is_expired(vm):
             warnings.append(f"{spec.target} expired at {time_text(world.note(vm).expires_at)}, so reap will end it.")
-        if vm and world.request(vm) and not (world.can_rename or is_marked(vm.label, spec.fleet, spec.name)):
-            warnings.append(f"{spec.target} was renamed to '{vm.label}', so only the journal knows that it is ours.")
+        if vm and world.request(vm) and not (world.can_rename or is_marked(vm.label, spec.mark)):
+            warnings.append(
+                f"{spec.target} is named '{vm.label}' at the provider, so only the journal knows that it is ours."
+            )
         return warnings

@@ -8,13 +8,14 @@ from dataclasses import asdict
 
 from ..._core.acquire import attempts_in
 from ..._core.deadline import Deadline
-from ..._core.journal import JournalEntry, record_key
+from ..._core.journal import record_key
 from ..._core.lease import is_epoch
 from ..._core.ledger import Attempt, Ledger, Phase, Sighting, Status
+from ..._core.marks import Mark
+from ..._core.records import Journal, moved_ids
 from ..._core.steps import Json
-from ..._core.store import Store
 from .cloud import Cloud, State, Vm
-from .label import TOKEN_LENGTH, Label, digest, is_marked
+from .label import TOKEN_LENGTH, Label, digest, is_marked, terms_in
 from .world import Note, VmWorld
 
 # A failed VM may bill until it is terminated, so to the ledger it is still pending.
@@ -36,12 +37,11 @@ def notes_in(content: Json) -> dict[str, Note]:
 
 
 class VmRecord:
-    def __init__(self, cloud: Cloud, store: Store, fleet: str, name: str, deadline: Deadline) -> None:
+    def __init__(self, cloud: Cloud, journal: Journal, mark: Mark, deadline: Deadline) -> None:
         self._cloud = cloud
-        self._fleet = fleet
-        self._name = name
+        self._mark = mark
         # The key leaves the account out, so that another account's credentials meet this record and stop.
-        self.entry = JournalEntry(store, record_key(fleet, record_kind(cloud), name), deadline)
+        self.entry = journal.record(mark, lambda each: record_key(each.fleet, record_kind(cloud), each.name), deadline)
 
     def save_note(self, vm_id: str, note: Note) -> None:
         content = self.entry.read()
@@ -56,9 +56,9 @@ class VmRecord:
         adopting: str | None = None,
     ) -> VmWorld:
         """`listing` must be older than this call: the journal then knows every request that shows in it."""
-        attempts, notes = self._read()
+        attempts, notes, moved = self._read()
         listed = {vm.id: vm for vm in listing}
-        vms = {vm.id: vm for vm in listing if is_marked(vm.label, self._fleet, self._name)}
+        vms = {vm.id: vm for vm in listing if is_marked(vm.label, self._mark) and vm.id not in moved}
         recorded = {each.id: each for each in attempts if each.id and each.account == account}
         wanted = {vm.id for vm in vms.values() if vm.state is not State.TERMINATED}
         wanted |= {key for key, each in recorded.items() if each.open or (each.token in tried)}
@@ -72,14 +72,15 @@ class VmRecord:
                 vms[vm_id] = Vm(vm_id, State.TERMINATED, "not found")
         # Of two VMs with one token, a request that got no answer must meet the live one.
         ordered = sorted(vms.values(), key=lambda vm: (vm.state is State.TERMINATED, vm.created, vm.id))
-        sightings = tuple(_sighting(vm, attempts) for vm in ordered)
+        ended = _ended_elsewhere(ordered, attempts)
+        sightings = tuple(_sighting(vm, attempts, has_expired=vm is ended) for vm in ordered)
         ledger = Ledger(account, time.time(), settle_timeout, attempts, sightings, frozenset(tried))
         return VmWorld(ledger, vms, notes, self._cloud.can_rename, self._cloud.needs_location)
 
-    def _read(self) -> tuple[tuple[Attempt, ...], dict[str, Note]]:
+    def _read(self) -> tuple[tuple[Attempt, ...], dict[str, Note], list[str]]:
         content = self.entry.read()
         try:
-            return attempts_in(content), notes_in(content)
+            return attempts_in(content), notes_in(content), moved_ids(content)
         except (TypeError, KeyError, ValueError, AttributeError):
             raise self.entry.damaged() from None
 
@@ -92,10 +93,20 @@ def _absence_counts(attempt: Attempt, note: Note | None, made_now: bool, settle_
     return seen_before and time.time() >= attempt.sent_at + settle_timeout
 
 
-def _sighting(vm: Vm, attempts: Sequence[Attempt]) -> Sighting:
+def _ended_elsewhere(vms: Sequence[Vm], attempts: Sequence[Attempt]) -> Vm | None:
+    """Find the name's last VM, if it is gone with its lifetime over and this journal never knew it."""
+    last = max(vms, key=lambda vm: vm.created, default=None)
+    if last is None or last.state is not State.TERMINATED or not (terms := terms_in(last.label)):
+        return None
+    is_news = all(each.id != last.id and each.sent_at < last.created for each in attempts)
+    return last if is_news and 0 < terms.lifetime <= time.time() - last.created else None
+
+
+def _sighting(vm: Vm, attempts: Sequence[Attempt], has_expired: bool) -> Sighting:
     label = Label.parse(vm.label)
     short = label.token if label else digest(vm.id, TOKEN_LENGTH)
     by_id = [each.token for each in attempts if each.id == vm.id]
     by_label = [each.token for each in attempts if each.token.startswith(short)]
     token = (*by_id, *by_label, short)[0]
-    return Sighting(vm.id, token, vm.created, PHASES.get(vm.state, Phase.PENDING), vm.status, in_use=False)
+    phase = Phase.EXPIRED if has_expired else PHASES.get(vm.state, Phase.PENDING)
+    return Sighting(vm.id, token, vm.created, phase, vm.status, in_use=False)

@@ -38,7 +38,7 @@ def work_on(spec: VmSpec, world: VmWorld, vm: Vm) -> tuple[str, ...]:
     evidence = spec.evidence
     if evidence and evidence.id == vm.id and evidence.work:
         return evidence.work
-    if world.is_unused(vm):
+    if not world.must_be_asked(vm):
         return ()
     if evidence is None or evidence.id != vm.id:
         return (f"there is no evidence that {vm.id} is idle (the gpu_vm role collects it)",)
@@ -49,7 +49,7 @@ def work_on(spec: VmSpec, world: VmWorld, vm: Vm) -> tuple[str, ...]:
 
 def refuse_if_protected(spec: VmSpec, world: VmWorld, vm: Vm) -> None:
     if is_protected(spec, world, vm):
-        why = "" if vm.id in world.notes or world.request(vm) else ", because the journal does not know it"
+        why = "" if world.knows_terms(vm) else ", because the journal does not know it"
         raise FleetError(
             f"Refusing to terminate {target_of(spec, vm)}: it is protected{why}. Set protected to false to lift that."
         )
@@ -73,7 +73,7 @@ def termination(spec: VmSpec, world: VmWorld, vm: Vm, change: Terminate, reason:
         (DESTRUCTIVE,),
         before=vars(vm.hardware),
         consents=consents,
-        busy=work_on(spec, world, vm),
+        busy=() if change.failure else work_on(spec, world, vm),
         warning=warning,
         # A twin, or a VM that never became ready.
         incidental=spec.state == "present" and not consents and world.is_unused(vm),

@@ -6,7 +6,8 @@ import math
 from dataclasses import dataclass
 
 from ..._core.errors import FleetError
-from ..._core.module import BUSY_OPTION, OWNER_OPTIONS, REPLACE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
+from ..._core.marks import Mark
+from ..._core.module import BUSY_OPTION, MOVE_OPTIONS, OWNER_OPTIONS, REPLACE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
 from ..._core.ssh_keys import public_key
 from ..._core.steps import Json
 from ..._core.times import LONGEST_LIFETIME, seconds_in
@@ -15,6 +16,7 @@ from .cloud import ON_DEMAND, Hardware
 
 VM_OPTIONS: Json = {
     **OWNER_OPTIONS,
+    **MOVE_OPTIONS,
     **WAIT_OPTION,
     **TIMEOUT_OPTION,
     **BUSY_OPTION,
@@ -57,8 +59,7 @@ class Evidence:
 class VmSpec:
     """What is None or empty was left unsaid, and is then not compared with an existing VM."""
 
-    fleet: str
-    name: str
+    mark: Mark
     state: str = "present"
     profiles: tuple[str, ...] = ()
     capacity_types: tuple[str, ...] = ()
@@ -78,6 +79,7 @@ class VmSpec:
     wait: bool = True
     waits_for_work: bool = False
     evidence: Evidence | None = None
+    allow_replace: bool = False
 
     @classmethod
     def from_options(cls, options: Json) -> VmSpec:
@@ -87,8 +89,7 @@ class VmSpec:
                 raise FleetError(f"{option} is {value:g}. Give a number above 0, or leave it out.")
         seen = options["evidence"]
         return cls(
-            fleet=named(options["fleet"], "fleet"),
-            name=named(options["name"], "name"),
+            mark=Mark(named(options["fleet"], "fleet"), "", named(options["name"], "name")).moved(options),
             state=options["state"],
             profiles=distinct(options["hardware_profile"]),
             capacity_types=distinct(options["capacity_types"]),
@@ -107,7 +108,12 @@ class VmSpec:
             wait=options["wait"],
             waits_for_work=options["when_busy"] == "wait",
             evidence=Evidence(seen["id"], seen["checked_at"], tuple(seen["work"])) if seen else None,
+            allow_replace=options["allow_replace"],
         )
+
+    @property
+    def name(self) -> str:
+        return self.mark.name
 
     @property
     def target(self) -> str:
@@ -134,4 +140,4 @@ def parse_lifetime(text: str | None) -> float | None:
         raise FleetError(
             f"expires_after is '{text}'. Write it with its unit, like 90m, 8h or 2d, up to ten years, or as never."
         )
-    return seconds
+    return math.ceil(seconds)

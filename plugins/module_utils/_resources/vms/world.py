@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from ..._core.ledger import Attempt, Ledger, Sighting, Status
 from ..._core.steps import Json
 from .cloud import Offer, State, Vm, time_text
+from .label import terms_in
 
 
 @dataclass(frozen=True)
@@ -60,21 +61,59 @@ class VmWorld:
         known: list[Sighting | Attempt] = [*self.ledger.sightings, *self.ledger.recorded]
         return next((each.token for each in known if each.id == vm.id), "")
 
+    def is_known(self, vm: Vm) -> bool:
+        return vm.id in self.notes or self.request(vm) is not None
+
+    def knows_terms(self, vm: Vm) -> bool:
+        return self.is_known(vm) or (self.can_rename and terms_in(vm.label) is not None)
+
     def note(self, vm: Vm) -> Note:
+        """Join what the journal says of a VM with the terms in its name, which every operator sees."""
+        recorded, terms = self._recorded_note(vm), terms_in(vm.label)
+        if terms is None or (self.is_known(vm) and not self.can_rename):
+            return recorded
+        # A name that cannot be changed does not show a protection that was added later.
+        protected = terms.protected or not self.can_rename
+        return replace(recorded, protected=protected, expires_at=expiry_of(vm, terms.lifetime))
+
+    def _recorded_note(self, vm: Vm) -> Note:
         if vm.id in self.notes:
             return self.notes[vm.id]
         request = self.request(vm)
         if request is None:
             # Nobody knows what a VM that we only found has been used for.
             return Note(handed_over=True, protected=True)
-        lifetime = request.get("lifetime")
-        return Note(
-            protected=bool(request.get("protected")),
-            expires_at=vm.created + lifetime if lifetime and vm.created else None,
-        )
+        return Note(protected=bool(request.get("protected")), expires_at=expiry_of(vm, request.get("lifetime")))
 
     def is_unused(self, vm: Vm) -> bool:
+        """Whether this journal has never handed it over. An operator with another journal may have."""
         return not self.note(vm).handed_over
+
+    def must_be_asked(self, vm: Vm) -> bool:
+        """Whether work may be on it. The VM that a name leads to is asked once it has booted, whatever we recorded."""
+        return not self.is_unused(vm) or (vm is self._principal and vm.state in (State.READY, State.STOPPED))
+
+    @property
+    def _principal(self) -> Vm | None:
+        return min(self.billing, key=self.is_unused, default=None)
+
+    @property
+    def finished(self) -> list[str]:
+        """List the ids of the VMs that have gone, or are going, with their lifetime over."""
+        gone = [each.id for each in self.ledger.attempts() if each.id and each.status is Status.LOST]
+        going = [vm.id for vm in self.billing if self.is_leaving(vm)]
+        return [vm_id for vm_id in (*gone, *going) if self._ran_its_time(vm_id, is_gone=vm_id in gone)]
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the rental ended as declared, and nothing has been asked for since."""
+        finished = self.finished
+        return bool(finished) and all(each.id in finished for each in self.ledger.attempts() if each.open)
+
+    def _ran_its_time(self, vm_id: str, is_gone: bool) -> bool:
+        note = self.note(self.vms[vm_id]) if vm_id in self.vms else self.notes.get(vm_id, Note())
+        is_over = note.expires_at is not None and note.expires_at <= self.ledger.now
+        return note.ending == Status.LOST.value or (is_over and (is_gone or note.ending is None))
 
     def is_expired(self, vm: Vm) -> bool:
         expires_at = self.note(vm).expires_at
@@ -103,8 +142,9 @@ class VmWorld:
             "status": state.value,
             "provider_status": vm.status,
             "provider_name": vm.label,
-            # A VM that was not handed over is taken to be idle, so nobody gets an address to put work on.
+            # Until it is handed over it may yet go as a twin, so nobody gets an address to put work on.
             "host": vm.host if note.handed_over and state is not State.TERMINATING else None,
+            "address": vm.host if vm.state is State.READY and state is not State.TERMINATING else None,
             "port": vm.port,
             "user": user,
             **vars(vm.hardware),
@@ -113,4 +153,9 @@ class VmWorld:
             "expired": self.is_expired(vm),
             "protected": note.protected,
             "handed_over": note.handed_over,
+            "in_journal": self.is_known(vm),
         }
+
+
+def expiry_of(vm: Vm, lifetime: float | None) -> float | None:
+    return vm.created + lifetime if lifetime and vm.created else None

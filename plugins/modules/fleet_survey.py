@@ -1,0 +1,74 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: fleet_survey
+short_description: Set what a fleet pays for beside what its inventory declares
+version_added: 0.2.0
+description:
+  - A part of the collection's playbooks and roles, and of no use outside them. It runs on the controller.
+  - It changes nothing at any provider. In the journal it notes the name that a renamed pool keeps.
+author: The gpufleet.core developers (!UNKNOWN)
+extends_documentation_fragment:
+  - gpufleet.core.common.info
+options:
+  step:
+    description:
+      - V(names) finds the names that renamed pools keep at their providers.
+      - V(report) also warns of what still bills and is no longer declared.
+      - V(prepare) also records those names, and judges every host's purchases. These three run once for a play.
+      - V(guard) fails the host if one of its purchases is refused. It uses what V(prepare) found, if that has run.
+    type: str
+    required: true
+    choices: [names, report, prepare, guard]
+  members:
+    description: What each host declares. The action plugin works this out from the inventory.
+    type: list
+    elements: dict
+    default: []
+  partial:
+    description: The declarations come from a play, so there may be more of them. The action plugin sets this.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Name what still bills and is no longer declared
+  gpufleet.core.fleet_survey:
+    step: report
+  run_once: true
+"""
+
+RETURN = r"""
+leftovers:
+  description: What still bills and is no longer declared, in words.
+  returned: success
+  type: list
+  elements: str
+names:
+  description: By host and by the inventory's key, the name that each renamed pool keeps.
+  returned: success
+  type: dict
+refusals:
+  description: By host, why its purchases must wait.
+  returned: success
+  type: dict
+errors:
+  description: By host, why its provider or its journal could not be read.
+  returned: success
+  type: dict
+"""
+
+from ..module_utils._core.module import FleetModule
+from ..module_utils._resources.survey.survey import SURVEY_OPTIONS, connection_secrets, take_survey
+
+
+def main() -> None:
+    module = FleetModule(SURVEY_OPTIONS, connection_secrets)
+    module.report(lambda options, deadline: take_survey(options, deadline, module.check_mode))
+
+
+if __name__ == "__main__":
+    main()
