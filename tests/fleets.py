@@ -27,8 +27,10 @@ def succeeded(run):
 
 
 def failure(run):
+    """The last error, before the one with which a plan points to its summary."""
     assert run.rc != 0, run.output
-    return [task["result"]["msg"] for task in run.tasks if task["result"]["failed"]][-1]
+    errors = (task["result"]["msg"] for task in run.tasks if task["result"]["failed"])
+    return [error for error in errors if not error.endswith("The summary says why.")][-1]
 
 
 def steps(run):

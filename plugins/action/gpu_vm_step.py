@@ -55,13 +55,13 @@ class ActionModule(ActionBase):  # type: ignore[misc]  # Ansible ships no types
         return self._checked(rules.for_removal(rules.declared(self._value), options["name"]))
 
     def _declare_rebuild(self, _options: Json) -> Json:
-        if not load_baseline(self._value("validate_host_baseline")) or not self._value("nvidia_driver_version"):
-            raise FleetError("A rebuild needs a baseline and its pin. Pass a saved one: -e @baseline.json")
         if read("gpufleet_require_approval", as_boolean, self._value("gpufleet_require_approval") or False):
             raise FleetError(
                 "Nothing was created: gpufleet_require_approval is true, and a disposable VM is in no plan. "
                 "To rent and end one even so, pass -e gpufleet_require_approval=false."
             )
+        if not load_baseline(self._value("validate_host_baseline")) or not self._value("nvidia_driver_version"):
+            raise FleetError("A rebuild needs a baseline and its pin. Pass a saved one: -e @baseline.json")
         lifetime = self._value("gpu_vm_rebuild_lifetime")
         return self._checked(rules.disposable(rules.declared(self._value), lifetime))
 

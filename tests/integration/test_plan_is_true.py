@@ -7,6 +7,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline impor
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.manifests.objects import apply_step, draft
 from driver import validated
 from plans.checker import Checker
+from plans.edits import Editor
+from plans.estates import Aks, Cmk, Eks, Rentals
 from plans.inventories import prove_inventory
 from plans.scenes import LabScene, VmScene
 from plans.subjects import SUBJECTS
@@ -41,6 +43,15 @@ def test_a_lost_journal_does_not_hide_that_the_successor_is_sold_out(vms):
 
 def test_site_does_what_its_saved_plan_said(scene, tmp_path):
     assert prove_inventory(scene, 0, tmp_path / "plan.json", "--tags=capacity")
+
+
+@pytest.mark.parametrize("estate", [Eks, Aks, Cmk])
+def test_ordinary_edits_of_pools_lose_no_job_and_hide_no_bill(scene, tmp_path, estate):
+    Editor(estate(scene), tmp_path).prove(histories=1)
+
+
+def test_ordinary_edits_of_vms_lose_no_result_and_hide_no_bill(scene, vm_hosts, tmp_path):
+    Editor(Rentals(scene, vm_hosts), tmp_path).prove(histories=1)
 
 
 def test_what_a_controller_writes_between_two_reads_is_no_step_of_ours(cluster):

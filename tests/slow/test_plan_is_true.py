@@ -1,7 +1,10 @@
 """The fourth promise, on a long seeded draw. It prints how many worlds each subject met."""
 
 import pytest
+from lab.vms import VmHosts
 from plans.checker import Checker
+from plans.edits import Editor
+from plans.estates import Aks, Cmk, Eks, Rentals
 from plans.inventories import INVENTORIES, prove_inventory
 from plans.scenes import LabScene, VmScene
 from plans.subjects import SUBJECTS
@@ -37,3 +40,21 @@ def test_site_does_what_its_saved_plan_said(scene, tmp_path, number):
     kinds = prove_inventory(scene, number, tmp_path / "plan.json", "--tags=capacity")
     print(f"\nInventory {number}: {', '.join(kinds)}")
     assert kinds
+
+
+def prove_edits(estate, directory):
+    editor = Editor(estate, directory)
+    try:
+        editor.prove(histories=3)
+    finally:
+        print(f"\nEdits of {type(estate).__name__}: {editor}")
+
+
+@pytest.mark.parametrize("estate", [Eks, Aks, Cmk])
+def test_ordinary_edits_of_pools_lose_no_job_and_hide_no_bill(scene, tmp_path, estate):
+    prove_edits(estate(scene), tmp_path)
+
+
+def test_ordinary_edits_of_vms_lose_no_result_and_hide_no_bill(scene, host_lab, tmp_path):
+    with VmHosts(scene.lab.lyceum, host_lab) as vm_hosts:
+        prove_edits(Rentals(scene, vm_hosts), tmp_path)

@@ -12,7 +12,7 @@
     ansible_connection: local
     ansible_become: false
     ansible_python_interpreter: "{{ ansible_playbook_python }}"
-  when: not __gpu_vm_found.exists or __gpu_vm.options.moved_from is defined
+  when: not __gpu_vm_found.exists or __gpu_vm.options.moved_from is defined or __gpu_vm.options.fleet_moved_from is defined
 
 - name: Bring it to its declared state
   ansible.builtin.import_tasks: converge.yml

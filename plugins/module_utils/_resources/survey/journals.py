@@ -13,7 +13,6 @@ from ..journal.entries import Entry, names_in
 from ..reservations import holding as ec2
 from ..vms.info import PROVIDERS
 from .model import BLOCK, EKS, RESERVATION, VM, Holding, Member, spelt
-from .rules import Aliases
 
 POOL_NAME = "pool-name"
 KINDS = {
@@ -39,13 +38,16 @@ def joined(listed: Iterable[Holding], entries: Iterable[Entry]) -> list[Holding]
     return [each for each in found.values() if each.bills or each.ended or each.kind not in (VM, RESERVATION, BLOCK)]
 
 
-def aliases_in(entries: Iterable[Entry]) -> Aliases:
-    named = ((names_in(entry.key), entry.content.get("name")) for entry in entries)
-    return {
-        (parts["scope"][0], parts["scope"][1], parts["name"]): name
-        for parts, name in named
-        if parts["kind"] == POOL_NAME and len(parts["scope"]) == 2 and isinstance(name, str)
-    }
+def with_aliases(holdings: Iterable[Holding], entries: Iterable[Entry]) -> list[Holding]:
+    """Give each renamed pool, and its reservation, the keys that the records have for it."""
+    keys: dict[tuple[str, str, str], list[str]] = {}
+    for entry in entries:
+        parts, name = names_in(entry.key), entry.content.get("name")
+        if parts["kind"] == POOL_NAME and len(parts["scope"]) == 2 and isinstance(name, str):
+            provider, cluster = parts["scope"]
+            keys.setdefault((provider, spelt(provider, cluster), name), []).append(parts["name"])
+    found = ((each, keys.get((each.provider, each.cluster, each.title))) for each in holdings)
+    return [replace(each, aliases=tuple(known)) if known and each.kind != BLOCK else each for each, known in found]
 
 
 def remember(journal: Journal, member: Member, names: Mapping[str, str], deadline: Deadline) -> None:

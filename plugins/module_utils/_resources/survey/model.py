@@ -94,6 +94,8 @@ class Holding:
     # It has expired, or was ended from outside, so buying it again takes consent.
     ended: bool = False
     end_date: str = ""
+    # The keys under which its fleet has declared it since a rename.
+    aliases: tuple[str, ...] = ()
     # Set if only the journal shows it: the account that it was bought in.
     recorded_in: str | None = None
     hourly_cost: Callable[[], float | None] = field(default=lambda: None, compare=False)

@@ -10,18 +10,17 @@ from difflib import get_close_matches
 from ..._core.errors import FleetError
 from .model import BLOCK, POOL, RESERVATION, VM, Holding, Item, Member
 
-# By provider, cluster and the inventory's key: the name that a renamed pool keeps at its provider.
-Aliases = Mapping[tuple[str, str, str], str]
 REBUILD_PREFIX = "rebuild-"
 
 
-def pool_names(member: Member, holdings: Sequence[Holding], aliases: Aliases) -> dict[str, str]:
+def pool_names(member: Member, holdings: Sequence[Holding]) -> dict[str, str]:
     """Map each renamed pool's key to the name that it keeps, since no provider can rename a pool."""
     here = (each for each in holdings if each.kind != BLOCK and member.shares_place_with(each) and not each.ended)
-    existing = {each.title for each in here if member.owns(each) or not each.fleet}
+    ours = [each for each in here if member.owns(each) or not each.fleet]
+    existing = {each.title for each in ours}
     names = {}
     for item in (each for each in member.items or () if each.kind == POOL):
-        earlier = (aliases.get((member.provider, member.cluster, key)) for key in (item.name, *item.former_names))
+        earlier = (each.title for each in ours if {item.name, *item.former_names} & set(each.aliases))
         kept = next((name for name in (*earlier, *item.former_names) if name in existing), None)
         if kept and item.name not in existing:
             names[item.name] = kept
@@ -158,7 +157,7 @@ def _look_alikes(member: Member, item: Item, leftovers: Sequence[Holding]) -> It
     for each in (each for each in leftovers if each.kind == item.buys):
         if each.kind != VM and not member.shares_place_with(each):
             continue
-        is_namesake = each.name in map(each.spelt, (item.name, *item.former_names))
+        is_namesake = each.name in map(each.spelt, (item.name, *item.former_names)) or item.name in each.aliases
         if not member.owns(each):
             yield from [each] if is_namesake and each.provider == member.provider else []
         elif not (member.purge and each.kind != BLOCK) and not each.title.startswith(REBUILD_PREFIX):

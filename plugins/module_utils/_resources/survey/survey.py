@@ -48,8 +48,8 @@ def take_survey(options: Json, deadline: Deadline, check_mode: bool) -> Json:
     readings = _read_all([member for member in members if member.in_play], deadline)
     entries = [entry for reading in readings.values() for entry in reading.entries]
     holdings = journals.joined((each for reading in readings.values() for each in reading.holdings), entries)
-    aliases = journals.aliases_in(entries)
-    names = {member.host: rules.pool_names(member, holdings, aliases) for member in members if member.cluster}
+    holdings = journals.with_aliases(holdings, entries)
+    names = {member.host: rules.pool_names(member, holdings) for member in members if member.cluster}
     members = [rules.with_names(member, names.get(member.host, {})) for member in members]
 
     sees_all = not options["partial"] and options["step"] != "names"
@@ -103,7 +103,11 @@ def _read(member: Member, deadline: Deadline) -> Reading:
             open_journal(member.connection | {"journal": location}, deadline, listing.cluster)
             for location in member.journals
         ]
-        found = (read_entries(journal, {"fleet": fleet}) for journal in opened for fleet in member.fleets)
+        # If this fleet has been renamed without a word, its renamed pools are on record under another fleet's name.
+        others = {each.fleet for each in listing.holdings if member.cluster and each.fleet and not member.owns(each)}
+        wanted = [{"fleet": fleet} for fleet in member.fleets]
+        wanted += [{"fleet": fleet, "kind": journals.POOL_NAME} for fleet in sorted(others)]
+        found = (read_entries(journal, names) for journal in opened for names in wanted)
         return Reading(listing.holdings, tuple(entry for entries in found for entry in entries), opened[0])
     except FleetError as error:
         # A host that buys nothing needs no journal, and under AWX it cannot have this machine's.
