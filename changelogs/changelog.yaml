@@ -47,6 +47,9 @@ releases:
           An AKS or OSMO pool without the fleet's mark is not removed, and changing an AKS pool no longer marks it. Run
           once with ``aks_allow_adopt`` to mark the declared pools. The role ``osmo`` takes ``osmo_allow_adopt``.
         - >-
+          The role ``aks`` notes renamed and unmarked pools in the journal, which by default is in the cluster. Grant
+          the rights in ``docs/iam.md``.
+        - >-
           A purchase is refused while something that is no longer declared could be the same thing. Use ``moved_from``,
           remove the old one, or pass ``gpufleet_allow_duplicate``.
         - >-

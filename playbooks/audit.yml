@@ -2,13 +2,6 @@
 - name: Check the inventory
   ansible.builtin.import_playbook: _check.yml
 
-- name: Survey the fleet
-  ansible.builtin.import_playbook: _survey.yml
-  vars:
-    __survey_step: names
-    __survey_groups: [eks_clusters, aks_clusters, cmk_clusters]
-  tags: [always]
-
 - name: Prepare the audit
   hosts: all
   gather_facts: false
@@ -25,6 +18,13 @@
         name: gpufleet.core.audit
         tasks_from: prepare
         rolespec_validate: false
+
+- name: Survey the fleet
+  ansible.builtin.import_playbook: _survey.yml
+  vars:
+    __survey_step: names
+    __survey_groups: [eks_clusters, aks_clusters, cmk_clusters]
+  tags: [always]
 
 - name: Read the clusters
   hosts: >-

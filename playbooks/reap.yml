@@ -11,7 +11,8 @@
   ansible.builtin.import_playbook: _survey.yml
   vars:
     __survey_step: report
-    __survey_groups: [gpu_vms]
+    # Once the last VM's host is deleted, the others still lead to the journal.
+    __survey_groups: "{{ ['gpu_vms' if groups.gpu_vms | default([]) else 'all'] }}"
   tags: [always]
 
 - name: Terminate the VMs whose lifetime is over

@@ -19,9 +19,12 @@ from ..module_utils._clients.journal import open_journal
 from ..module_utils._core.deadline import Deadline
 from ..module_utils._core.errors import FleetError
 from ..module_utils._core.journal import JournalEntry, record_key
+from ..module_utils._core.options import validated
 from ..module_utils._core.steps import Json
+from ..module_utils._resources.journal.opening import JOURNAL_OPTIONS, chosen_journal
 from ..plugin_utils import _plan
 from ..plugin_utils._approval import APPLYING, PLANNING, REHEARSING, Session, given_plan
+from ..plugin_utils._declarations import member_of
 from ..plugin_utils._plan_rehearsal import APPROVED, FOUND, REHEARSAL_VARIABLE, rehearse, spend
 from ..plugin_utils._results import write_json
 from ..plugin_utils._text import printable
@@ -125,10 +128,14 @@ class ActionModule(ActionBase):  # type: ignore[misc]  # Ansible ships no types
 
     def _spending_record(self, plan: Json, host: str) -> JournalEntry:
         own, deadline = host_settings(self._variables["hostvars"][host]), Deadline(JOURNAL_SECONDS)
-        options = {"region": own("eks_region"), "profile": own("eks_profile")}
-        options |= own("gpufleet_connection") or {}
-        options["journal"] = next(filter(None, map(own, JOURNAL_VARIABLES)), None)
-        return JournalEntry(open_journal(options, deadline).store, record_key("_plans", plan["id"], host), deadline)
+        journal = {"journal": next(filter(None, map(own, JOURNAL_VARIABLES)), None)}
+        member = member_of(own, in_play=True)
+        if member and member.cluster:
+            connection = member.connection | {f"{member.provider}_cluster": member.cluster}
+            opened = chosen_journal(validated(JOURNAL_OPTIONS, connection | journal, "gpufleet_connection"), deadline)
+        else:
+            opened = open_journal((own("gpufleet_connection") or {}) | journal, deadline)
+        return JournalEntry(opened.store, record_key("_plans", plan["id"], host), deadline)
 
     def _passwords(self) -> list[str]:
         """What this run was told at its prompts, in the order in which Ansible asks."""

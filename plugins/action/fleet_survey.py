@@ -56,9 +56,10 @@ class ActionModule(RunAction):
         return NOTHING | {"names": names, "warnings": [] if found is earlier else found.get("warnings", [])}
 
     def _members(self, in_play: set[str]) -> Iterator[Member]:
+        by_group = self._task.args["step"] != "guard"
         for host in self._variables["groups"]["all"]:
             try:
-                member = member_of(host_settings(self._variables["hostvars"][host]), host in in_play)
+                member = member_of(host_settings(self._variables["hostvars"][host]), host in in_play, by_group)
             except (FleetError, AnsibleError):
                 if host in in_play:
                     raise

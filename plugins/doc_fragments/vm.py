@@ -70,7 +70,8 @@ options:
   on_failure:
     description:
       - What to do with a new VM that fails, or is not ready within O(wait_timeout). The task fails either way.
-      - A VM that is protected, adopted or handed over is always kept.
+      - A VM that is protected, adopted or handed over is always kept. So is one that has booted and was over
+        O(settle_timeout) old when the task began, since another operator may be using it.
     type: str
     choices: [terminate, keep]
     default: terminate

@@ -56,6 +56,7 @@ options:
     description:
       - Whether to wait for a kind or namespace that something else is to bring, such as a chart. Check mode then lists
         the object as C(deferred). Otherwise that is an error.
+      - On removal, whether a namespace waits for a release that this collection installed in it to be uninstalled.
     type: bool
     default: false
 """

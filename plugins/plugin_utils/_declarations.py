@@ -21,8 +21,11 @@ from ._pools import KUBERNETES, pools_by_key, provider_of
 from ._variables import ENTRIES, MOVED_FROM, Lookup, entries
 
 
-def member_of(value: Lookup, in_play: bool) -> Member | None:
-    """Describe a host, or return None for one that belongs to no fleet."""
+def member_of(value: Lookup, in_play: bool, by_group: bool = False) -> Member | None:
+    """Describe a host, or return None for one that belongs to no fleet.
+
+    The playbooks go `by_group`, and so a host outside gpu_vms declares no VM to them. A user's play takes any host.
+    """
     host = value("inventory_hostname")
     if value("gpu_vm_provider") and not {"eks_clusters", "aks_clusters", "cmk_clusters"} & set(value("group_names")):
         provider, prefix = value("gpu_vm_provider"), "gpu_vm"
@@ -33,11 +36,13 @@ def member_of(value: Lookup, in_play: bool) -> Member | None:
     cluster = (value(f"{prefix}_cluster_name") or host) if prefix in (EKS, AKS, CMK) else ""
     member = Member(host, provider, fleet, value("gpufleet_moved_from") or "", cluster, in_play=in_play)
     try:
-        return _described(member, prefix, value)
+        described = _described(member, prefix, value)
     except (FleetError, AnsibleError):
         if in_play:
             raise
         return replace(member, items=None)
+    is_passed_by = by_group and prefix == "gpu_vm" and "gpu_vms" not in value("group_names")
+    return replace(described, items=()) if is_passed_by else described
 
 
 def journals_of(value: Lookup, prefix: str) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 from fleets import CONFIRMED, ONE_GPU, TEARDOWN, eks_fleet, failure, is_alive, run_workload, succeeded
-from lab.cluster.api import name_of
+from lab.cluster.api import is_deleting, name_of
 from lab.system import wait_until
 
 EVERY_GPU = {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
@@ -179,3 +179,15 @@ def test_a_test_node_that_never_initialises_is_removed(aws, warm, cluster, pool)
 
     assert (result["failed"], len(aws.ec2.instances)) == (True, 1)
     wait_until(lambda: not aws.ec2.live_instances(), "the test's node to go")
+
+
+def test_a_failed_test_spares_a_booting_node_that_someone_else_waits_for(warm, cluster, pool):
+    done(pool())
+    cluster.karpenter.settings.boot_seconds = 600
+    job = warm.start_module("k8s_gpu_test", eks_cluster="ml-east", node_pool="gpu-inf", wait_timeout=6)
+    wait_until(lambda: cluster.list("NodeClaim"), "the test's node")
+    cluster.run_job(pool="gpu-inf", wait=False)
+
+    assert job.wait().result["failed"]
+    assert not any(map(is_deleting, cluster.list("NodeClaim")))
+    assert [call for call in cluster.writes() if "nodeclaims" in str(call)] == []

@@ -110,3 +110,14 @@ def test_a_release_that_has_no_fleets_name_is_adopted_by_the_next_run_and_only_t
     assert stack(fleet="research") == ["upgrade"]
     assert stack(fleet="research") == stack(fleet="prod", state="absent") == []
     assert stack(fleet="research", state="absent") == ["uninstall"]
+
+
+def test_a_teardowns_plan_has_the_namespace_that_goes_after_our_release(ansible, cluster):
+    namespace = NAMESPACE | {"metadata": {"name": "nvidia-device-plugin"}}
+    plugin = {"gpu_stack_kind": "device_plugin", "gpu_stack_chart": PLUGIN_CHART, "gpu_stack_platform": "host"}
+    inventory = eks_fleet({}, **plugin, gpu_stack_manifests=[namespace], gpu_stack_allow_adopt=True)
+    succeeded(ansible.playbook("site.yml", inventory, "--tags=cluster"))
+
+    runs = [succeeded(ansible.playbook(TEARDOWN, inventory, *mode)) for mode in (["--check"], CONFIRMED)]
+
+    assert [[step["action"] for step in steps(run)] for run in runs] == [["uninstall", "delete"]] * 2

@@ -128,6 +128,17 @@ def test_an_ended_block_is_not_bought_again_from_another_controller(aws, cluster
     assert cluster.list("ConfigMap", "gpufleet-journal", labels="gpufleet.core/journal")
 
 
+def test_a_plan_that_one_controller_has_used_buys_nothing_on_another(ansible, aws, site, tmp_path):
+    inventory, plan = eks_fleet({"gpu-inf": RESERVED}), tmp_path / "plan.json"
+    first, second = laptop(tmp_path / "first"), laptop(tmp_path / "second")
+    succeeded(site(inventory, "--check", "-e", f"gpufleet_plan_file={plan}", env=first))
+    succeeded(site(inventory, "-e", f"gpufleet_approved_plan={plan}", env=first))
+    succeeded(ansible.playbook(TEARDOWN, inventory, *CONFIRMED, env=first))
+
+    assert "Nothing was changed" in failure(site(inventory, "-e", f"gpufleet_approved_plan={plan}", env=second))
+    assert len(aws.calls("CreateCapacityReservation")) == 1
+
+
 def test_two_people_with_no_journal_buy_one_block(warm, aws, cluster, tmp_path):
     """The second starts while EC2's search does not show the first one's block yet."""
     aws.ec2.settings.listing_lag = 600
@@ -209,3 +220,17 @@ def test_adopting_a_pool_that_has_no_reservation_buys_none(aws, cluster, pool):
 
     assert [pool(allow_adopt=True)["failed"], pool()["changed"]] == [False, False]
     assert aws.ec2.live_reservations() == []
+
+
+def test_renaming_a_pool_that_terraform_made_on_aks_buys_no_second(ansible, azure, aks_cluster):
+    def site(name, **settings):
+        pools = {name: {"vm_size": "Standard_NV36ads_A10_v5", "node_count": 1} | settings}
+        host = {"gpufleet_name": "research", "aks_resource_group": "rg-robotics", "aks_node_pools": pools}
+        return ansible.playbook("site.yml", {"aks_clusters": {"hosts": {"robotics": host}}}, "--tags=capacity")
+
+    azure.add_pool("a10", "Standard_NV36ads_A10_v5", count=1, mode="User")
+    succeeded(site("a10"))
+
+    assert "set moved_from: a10" in failure(site("train"))
+    succeeded(site("train", moved_from="a10"))
+    assert ("Still billing" in succeeded(site("train")).output, azure.writes()) == (False, [])

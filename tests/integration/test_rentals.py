@@ -145,6 +145,13 @@ def test_what_limit_leaves_out_is_still_declared(cloud, rent, play, own):
     assert ("Still billing" in limited.output, len(cloud.live_vms())) == (False, 2)
 
 
+def test_reap_names_the_vm_of_the_last_host_to_be_deleted(ansible, cloud, rent):
+    rent()
+    others = {"gpu_hosts": {"hosts": {"gpu01": {"gpufleet_name": "research", "nvidia_driver_version": "580.178.04"}}}}
+
+    assert cloud.live_vms()[0].id in told(succeeded(ansible.playbook(REAP, others)))
+
+
 def test_require_approval_holds_for_every_playbook_that_disrupts(cloud, rent, play, own, tmp_path):
     own |= BRIEF | {"gpu_vm_max_hourly_cost": 2}
     rent()

@@ -205,3 +205,16 @@ def test_only_a_link_to_data_outside_the_results_is_unsaved(tmp_path):
 
     lost = ("model", "by-way-of", ".venv/weights")
     assert listing["unsaved"] == {str(results / name): str(elsewhere / "model") for name in lost}
+
+
+def test_a_name_that_only_begins_like_the_systems_is_data():
+    targets = (
+        "/usr/lib64/a.so",
+        "/usr/local/cuda-12.8/bin",
+        "/librispeech/ckpt",
+        "/cuda-runs/7",
+        "/binned",
+        "/sysid/a",
+    )
+
+    assert [each for each in targets if disk.SOFTWARE.match(each)] == list(targets[:2])

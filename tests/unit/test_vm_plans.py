@@ -93,6 +93,15 @@ def test_a_rental_that_ended_as_declared_is_let_be_until_another_is_asked_for():
     assert [step.action for step in listed(seen, allow_replace=True)] == ["create"]
 
 
+def test_a_booted_vm_that_does_not_answer_is_given_up_only_while_it_is_new():
+    def silent(age):
+        return world((vm("a", age=age), UNUSED), answering=frozenset(), began_at=NOW, out_of_time=True)
+
+    assert [step.action for step in listed(silent(age=5))] == ["terminate"]
+    with pytest.raises(FleetError, match="It is kept, and may be billing"):
+        listed(silent(age=3600))
+
+
 def test_waiting_for_work_that_cannot_be_watched_is_refused_at_once():
     seen, declared = world((vm("a"), IN_USE)), {"state": "absent", "waits_for_work": True}
 

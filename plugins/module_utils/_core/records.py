@@ -55,7 +55,7 @@ class ResourceRecord(JournalEntry):
         self._behind = [entry for entry, _old in found]
         for entry, old in found:
             try:
-                content = _joined(content, old)
+                content = _joined(content, old, is_namesake=entry.key == self.key)
             except (TypeError, KeyError):
                 raise entry.damaged() from None
         return content
@@ -76,7 +76,7 @@ class ResourceRecord(JournalEntry):
             entry.lock()
             try:
                 old = entry.read()
-                self.save(_joined(super().read(), _unmoved(old)))
+                self.save(_joined(super().read(), _unmoved(old), is_namesake=entry.key == self.key))
                 renamed = [each.get("id") for each in old.get("attempts", ()) if entry.key != self.key]
                 ids = sorted({*moved_ids(old), *filter(None, renamed)})
                 entry.save({MOVED: {"to": self.location, "ids": ids, "content": _unmoved(old)}})
@@ -93,14 +93,17 @@ def _unmoved(content: Json) -> Json:
     return {key: value for key, value in content.items() if key != MOVED and value}
 
 
-def _joined(own: Json, former: Json) -> Json:
+def _joined(own: Json, former: Json, is_namesake: bool) -> Json:
     """Add a former record to our own, which wins wherever both speak of one request or one VM."""
+    # A copy in someone's home does not know what has since gone to another name.
+    gone = moved_ids(own) if is_namesake else []
 
     def is_known(old: Json) -> bool:
         same_request = (each for each in attempts if each["token"] == old["token"])
-        return any(each["id"] == old["id"] for each in attempts) if old["id"] else any(same_request)
+        return old["id"] in (*gone, *(each["id"] for each in attempts)) if old["id"] else any(same_request)
 
     attempts = own.get("attempts", [])
     added = [each for each in former.get("attempts", ()) if each["status"] != Status.REFUSED and not is_known(each)]
-    lists = {"attempts": [*added, *attempts], "vms": former.get("vms", {}) | own.get("vms", {})}
+    notes = {vm_id: note for vm_id, note in former.get("vms", {}).items() if vm_id not in gone}
+    lists = {"attempts": [*added, *attempts], "vms": notes | own.get("vms", {})}
     return _unmoved(former | own | lists) | ({MOVED: own[MOVED]} if MOVED in own else {})

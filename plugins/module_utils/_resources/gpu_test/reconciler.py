@@ -16,7 +16,7 @@ from ..._core.errors import FleetError, ServiceError, some
 from ..._core.runner import Reconciler
 from ..._core.steps import Json, Plan, Step
 from ..._core.values import dig
-from ..karpenter.compute import NODE_CLAIM, NODE_POOL
+from ..karpenter.compute import NODE_CLAIM, NODE_POOL, POOL_LABEL
 from ..karpenter.info import read_claims
 from ..karpenter.world import Claim, unready
 from ..manifests.objects import OBJECT_CHANGES, Apply, carry_out
@@ -153,6 +153,9 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         # A static pool's nodes are not launched for a pod, and would only be launched again.
         if not (pool and self._started) or "replicas" in dig(self._kube.get(NODE_POOL, pool), "spec", default={}):
             return []
+        # A node that is still booting may have been launched for someone else's pod.
+        if any(_may_await(pod, pool) for pod in self._kube.find(POD, fields="spec.nodeName=,status.phase=Pending")):
+            return []
         launched = (each for each in read_claims(self._kube, pool) if each.name not in (self._earlier_claims or ()))
         unfit = [claim for claim in launched if claim.trouble and not claim.terminating]
         return [claim for claim in unfit if not (claim.node and work_in(read_pods(self._kube, [claim.node])))]
@@ -262,3 +265,9 @@ def _last_seen(event: Json) -> str:
 def _expired(pod: Json) -> bool:
     expiry = dig(pod, "metadata", "annotations", EXPIRY_ANNOTATION, default="")
     return expiry.isdigit() and int(expiry) < time.time() and "deletionTimestamp" not in pod["metadata"]
+
+
+def _may_await(pod: Json, pool: str) -> bool:
+    """Whether an unscheduled pod is another's than a test's, and could run on the pool."""
+    is_test = TEST_LABEL in dig(pod, "metadata", "labels", default={})
+    return not is_test and dig(pod, "spec", "nodeSelector", POOL_LABEL, default=pool) == pool

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ..._clients.kube import Kind, Kube
 from ..._core.errors import ServiceError, some
+from ..._core.marks import KUBERNETES_PREFIX
 from ..._core.runner import THREADS
 from ..._core.steps import Json
 from ..._core.values import dig
@@ -23,6 +24,12 @@ def why_in_use(kube: Kube, item: Json, leaving: Collection[str]) -> str:
     except ServiceError as error:
         return f"what it holds cannot be listed ({error})"
     return f"it still holds {some(others, limit=5)}" if others else ""
+
+
+def holds_our_release(kube: Kube, item: Json) -> bool:
+    """Whether it is a namespace with a Helm release that gpufleet installed."""
+    secrets, ours = Kind("v1", "Secret", "secrets", namespaced=True), f"owner=helm,{KUBERNETES_PREFIX}made-by"
+    return item["kind"] == "Namespace" and any(kube.find(secrets, item["metadata"]["name"], labels=ours))
 
 
 def _contents(kube: Kube, item: Json, leaving: Collection[str]) -> list[str]:

@@ -78,7 +78,10 @@ def _began_with_our_apply(item: Json) -> bool:
     ours = [each.get("time") for each in _writers(item) if each not in others]
     if BORROWED in _annotations(item) or not ours:
         return False
-    return not others or (created in ours and all(each.get("time", created) > created for each in others))
+    # Another tool can make one of these with no field but its name, and so leave no record.
+    if not others and item["kind"] not in ("Namespace", "ServiceAccount"):
+        return True
+    return created in ours and all(each.get("time", created) > created for each in others)
 
 
 def _writers(item: Json) -> list[Json]:

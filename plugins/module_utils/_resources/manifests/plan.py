@@ -40,6 +40,8 @@ class Entry:
     adopted: bool = False
     # Why a removal leaves it.
     kept: str = ""
+    # A namespace that goes once a release of ours has left it.
+    awaits_release: bool = False
 
     @property
     def target(self) -> str:
@@ -90,6 +92,7 @@ def plan_delete(entries: Sequence[Entry]) -> Plan:
     existing = sorted((entry for entry in entries if entry.current and not entry.kept), key=lambda entry: -entry.layer)
     for _layer, group in groupby(existing, key=lambda entry: entry.layer):
         members = list(group)
+        plan += [Wait(f"the release in {entry.target} to be uninstalled") for entry in members if entry.awaits_release]
         plan += together(
             Step(
                 "delete",
@@ -99,6 +102,7 @@ def plan_delete(entries: Sequence[Entry]) -> Plan:
                 (DISRUPTIVE, DESTRUCTIVE) if entry.work else (DESTRUCTIVE,),
                 before=printable(entry.current),
                 busy=entry.work,
+                deferred=entry.awaits_release,
             )
             for entry in members
             if entry.current and "deletionTimestamp" not in entry.current["metadata"]

@@ -13,7 +13,7 @@ from ..._core.errors import FleetError, ServiceError, some
 from ..._core.runner import THREADS, Reconciler
 from ..._core.steps import Json, Plan, Step
 from ..._core.values import dig
-from .contents import why_in_use
+from .contents import holds_our_release, why_in_use
 from .loading import load_manifests
 from .objects import OBJECT_CHANGES, carry_out, draft
 from .owners import Workloads
@@ -102,11 +102,15 @@ class ManifestReconciler(Reconciler[World]):
         reasons = {item["metadata"]["uid"]: self._tenant.why_not_ours(item, live) for item in live}
         leaving = {uid for uid, reason in reasons.items() if not reason}
 
-        def why_kept(item: Json) -> str:
-            is_going = "deletionTimestamp" in item["metadata"]
-            return reasons[item["metadata"]["uid"]] or ("" if is_going else why_in_use(self._kube, item, leaving))
+        def judged(entry: Entry, item: Json) -> Entry:
+            reason = reasons[item["metadata"]["uid"]]
+            if reason or "deletionTimestamp" in item["metadata"]:
+                return replace(entry, kept=reason)
+            if self._wait_for_prerequisites and holds_our_release(self._kube, item):
+                return replace(entry, awaits_release=True)
+            return replace(entry, kept=why_in_use(self._kube, item, leaving))
 
-        return [replace(entry, kept=why_kept(entry.current)) if entry.current else entry for entry in entries]
+        return [judged(entry, entry.current) if entry.current else entry for entry in entries]
 
     def _resolve(self, manifest: Json, served: dict[str, dict[str, Kind]]) -> Entry | None:
         kind = served[manifest["apiVersion"]].get(manifest["kind"]) or self._kind_to_come(manifest)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..._core.deadline import Deadline
 from ..._core.journal import JournalEntry, record_key
 from ..._core.ledger import Status
-from ..._core.records import Journal
-from ..journal.entries import Entry, names_in
+from ..._core.records import Journal, moved_ids
+from ..._core.steps import Json
+from ..journal.entries import Entry, names_in, read_entries
 from ..reservations import holding as ec2
 from ..vms.info import PROVIDERS
 from .model import BLOCK, EKS, RESERVATION, VM, Holding, Member, spelt
@@ -22,10 +23,23 @@ KINDS = {
 }
 
 
-def joined(listed: Iterable[Holding], entries: Iterable[Entry]) -> list[Holding]:
+def entries_for(journal: Journal, member: Member, listed: Sequence[Holding]) -> Iterator[Entry]:
+    """Read the fleet's records, and those of what is listed under another fleet, which may be its former self."""
+    for fleet in member.fleets:
+        yield from read_entries(journal, {"fleet": fleet})
+    others = [each for each in listed if each.fleet and not member.owns(each)]
+    if member.cluster:
+        for fleet in sorted({each.fleet for each in others}):
+            yield from read_entries(journal, {"fleet": fleet, "kind": POOL_NAME})
+    elif ids := {each.id for each in others}:
+        records = read_entries(journal, {"kind": f"{member.provider}-vm"})
+        yield from (entry for entry in records if any(each.id in ids for each in entry.purchases))
+
+
+def joined(listed: Iterable[Holding], entries: Sequence[Entry]) -> list[Holding]:
     """Add what only the records show. A VM that cannot be renamed goes by the name of the record that holds it."""
     found = {_key(each): each for each in listed}
-    for recorded in (each for entry in entries for each in _recorded(entry)):
+    for recorded in _still_recorded(entries):
         seen = found.get(_key(recorded))
         if seen is None or (recorded.ended and not seen.bills):
             found[_key(recorded)] = recorded
@@ -39,19 +53,26 @@ def joined(listed: Iterable[Holding], entries: Iterable[Entry]) -> list[Holding]
 
 
 def with_aliases(holdings: Iterable[Holding], entries: Iterable[Entry]) -> list[Holding]:
-    """Give each renamed pool, and its reservation, the keys that the records have for it."""
-    keys: dict[tuple[str, str, str], list[str]] = {}
+    """Give each pool on record its keys, and if it has no mark, the fleet that declared it."""
+    records: dict[tuple[str, str, str], list[Json]] = {}
     for entry in entries:
         parts, name = names_in(entry.key), entry.content.get("name")
         if parts["kind"] == POOL_NAME and len(parts["scope"]) == 2 and isinstance(name, str):
             provider, cluster = parts["scope"]
-            keys.setdefault((provider, spelt(provider, cluster), name), []).append(parts["name"])
-    found = ((each, keys.get((each.provider, each.cluster, each.title))) for each in holdings)
-    return [replace(each, aliases=tuple(known)) if known and each.kind != BLOCK else each for each, known in found]
+            records.setdefault((provider, spelt(provider, cluster), name), []).append(parts)
+
+    def named(holding: Holding) -> Holding:
+        known = records.get((holding.provider, holding.cluster, holding.title))
+        if not known or holding.kind == BLOCK:
+            return holding
+        fleet = holding.fleet or holding.spelt(known[0]["fleet"])
+        return replace(holding, fleet=fleet, aliases=tuple(each["name"] for each in known))
+
+    return list(map(named, holdings))
 
 
 def remember(journal: Journal, member: Member, names: Mapping[str, str], deadline: Deadline) -> None:
-    """Record the names that renamed pools keep, so that `moved_from` can leave the inventory."""
+    """Record which pool each key stands for, so that `moved_from` can leave the inventory."""
     for key, name in names.items():
         path = record_key(member.fleet, POOL_NAME, member.provider, member.cluster, key)
         entry = JournalEntry(journal.store, path, deadline)
@@ -65,6 +86,13 @@ def remember(journal: Journal, member: Member, names: Mapping[str, str], deadlin
 
 def _key(holding: Holding) -> tuple[str, ...]:
     return (holding.provider, *([holding.id] if holding.id else [holding.scope, holding.cluster, holding.name]))
+
+
+def _still_recorded(entries: Sequence[Entry]) -> Iterator[Holding]:
+    """Leave out what a stale copy of a record, in someone's home, shows under a name that it has left."""
+    moved = {(entry.key, each): entry.location for entry in entries for each in moved_ids(entry.content)}
+    for entry in entries:
+        yield from (each for each in _recorded(entry) if moved.get((entry.key, each.id)) in (None, entry.location))
 
 
 def _recorded(entry: Entry) -> Iterator[Holding]:

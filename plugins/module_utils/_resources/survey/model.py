@@ -94,7 +94,9 @@ class Holding:
     # It has expired, or was ended from outside, so buying it again takes consent.
     ended: bool = False
     end_date: str = ""
-    # The keys under which its fleet has declared it since a rename.
+    # False for a pool without a mark, which only the journal can tie to a fleet.
+    is_marked: bool = True
+    # The keys under which the journal has seen it declared.
     aliases: tuple[str, ...] = ()
     # Set if only the journal shows it: the account that it was bought in.
     recorded_in: str | None = None

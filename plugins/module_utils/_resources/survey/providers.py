@@ -134,6 +134,7 @@ def _aks(member: Member, deadline: Deadline) -> Listing:
             scope=member.scope,
             hardware=pool.settings["vm_size"],
             size=f"{pool.count} x {pool.settings['vm_size']}",
+            is_marked=pool.mark is not None,
             # At zero its autoscaler may add nodes at any time.
             bills=bool(pool.count or pool.settings["max_count"]),
         )

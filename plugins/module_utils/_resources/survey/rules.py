@@ -27,6 +27,13 @@ def pool_names(member: Member, holdings: Sequence[Holding]) -> dict[str, str]:
     return names
 
 
+def unmarked_pools(member: Member, holdings: Sequence[Holding]) -> dict[str, str]:
+    """Map the keys of the declared pools that have no mark, as Terraform's on AKS, to their names."""
+    unmarked = [each for each in holdings if not each.is_marked]
+    declared = (item for item in member.items or () if item.present)
+    return {item.name: each.title for item in declared for each in unmarked if _is(member, item, each)}
+
+
 def with_names(member: Member, names: Mapping[str, str]) -> Member:
     if member.items is None:
         return member
@@ -126,6 +133,15 @@ def check_blocks(member: Member, holdings: Sequence[Holding]) -> None:
             )
 
 
+def namesakes(member: Member, holdings: Sequence[Holding], leftovers: Sequence[Holding]) -> Iterator[str]:
+    """Warn of another fleet's VM that has the name of one which is declared and missing. A removal would pass it by."""
+    for item in (each for each in member.items or () if each.kind == VM):
+        if not any(_is(member, item, each) for each in holdings):
+            rivals = (each for each in _look_alikes(member, replace(item, buys=VM), leftovers) if not member.owns(each))
+            for each in rivals:
+                yield f"Another fleet's name is on {describe(each)}, so it stays. {_keeping_advice(member, each)}"
+
+
 def check_purchases(member: Member, holdings: Sequence[Holding], leftovers: Sequence[Holding]) -> None:
     """Refuse a purchase while something that no host declares could be the same thing under its old name."""
     for item in member.items or ():
@@ -159,8 +175,10 @@ def _look_alikes(member: Member, item: Item, leftovers: Sequence[Holding]) -> It
             continue
         is_namesake = each.name in map(each.spelt, (item.name, *item.former_names)) or item.name in each.aliases
         if not member.owns(each):
-            yield from [each] if is_namesake and each.provider == member.provider else []
-        elif not (member.purge and each.kind != BLOCK) and not each.title.startswith(REBUILD_PREFIX):
+            # A block costs too much to rely on its name alone.
+            is_alike = is_namesake or (each.kind == BLOCK and each.hardware in item.hardware)
+            yield from [each] if is_alike and each.provider == member.provider else []
+        elif not (member.purge and each.is_marked and each.kind != BLOCK) and not each.title.startswith(REBUILD_PREFIX):
             same_hardware = not each.hardware or _model(each) in {_model(each, name) for name in item.hardware}
             yield from [each] if is_namesake or same_hardware else []
 

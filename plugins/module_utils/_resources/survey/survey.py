@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from ..._core.errors import FleetError, some
 from ..._core.records import Journal
 from ..._core.runner import THREADS
 from ..._core.steps import Json
-from ..journal.entries import Entry, read_entries
+from ..journal.entries import Entry
 from . import journals, rules
 from .model import Holding, Member
 from .providers import confirmed, list_holdings
@@ -34,7 +34,9 @@ class Reading:
     holdings: tuple[Holding, ...] = ()
     entries: tuple[Entry, ...] = ()
     journal: Journal | None = None
+    # Why the provider, or else the journal, could not be read.
     error: str = ""
+    journal_error: str = ""
 
 
 def connection_secrets(options: Json) -> Iterator[str]:
@@ -54,20 +56,24 @@ def take_survey(options: Json, deadline: Deadline, check_mode: bool) -> Json:
 
     sees_all = not options["partial"] and options["step"] != "names"
     leftovers = list(_still_billing(rules.undeclared(members, holdings), members, deadline)) if sees_all else []
-    refusals, errors = {}, {}
+    refusals, errors, warnings = {}, {}, list[str]()
     for member in (each for each in members if each.in_play):
         reading = readings[_source(member)]
-        if reading.error:
-            errors[member.host] = reading.error
+        # Without the journal, a pool that has moved looks undeclared, and a purge would take it.
+        is_in_doubt = any(member.owns(each) and member.shares_place_with(each) for each in leftovers)
+        if error := reading.error or (reading.journal_error if is_in_doubt else ""):
+            errors[member.host] = error
             names.pop(member.host, None)
             continue
+        warnings += rules.namesakes(member, holdings, leftovers) if options["step"] == "report" else ()
         try:
             rules.check_names(member, members)
             rules.check_fleet_move(member, leftovers)
             rules.check_blocks(member, holdings)
             rules.check_purchases(member, holdings, leftovers)
             if reading.journal and options["step"] in ("prepare", "guard") and not check_mode:
-                journals.remember(reading.journal, member, names.get(member.host, {}), deadline)
+                pools = rules.unmarked_pools(member, holdings) | names.get(member.host, {})
+                journals.remember(reading.journal, member, pools, deadline)
         except FleetError as refusal:
             refusals[member.host] = str(refusal)
 
@@ -77,12 +83,17 @@ def take_survey(options: Json, deadline: Deadline, check_mode: bool) -> Json:
         "leftovers": [f"{rules.describe(each)}. {rules.removal_advice(each)}" for each in ours],
         "refusals": refusals,
         "errors": errors,
-        "warnings": [
-            f"Cannot tell what the fleet still pays for beside {some(h for h in errors if errors[h] == error)}. {error}"
-            for error in dict.fromkeys(errors.values())
-            if sees_all
-        ],
+        "warnings": [*warnings, *_blind_spots(members, readings)] if sees_all else [],
     }
+
+
+def _blind_spots(members: Sequence[Member], readings: Mapping[str, Reading]) -> Iterator[str]:
+    hosts: dict[str, list[str]] = {}
+    for member in (each for each in members if each.in_play):
+        reading = readings[_source(member)]
+        hosts.setdefault(reading.error or reading.journal_error, []).append(member.host)
+    for error in filter(None, hosts):
+        yield f"Cannot tell all that the fleet still pays for beside {some(hosts[error])}. {error}"
 
 
 def _source(member: Member) -> str:
@@ -99,19 +110,19 @@ def _read_all(members: Sequence[Member], deadline: Deadline) -> dict[str, Readin
 def _read(member: Member, deadline: Deadline) -> Reading:
     try:
         listing = list_holdings(member, deadline)
+    except FleetError as error:
+        return Reading(error=str(error))
+    try:
         opened = [
             open_journal(member.connection | {"journal": location}, deadline, listing.cluster)
             for location in member.journals
         ]
-        # If this fleet has been renamed without a word, its renamed pools are on record under another fleet's name.
-        others = {each.fleet for each in listing.holdings if member.cluster and each.fleet and not member.owns(each)}
-        wanted = [{"fleet": fleet} for fleet in member.fleets]
-        wanted += [{"fleet": fleet, "kind": journals.POOL_NAME} for fleet in sorted(others)]
-        found = (read_entries(journal, names) for journal in opened for names in wanted)
-        return Reading(listing.holdings, tuple(entry for entries in found for entry in entries), opened[0])
+        entries = (entry for journal in opened for entry in journals.entries_for(journal, member, listing.holdings))
+        return Reading(listing.holdings, tuple(entries), opened[0])
     except FleetError as error:
         # A host that buys nothing needs no journal, and under AWX it cannot have this machine's.
-        return Reading(error=str(error) if member.provider or journal_location({"journal": member.journals[0]}) else "")
+        needs_one = member.provider or journal_location({"journal": member.journals[0]})
+        return Reading(listing.holdings, journal_error=str(error) if needs_one else "")
 
 
 def _still_billing(leftovers: Sequence[Holding], members: Sequence[Member], deadline: Deadline) -> Iterator[Holding]:

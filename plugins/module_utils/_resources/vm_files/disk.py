@@ -24,7 +24,9 @@ BLOCK_BYTES = 1 << 20
 PARCEL_PREFIX = "gpufleet-results-"
 # What the very task that lists a home directory or /tmp keeps there while it runs.
 OWN_SCRATCH = re.compile(r"ansible-(tmp|moduletmp)-\d+\.\d+-.+|ansible_gpufleet\..+_payload_.+|\.gpufleet-progress-.+")
-SOFTWARE = re.compile(r"(/usr(/local)?)?/(s?bin|lib\w*|include|cuda[^/]*)(/|$)|/(proc|sys|snap|nix/store)/")
+SOFTWARE = re.compile(
+    r"((/usr(/local)?)?/(s?bin|lib(32|64|x32|exec)?|include)|/usr/local/cuda(-[\d.]+)?|/proc|/sys|/snap|/nix/store)(/|$)"
+)
 
 
 def encoded(path: str) -> str:

@@ -300,7 +300,9 @@ def _terms(note: Note) -> Json:
 
 
 def _giving_up(spec: VmSpec, world: VmWorld, vm: Vm, cause: str) -> Plan:
-    if spec.keep_failed or is_protected(spec, world, vm) or not world.is_unused(vm):
+    # It may answer another operator, who has had the time to put work on it.
+    is_established = vm.state is State.READY and world.began_at - vm.created > spec.settle_timeout
+    if spec.keep_failed or is_established or is_protected(spec, world, vm) or not world.is_unused(vm):
         raise FleetError(f"{cause} It is kept, and may be billing. Look at it, or terminate it with state: absent.")
     failure = f"{cause} It was terminated. Run again, with on_failure: keep if you want to look at the next one."
     change = Terminate(vm.id, Status.FAILED, failure)

@@ -51,7 +51,7 @@ class VmReconciler(Reconciler[VmWorld]):
         self._world = VmWorld.unrecorded()
         self._tried_when_seen: list[Attempt] = []
         self._failure: str | None = None
-        self._out_of_time = False
+        self._began_at, self._out_of_time = time.time(), False
 
     def observe(self) -> VmWorld:
         spec, world = self._spec, self._look()
@@ -67,7 +67,7 @@ class VmReconciler(Reconciler[VmWorld]):
             elif self._deadline.remaining < LAST_MOMENT_SECONDS:
                 self._out_of_time = True
                 self._deadline.seconds += CLEAN_UP_SECONDS
-        self._world = replace(world, offers=self._offers or (), out_of_time=self._out_of_time)
+        self._world = replace(world, offers=self._offers or (), began_at=self._began_at, out_of_time=self._out_of_time)
         self._tried_when_seen = list(self._acquirer.tried.values())
         return self._world
 

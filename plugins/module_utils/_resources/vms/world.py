@@ -35,6 +35,8 @@ class VmWorld:
     answering: frozenset[str] = frozenset()
     # Ids whose termination the provider accepted in this run.
     dismissed: frozenset[str] = frozenset()
+    # When this run began, and whether its deadline has passed.
+    began_at: float = 0.0
     out_of_time: bool = False
     # Why this run gave up on its VM, once it has.
     failure: str | None = None
