@@ -271,7 +271,7 @@ class DeleteObjects(IdleNodes):
     def prepare(self):
         names = [self._add_node(f"{self.name}-{number}", pool=self.name) for number in range(2)]
         definitions = [{"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}} for name in names]
-        self.options |= {"definitions": definitions, "state": "absent"}
+        self.options |= {"definitions": definitions, "state": "absent", "allow_adopt": True}
 
     def reached(self):
         return not self.nodes()

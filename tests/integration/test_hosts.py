@@ -159,8 +159,8 @@ def test_a_busy_host_is_left_untouched(host, run):
     assert run(DRIVER + TOOLKIT).failure is None
     untouched = host.written()
     pid = host.start_job(holds_device=False)
-    assert f"train (pid {pid})" in run(DRIVER, nvidia_driver_version=NEW).failure
-    assert f"train (pid {pid})" in run(TOOLKIT, nvidia_toolkit_version="1.18.2").failure
+    assert f"sleep (pid {pid}) of root" in run(DRIVER, nvidia_driver_version=NEW).failure
+    assert f"sleep (pid {pid}) of root" in run(TOOLKIT, nvidia_toolkit_version="1.18.2").failure
     [_pin, upgrade, _hold] = run(DRIVER, "--check", nvidia_driver_version=NEW).driver["plan"]
     assert (upgrade["impact"], upgrade["needs"]) == (["disruptive"], ["when_busy"])
     assert host.written() == untouched

@@ -64,13 +64,12 @@ def site(shell, home, example, *arguments):
 
 def test_a_tarball_takes_the_eks_example_to_validated_gpus(aws, cluster, shell, tmp_path):
     cluster.karpenter.install()
-    aws.add_bucket("acme-ops")
     from_tarball(shell, tmp_path)
 
     assert "NVIDIA L40S" in site(shell, tmp_path / "home", "eks.yml")
 
     assert [(each.instance_type, aws.ec2.used(each)) for each in aws.ec2.live_reservations()] == [("g6e.4xlarge", 1)]
-    assert any(key.startswith("gpufleet/research/") for key in aws.moto.objects("acme-ops"))
+    assert cluster.list("ConfigMap", "gpufleet-journal", labels="gpufleet.core/journal")
 
 
 def test_a_git_url_takes_the_crusoe_example_to_validated_gpus(request, lab, cluster, shell, tmp_path):

@@ -177,7 +177,8 @@ def test_a_test_node_that_never_initialises_is_removed(aws, warm, cluster, pool)
 
     result = warm.module("k8s_gpu_test", eks_cluster="ml-east", node_pool="gpu-inf", wait_timeout=6)
 
-    assert (result["failed"], len(aws.ec2.instances)) == (True, 1)
+    assert "no device plugin" in result["msg"]
+    assert ("was removed" in result["msg"], len(aws.ec2.instances)) == (True, 1)
     wait_until(lambda: not aws.ec2.live_instances(), "the test's node to go")
 
 
@@ -188,6 +189,6 @@ def test_a_failed_test_spares_a_booting_node_that_someone_else_waits_for(warm, c
     wait_until(lambda: cluster.list("NodeClaim"), "the test's node")
     cluster.run_job(pool="gpu-inf", wait=False)
 
-    assert job.wait().result["failed"]
+    assert "kubectl delete nodeclaim" in str(job.wait().result["warnings"])
     assert not any(map(is_deleting, cluster.list("NodeClaim")))
     assert [call for call in cluster.writes() if "nodeclaims" in str(call)] == []

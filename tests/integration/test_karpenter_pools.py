@@ -153,18 +153,20 @@ def test_a_switch_of_strategy_waits_for_work_and_releases_the_reservation_last(a
 
 @pytest.mark.parametrize("job_on", [NAME, "borrower"])
 def test_an_edit_that_replaces_nodes_needs_consent_and_idle_nodes_and_cordons_them(ansible, cluster, pool, job_on):
-    pool()
+    """Karpenter does the replacing here. test_jobs.py has the default, under which the task does."""
+    pool(long_jobs=False)
     ours = cluster.get("NodePool", NAME)
     cluster.apply({**ours, "metadata": {"name": "borrower"}, "status": {}})
     node = cluster.run_job(pool=job_on)["spec"]["nodeName"]
-    newer = {"ami_alias": "al2023@v20261201"}
+    newer = {"ami_alias": "al2023@v20261201", "long_jobs": False}
 
     _cordon, edit = pool(check=True, **newer)["plan"]
     assert (edit["needs"], edit["impact"]) == (["when_busy", "allow_replace"], ["disruptive"])
     assert node in edit["reason"]
     assert "default/training" in pool(allow_replace=True, **newer)["msg"]
     by_hand = {"apiVersion": ours["apiVersion"], "kind": "NodePool", "metadata": {"name": job_on}}
-    removal = ansible.module("k8s_manifests", eks_cluster="ml-east", definitions=by_hand, state="absent")
+    ours_too = {"fleet": "research", "allow_adopt": True}
+    removal = ansible.module("k8s_manifests", eks_cluster="ml-east", definitions=by_hand, state="absent", **ours_too)
     assert "default/training" in removal["msg"]
 
     cluster.karpenter.settings.replaces_drifted = False
@@ -300,15 +302,3 @@ def test_a_failed_gpu_test_says_why_and_leaves_no_pod(cluster, pool, gpu_test, p
 
     assert message in result["msg"]
     assert cluster.list("Pod", "default") == []
-
-
-def test_a_node_that_a_failed_test_leaves_billing_is_reported(ansible, cluster, pool):
-    pool()
-    cluster.karpenter.settings.device_plugin = False
-
-    run = ansible.start_module("k8s_gpu_test", eks_cluster="ml-east", node_pool=NAME, wait_timeout=4).wait()
-
-    assert "no device plugin" in run.result["msg"]
-    assert f"kubectl delete nodeclaim {cluster.list('NodeClaim')[0]['metadata']['name']}" in " ".join(
-        run.stderr.split()
-    )

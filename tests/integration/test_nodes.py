@@ -92,7 +92,7 @@ def test_a_job_is_safe_from_a_drain_and_from_a_taint_that_evicts(cluster, on_poo
         cluster.add_node(name, labels=POOL)
     cluster.run_job(node="gpu-1")
 
-    assert "default/training on gpu-1 (holds a GPU)" in on_pool("k8s_node_drain")["msg"]
+    assert "default/training on gpu-1 (holds a GPU, and has no controller)" in on_pool("k8s_node_drain")["msg"]
     assert "default/training" in on_pool("k8s_node_taints", taints=["repair:NoExecute"])["msg"]
     assert cluster.writes() == []
 

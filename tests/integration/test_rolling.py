@@ -134,7 +134,7 @@ def test_one_failure_in_a_batch_spares_its_neighbour_and_stops_the_next(
     assert ([host.written() for host in hosts], cluster.writes()) == (untouched, [])
 
     run = ansible.playbook(PIN, inventory, *version(NEW), *REBOOT, env=using(old_ansible, ansible))
-    assert "default/training on gpu1 (holds a GPU)" in failures(run)["gpu1"]
+    assert "default/training on gpu1 (holds a GPU, and has no controller)" in failures(run)["gpu1"]
     assert "The roll stopped, because gpu1 failed" in failures(run)["gpu3"]
     assert ([loaded(host) for host in hosts], cordoned(cluster)) == ([OLD, NEW, OLD], [])
     assert [host.written() for host in hosts[::2]] == untouched[::2]

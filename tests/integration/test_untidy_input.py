@@ -6,7 +6,6 @@ import sys
 from datetime import date
 
 import inventory_forms as forms
-import manual
 import pytest
 import yaml
 from ansible.parsing.vault import VaultLib, VaultSecret
@@ -85,15 +84,16 @@ def test_tidying_shows_no_secret_keeps_dates_and_leaves_the_playbooks_their_vari
         "validate_cluster_only_pools": "gpu-inf, gpu-train",
     }
     sealed = VaultLib().encrypt("open-sesame", VaultSecret(b"password")).decode()
-    inventory = forms.as_yaml("eks_clusters", "one", variables).replace("SEALED", f"!vault {json.dumps(sealed)}")
+    inventory = forms.as_yaml("eks_clusters", "one", variables) + forms.as_yaml("cmk_clusters", "two", variables)
+    inventory = inventory.replace("SEALED", f"!vault {json.dumps(sealed)}")
     (tmp_path / "hosts.yml").write_text(inventory)
     (tmp_path / "password").write_text("password")
     seen = """{{ {
-        'journal': eks_journal, 'vms': audit_vms,
+        'journal': lookup('gpufleet.core.setting', 'eks_journal'), 'vms': audit_vms,
         'read': query('gpufleet.core.cluster', 'eks_pools', 'eks_blocks', 'cmk_standing_pools', 'pools_to_test')
     } }}"""
     tasks = [
-        {"import_tasks": str(manual.ROOT / "playbooks/tasks/check.yml"), "vars": {"__roles": []}},
+        {"gpufleet.core.check_inventory": {}},
         {"set_fact": {"seen": seen}, "no_log": True},
         {"debug": {"msg": "{{ seen | to_json | b64encode }}"}},
     ]
@@ -105,17 +105,19 @@ def test_tidying_shows_no_secret_keeps_dates_and_leaves_the_playbooks_their_vari
     assert run.rc == 0, run.output
     assert "open-sesame" not in run.output
     clean_pool = {"gpu_limit": 8, "extra_user_data": "open-sesame", "pool_overrides": {"until": "2027-01-01"}}
-    assert json.loads(base64.b64decode(run.result["msg"])) == {
-        "journal": "open-sesame",
-        "vms": ["from-the-play"],
-        "read": [{"gpu-inf": clean_pool}, {"march": {"max_upfront_fee": 15000}}, ["fixed"], ["gpu-inf", "gpu-train"]],
+    read = {"one": [{"gpu-inf": clean_pool}, {"march": {"max_upfront_fee": 15000}}, []], "two": [{}, {}, ["fixed"]]}
+    assert {task["host"]: json.loads(base64.b64decode(task["result"]["msg"])) for task in run.tasks[-2:]} == {
+        host: {"journal": "open-sesame", "vms": ["from-the-play"], "read": [*pools, ["gpu-inf", "gpu-train"]]}
+        for host, pools in read.items()
     }
 
 
 def test_a_block_with_a_template_and_an_empty_journal_is_recorded_in_the_fleets(aws, ansible, cluster, tmp_path):
     block = {"instance_type": "p6-b200.48xlarge", "duration_hours": "7d", "max_upfront_fee": "{{ cap }}", "journal": ""}
     host = {"gpufleet_name": "research", "gpufleet_journal": str(tmp_path / "fleet"), "cap": 15000}
-    host |= {"eks_node_pools": {}, "eks_capacity_blocks": {"march ": block}}
+    host |= {"eks_node_pools": {"train": {"reservation": {"capacity_block": "march"}}}}
+    host |= {"eks_capacity_blocks": {"march ": block}}
+    cluster.karpenter.install()
 
     run = ansible.playbook("site.yml", {"eks_clusters": {"hosts": {cluster.name: host}}}, "--tags=capacity")
 

@@ -95,14 +95,17 @@ def test_absent_looks_for_the_vm_of_an_unanswered_request(vms):
     vms.service.after("create_vm", lambda _call: process.kill())
     process.start()
     process.join()
-    orphan = vms.live_ids()
+    [orphan] = vms.live_ids()
 
-    assert vms.converge(state="absent", settle_timeout=5)["terminated"] == orphan != []
+    # It has booted, so an operator with another journal may have put work on it.
+    assert f"no evidence that {orphan} is idle" in vms.run(state="absent", settle_timeout=5)["msg"]
+    assert vms.converge(state="absent", evidence=idle(orphan))["terminated"] == [orphan]
     assert vms.live_ids() == []
 
 
 def test_a_lost_journal_adopts_and_protects(vms):
-    vm_id = vms.converge()["vm"]["id"]
+    # A Crusoe VM's name cannot show a later protection, so there even an unprotected one counts as protected.
+    vm_id = vms.converge(protected=vms.provider == "lyceum")["vm"]["id"]
     vms.lose_journal()
 
     assert [(vm["name"], vm["protected"]) for vm in vms.list()] == [("train-01", True)]
@@ -180,7 +183,7 @@ def test_a_run_that_fails_right_after_its_request_names_what_may_bill(vms, answe
     if answered:
         assert result["billing"] == [result["vm"]["id"]] == [vm.id]
     else:
-        assert f"(token {vm.name.rpartition('-')[2]}" in result["warnings"][0]
+        assert f"(token {vm.name.rpartition('-')[2][:12]}" in result["warnings"][0]
 
 
 def test_a_termination_whose_reply_is_lost_is_confirmed_and_leaves_no_tombstone(vms):

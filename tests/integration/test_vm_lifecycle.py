@@ -170,7 +170,7 @@ def test_a_renamed_vm_is_still_ours(vms):
     if vms.provider == "lyceum":
         assert (actions(result), result["vm"]["provider_name"]) == (["rename"], vm["provider_name"])
     else:
-        assert "renamed to 'mine'" in result["warnings"][0]
+        assert "is named 'mine'" in result["warnings"][0]
 
 
 def test_another_accounts_credentials_are_an_error(vms):
@@ -267,11 +267,13 @@ def test_a_reply_of_another_shape_is_one_clear_error(vms):
 def test_a_vm_that_was_ended_for_its_age_leaves_a_tombstone(vms):
     assert not vms.converge(expires_after="1h")["vm"]["expired"]
     assert vms.converge(expires_after="never")["vm"]["expires_at"] is None
-    vm_id = vms.converge(expires_after="0.001s")["vm"]["id"]
+    vm_id = vms.converge(expires_after="1s")["vm"]["id"]
+    time.sleep(1)
     assert [vm["expired"] for vm in vms.list()] == [True]
 
     assert "expired" in vms.converge(state="absent", evidence=idle(vm_id))["plan"][0]["reason"]
-    assert "allow_replace" in vms.run()["msg"]
+    assert (vms.converge()["ended"], vms.live_ids()) == (True, [])
+    assert actions(vms.converge(allow_replace=True)) == ["create"]
 
 
 def test_any_name_is_listed_as_written_and_kept_apart_from_its_lookalike(vms):
