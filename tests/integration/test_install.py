@@ -19,9 +19,10 @@ def bare_ansible():
 
 @pytest.fixture
 def user(ansible, tmp_path):
-    """The environment of someone with a new home, who has set no path for collections."""
+    """The environment of someone with a new home, who has set no path for collections and no journal."""
     (tmp_path / "home").mkdir()
-    inherited = {name: value for name, value in ansible.environment.items() if name != "ANSIBLE_COLLECTIONS_PATH"}
+    unset = ("ANSIBLE_COLLECTIONS_PATH", "GPUFLEET_JOURNAL")
+    inherited = {name: value for name, value in ansible.environment.items() if name not in unset}
     return inherited | {"HOME": str(tmp_path / "home")}
 
 

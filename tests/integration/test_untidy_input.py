@@ -115,9 +115,9 @@ def test_tidying_shows_no_secret_keeps_dates_and_leaves_the_playbooks_their_vari
 def test_a_block_with_a_template_and_an_empty_journal_is_recorded_in_the_fleets(aws, ansible, cluster, tmp_path):
     block = {"instance_type": "p6-b200.48xlarge", "duration_hours": "7d", "max_upfront_fee": "{{ cap }}", "journal": ""}
     host = {"gpufleet_name": "research", "gpufleet_journal": str(tmp_path / "fleet"), "cap": 15000}
-    host |= {"eks_node_pools": {"train": {"reservation": {"capacity_block": "march"}}}}
+    host |= {"eks_node_pools": {"train": {"strategy": "static", "reservation": {"capacity_block": "march"}}}}
     host |= {"eks_capacity_blocks": {"march ": block}}
-    cluster.karpenter.install()
+    cluster.karpenter.install("ReservedCapacity=true,StaticCapacity=true")
 
     run = ansible.playbook("site.yml", {"eks_clusters": {"hosts": {cluster.name: host}}}, "--tags=capacity")
 
