@@ -59,11 +59,13 @@ def take_survey(options: Json, deadline: Deadline, check_mode: bool) -> Json:
     refusals, errors, warnings = {}, {}, list[str]()
     for member in (each for each in members if each.in_play):
         reading = readings[_source(member)]
-        # Without the journal, a pool that has moved looks undeclared, and a purge would take it.
-        is_in_doubt = any(member.owns(each) and member.shares_place_with(each) for each in leftovers)
-        if error := reading.error or (reading.journal_error if is_in_doubt else ""):
-            errors[member.host] = error
+        if reading.error:
+            errors[member.host] = reading.error
             names.pop(member.host, None)
+            continue
+        # Without the journal, a pool that has moved looks undeclared, and a purge would take it.
+        if reading.journal_error and any(member.owns(each) and member.shares_place_with(each) for each in leftovers):
+            refusals[member.host] = reading.journal_error
             continue
         warnings += rules.namesakes(member, holdings, leftovers) if options["step"] == "report" else ()
         try:
