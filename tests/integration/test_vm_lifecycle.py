@@ -84,7 +84,8 @@ def test_a_vm_whose_ssh_never_answers(vms, on_failure):
     vms.service.settings.ssh_answers = False
     vm_id = vms.converge(wait=False)["vm"]["id"]
 
-    result = vms.run(wait_timeout=1, on_failure=on_failure)
+    # A VM is new for settle_timeout, and the driver's is shorter than the second to which Crusoe dates one.
+    result = vms.run(wait_timeout=1, on_failure=on_failure, settle_timeout=180)
 
     assert vm_id in result["msg"]
     assert "SSH" in result["msg"]
