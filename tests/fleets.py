@@ -7,6 +7,7 @@ TEARDOWN = "gpufleet.core.teardown"
 CONFIRMED = ("-e", "gpufleet_confirm=research")
 GATES = "ReservedCapacity=true,StaticCapacity=true"
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f"
+EVERY_GPU = {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
 ONE_GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
 
 

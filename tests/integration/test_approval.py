@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
+from fleets import KEY
 from lab.azure import catalog
 from lab.lyceum.catalog import API_KEY
 from lab.system import REPOSITORY, free_ports
 from lab.vms import VmHosts
 
 OLD, NEW = "580.178.04", "595.91.07"
-KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f"
 
 
 class Site:

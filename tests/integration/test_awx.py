@@ -1,12 +1,12 @@
 """Every AWX template through ansible-runner, each job in a new directory and home."""
 
 import pytest
+from fleets import KEY
 from lab.aws.identity import ACCOUNT
 from lab.azure import catalog
 from lab.runner import Awx
 
 DRIVER = "580.178.04"
-KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f"
 POOL = {"strategy": "reserved-spot-ondemand", "reservation": {"instance_types": ["g6e.4xlarge"], "instance_count": 1}}
 LYCEUM_VM = {"gpu_vm_provider": "lyceum", "gpu_vm_hardware_profile": "l40s", "gpu_vm_ssh_public_key": KEY}
 

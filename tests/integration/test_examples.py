@@ -6,12 +6,12 @@ test_install.py runs eks.yml and crusoe.yml, and test_eks.py runs b200-fsx.yml.
 import manual
 import pytest
 import yaml
+from fleets import KEY
 from lab.gpu_operator import OPERATOR_CHART, controller
 from lab.hosts import engines
 from lab.vms import VmHosts
 
 H100 = "NVIDIA H100 80GB HBM3"
-KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f"
 SETTINGS = "{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: default}}"
 # What the manual takes the reader to have.
 FILES = {

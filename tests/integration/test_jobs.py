@@ -3,11 +3,10 @@
 import time
 
 import pytest
-from fleets import CONFIRMED, ONE_GPU, TEARDOWN, eks_fleet, failure, is_alive, run_workload, succeeded
+from fleets import CONFIRMED, EVERY_GPU, ONE_GPU, TEARDOWN, eks_fleet, failure, is_alive, run_workload, succeeded
 from lab.cluster.api import is_deleting, name_of
 from lab.system import wait_until
 
-EVERY_GPU = {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
 POOL = {"fleet": "research", "cluster": "ml-east", "name": "gpu-inf", "wait_timeout": 40}
 ON_POOL = {"nodeSelector": {"karpenter.sh/nodepool": "gpu-inf"}}
 NEWER_IMAGE = {"ami_alias": "al2023@v20261201"}

@@ -1,9 +1,8 @@
 """What the drawn edits act on, for each provider: the inventory, the jobs, and the stand-ins' own books."""
 
-from fleets import is_alive, run_workload
+from fleets import EVERY_GPU, is_alive, run_workload
 from lab.cluster.api import name_of
 
-EVERY_GPU = {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
 A10, L40S = "Standard_NV36ads_A10_v5", "l40s-48gb.1x"
 
 

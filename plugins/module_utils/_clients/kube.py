@@ -35,6 +35,7 @@ class Kind:
 
 
 POD = Kind("v1", "Pod", "pods", namespaced=True)
+SECRET = Kind("v1", "Secret", "secrets", namespaced=True)
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
 NODE = Kind("v1", "Node", "nodes")
 EVENT = Kind("v1", "Event", "events", namespaced=True)

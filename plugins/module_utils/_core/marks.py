@@ -13,6 +13,8 @@ MARK_FORMAT = "1"
 TAG_PREFIX = "gpufleet:"
 TOKEN_TAG = f"{TAG_PREFIX}token"
 KUBERNETES_PREFIX = "gpufleet.core/"
+# The Helm label that names the module which installed a release.
+MADE_BY_LABEL = f"{KUBERNETES_PREFIX}made-by"
 # What Kubernetes allows as a label's value, and as the last part of its key.
 NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 

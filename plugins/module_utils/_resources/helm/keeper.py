@@ -6,9 +6,9 @@ import re
 from datetime import datetime, timezone
 
 from ..._clients.helm import Address, Helm, HelmError
-from ..._clients.kube import Kind, Kube
+from ..._clients.kube import SECRET, Kube
 from ..._core.errors import FleetError, Replan
-from ..._core.marks import KUBERNETES_PREFIX, Mark, as_label
+from ..._core.marks import KUBERNETES_PREFIX, MADE_BY_LABEL, Mark, as_label
 from ..._core.steps import Json
 from ..._core.values import dig, parse_time
 from ..manifests.loading import manifest_secrets
@@ -29,9 +29,7 @@ from .plan import (
 )
 from .spec import SHORTEST_SECRET, Chart, Wanted, secret_values
 
-MARK_LABEL = f"{KUBERNETES_PREFIX}made-by"
 FLEET_LABEL = f"{KUBERNETES_PREFIX}fleet"
-SECRET = Kind("v1", "Secret", "secrets", namespaced=True)
 # These may go by themselves once they have run.
 TRANSIENT_KINDS = ("Job", "Pod")
 
@@ -43,7 +41,7 @@ class ReleaseKeeper:
         if options["pending_timeout"] < 0:
             raise FleetError("pending_timeout must be a number of seconds, zero or more.")
         self._kube, self._helm, self._address = kube, helm, address
-        self._mark = f"{MARK_LABEL}={owner}"
+        self._mark = f"{MADE_BY_LABEL}={owner}"
         self._fleet = Mark.of_fleet(options)
         self._pending_timeout, self._wait = options["pending_timeout"], options["wait"]
         self._charts: dict[Chart, tuple[str, str]] = {}

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
-from ..._clients.kube import Kind, Kube
+from ..._clients.kube import SECRET, Kind, Kube
 from ..._core.errors import ServiceError, some
-from ..._core.marks import KUBERNETES_PREFIX
+from ..._core.marks import MADE_BY_LABEL
 from ..._core.runner import THREADS
 from ..._core.steps import Json
 from ..._core.values import dig
@@ -28,8 +28,8 @@ def why_in_use(kube: Kube, item: Json, leaving: Collection[str]) -> str:
 
 def holds_our_release(kube: Kube, item: Json) -> bool:
     """Whether it is a namespace with a Helm release that gpufleet installed."""
-    secrets, ours = Kind("v1", "Secret", "secrets", namespaced=True), f"owner=helm,{KUBERNETES_PREFIX}made-by"
-    return item["kind"] == "Namespace" and any(kube.find(secrets, item["metadata"]["name"], labels=ours))
+    ours = f"owner=helm,{MADE_BY_LABEL}"
+    return item["kind"] == "Namespace" and any(kube.find(SECRET, item["metadata"]["name"], labels=ours))
 
 
 def _contents(kube: Kube, item: Json, leaving: Collection[str]) -> list[str]:
