@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.audit import model, report
+from ansible_collections.gpufleet.core.plugins.plugin_utils._audit import model, report
 
 NOW = datetime(2027, 3, 1, 12, tzinfo=UTC)
 SOON, LATER = "2027-03-01T18:00:00Z", "2027-03-09T18:00:00Z"

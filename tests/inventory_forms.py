@@ -4,10 +4,13 @@ import json
 
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils._core.options import tidied, validated
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.blocks.spec import BlockSpec
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_pools.spec import CrusoePoolSpec
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.karpenter.spec import PoolSpec
-from ansible_collections.gpufleet.core.plugins.plugin_utils import _gpu_vm, _inventory, _pools, _variables
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.blocks.spec import BlockSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.karpenter.spec import PoolSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.pools.spec import CrusoePoolSpec
+from ansible_collections.gpufleet.core.plugins.plugin_utils._checks import inventory as _inventory
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers import pools as _pools
+from ansible_collections.gpufleet.core.plugins.plugin_utils._settings import variables as _variables
+from ansible_collections.gpufleet.core.plugins.plugin_utils._vm import rules as _gpu_vm
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f"
 ROLE_BY_VARIABLE = {

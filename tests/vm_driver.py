@@ -7,9 +7,11 @@ import time
 from functools import partial
 
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms import crusoe, info, lyceum
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.reconciler import VmReconciler
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.spec import VM_OPTIONS
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe import vms as crusoe
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.lyceum import vms as lyceum
+from ansible_collections.gpufleet.core.plugins.module_utils._vm import info
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.reconciler import VmReconciler
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.spec import VM_OPTIONS
 from driver import drive, succeeded, validated
 from lab.crusoe.catalog import OTHER_PROJECT_ID, PROJECT_ID
 from lab.lyceum.catalog import OTHER_API_KEY

@@ -7,9 +7,9 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils._core.errors import FleetError
-from ..module_utils._core.steps import Json
-from ..plugin_utils._inventory import check_groups, check_names, check_role
-from ..plugin_utils._variables import check_values, task_settings
+from ..module_utils._core.values import Json
+from ..plugin_utils._checks.inventory import check_groups, check_names, check_role
+from ..plugin_utils._settings.variables import check_values, task_settings
 
 NAMES = {"type": "list", "elements": "str", "default": []}
 OPTIONS = {"roles": NAMES, "groups": NAMES}

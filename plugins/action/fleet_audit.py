@@ -13,12 +13,12 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils._core.errors import FleetError, unknown_key
-from ..module_utils._core.steps import Json
-from ..module_utils._resources.audit.model import Tally
-from ..module_utils._resources.audit.report import FAILS_ON, audit, summary
-from ..plugin_utils._audit import Inventory, parse_prices
-from ..plugin_utils._audit_view import page, terminal_text, verdict
-from ..plugin_utils._text import printable
+from ..module_utils._core.values import Json
+from ..plugin_utils._audit.model import Tally
+from ..plugin_utils._audit.report import FAILS_ON, audit, summary
+from ..plugin_utils._audit.view import page, terminal_text, verdict
+from ..plugin_utils._output.text import printable
+from ..plugin_utils._roles.audit_inventory import Inventory, parse_prices
 
 NAMES = {"type": "list", "elements": "str", "default": []}
 SETTINGS = {

@@ -15,20 +15,20 @@ from ansible.parsing.vault import PromptVaultSecret
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from ..module_utils._clients.journal import open_journal
 from ..module_utils._core.deadline import Deadline
 from ..module_utils._core.errors import FleetError
-from ..module_utils._core.journal import JournalEntry, record_key
 from ..module_utils._core.options import validated
-from ..module_utils._core.steps import Json
-from ..module_utils._resources.journal.opening import JOURNAL_OPTIONS, chosen_journal
-from ..plugin_utils import _plan
-from ..plugin_utils._approval import APPLYING, PLANNING, REHEARSING, Session, given_plan
-from ..plugin_utils._declarations import member_of
-from ..plugin_utils._plan_rehearsal import APPROVED, FOUND, REHEARSAL_VARIABLE, rehearse, spend
-from ..plugin_utils._results import write_json
-from ..plugin_utils._text import printable
-from ..plugin_utils._variables import host_settings
+from ..module_utils._core.values import Json
+from ..module_utils._fleet.records.opening import JOURNAL_OPTIONS, chosen_journal
+from ..module_utils._journal.entry import JournalEntry, record_key
+from ..module_utils._providers.journals import open_journal
+from ..plugin_utils._output.text import printable
+from ..plugin_utils._plan import document as _plan
+from ..plugin_utils._plan.recheck import APPROVED, FOUND, REHEARSAL_VARIABLE, rehearse, spend
+from ..plugin_utils._plan.session import APPLYING, PLANNING, REHEARSING, Session, given_plan
+from ..plugin_utils._providers.declarations import member_of
+from ..plugin_utils._settings.variables import host_settings
+from ..plugin_utils._vm.archive import write_json
 
 OPTIONS = {
     "step": {"type": "str", "required": True, "choices": ["begin", "note_failure", "finish"]},

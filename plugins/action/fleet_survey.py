@@ -10,13 +10,13 @@ from ansible.errors import AnsibleError
 from ansible.utils.display import Display
 
 from ..module_utils._core.errors import FleetError
-from ..module_utils._core.steps import Json
-from ..module_utils._resources.survey.model import Member
-from ..plugin_utils._approval import Session
-from ..plugin_utils._declarations import member_of
-from ..plugin_utils._pools import SURVEY
-from ..plugin_utils._text import printable
-from ..plugin_utils._variables import host_settings, plain, task_settings
+from ..module_utils._core.values import Json
+from ..module_utils._journal.holdings import Member
+from ..plugin_utils._output.text import printable
+from ..plugin_utils._plan.session import Session
+from ..plugin_utils._providers.declarations import member_of
+from ..plugin_utils._providers.pools import SURVEY
+from ..plugin_utils._settings.variables import host_settings, plain, task_settings
 from .run import ActionModule as RunAction
 
 NOTHING: Json = {"changed": False, "names": {}, "leftovers": [], "refusals": {}, "errors": {}}

@@ -8,8 +8,8 @@ from collections import Counter
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from ..module_utils._core.steps import Json
-from ..plugin_utils._text import table
+from ..module_utils._core.values import Json
+from ..plugin_utils._output.text import table
 
 FACTS = ("validate_cluster_gpus", "validate_host_gpus")
 COLUMNS = {

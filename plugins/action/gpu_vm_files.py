@@ -17,11 +17,11 @@ from ..module_utils._core.approval import inert
 from ..module_utils._core.deadline import Deadline
 from ..module_utils._core.errors import FleetError, some
 from ..module_utils._core.jobs import unnamed
-from ..module_utils._core.steps import Json
-from ..module_utils._resources.vm_files.options import FILE_OPTIONS
-from ..plugin_utils._gpu_vm import GIVE_UP
-from ..plugin_utils._results import Archive, parcels
-from ..plugin_utils._text import printable
+from ..module_utils._core.values import Json
+from ..module_utils._host.results.options import FILE_OPTIONS
+from ..plugin_utils._output.text import printable
+from ..plugin_utils._vm.archive import Archive, parcels
+from ..plugin_utils._vm.rules import GIVE_UP
 from .run import ActionModule as RunAction
 
 LOOK_AGAIN_SECONDS = 5

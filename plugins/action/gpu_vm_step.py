@@ -14,12 +14,12 @@ from ansible.utils.display import Display
 from ..module_utils._core.deadline import Deadline
 from ..module_utils._core.errors import FleetError, TimedOut
 from ..module_utils._core.options import as_boolean, read
-from ..module_utils._core.steps import Json
-from ..plugin_utils import _gpu_vm as rules
-from ..plugin_utils._inventory import check_names, check_vm
-from ..plugin_utils._results import FORMAT_VERSION, write_json
-from ..plugin_utils._text import printable
-from ..plugin_utils._variables import task_settings
+from ..module_utils._core.values import Json
+from ..plugin_utils._checks.inventory import check_names, check_vm
+from ..plugin_utils._output.text import printable
+from ..plugin_utils._settings.variables import task_settings
+from ..plugin_utils._vm import rules
+from ..plugin_utils._vm.archive import FORMAT_VERSION, write_json
 from .nvidia_host_verdict import _load as load_baseline
 
 STEPS = ["declare", "declare_rebuild", "declare_removal", "locate", "judge", "login", "expired", "report"]

@@ -16,7 +16,7 @@ from ..module_utils._core.errors import FleetError
 from ..module_utils._core.module import TIMEOUT_OPTION
 from ..module_utils._core.options import validated
 from ..module_utils._core.progress import BEAT_SECONDS
-from ..module_utils._core.steps import Json
+from ..module_utils._core.values import Json
 from .run import ActionModule as RunAction
 
 display = Display()

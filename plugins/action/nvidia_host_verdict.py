@@ -10,12 +10,12 @@ from pathlib import Path
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from ..module_utils._clients.host import read_text
 from ..module_utils._core.errors import FleetError
-from ..module_utils._core.steps import Json
-from ..module_utils._resources.nvidia import baseline
-from ..plugin_utils._rules import compile_rules
-from ..plugin_utils._text import printable
+from ..module_utils._core.values import Json
+from ..module_utils._host.system.host import read_text
+from ..plugin_utils._output.text import printable
+from ..plugin_utils._validation import baseline
+from ..plugin_utils._validation.rules import compile_rules
 
 OPTIONS = {
     "host": {"type": "dict", "required": True},

@@ -12,11 +12,11 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils._core.errors import FleetError
-from ..module_utils._core.steps import Json
-from ..plugin_utils import _rolling as rules
-from ..plugin_utils._approval import REHEARSING, Session, unreachable
-from ..plugin_utils._rolling import RECORD_PATH, Record
-from ..plugin_utils._text import printable
+from ..module_utils._core.values import Json
+from ..plugin_utils._output.text import printable
+from ..plugin_utils._plan.session import REHEARSING, Session, unreachable
+from ..plugin_utils._roles import rolling_rules as rules
+from ..plugin_utils._roles.rolling_rules import RECORD_PATH, Record
 
 OPTIONS = {
     "step": {"type": "str", "required": True, "choices": ["choose", "inspect", "sort", "admit", "begin", "finish"]},

@@ -21,11 +21,11 @@ from ..module_utils._core.approval import APPROVAL_ARGUMENT, STEPS_RESULT, Appro
 from ..module_utils._core.environment import USER_DIRECTORY
 from ..module_utils._core.errors import FleetError
 from ..module_utils._core.progress import PROGRESS_VARIABLE
-from ..module_utils._core.steps import Json
-from ..plugin_utils._approval import Session, unreachable
-from ..plugin_utils._progress import following
-from ..plugin_utils._python import python_advice
-from ..plugin_utils._text import attempt_lines, plan_lines, printable
+from ..module_utils._core.values import Json
+from ..plugin_utils._output.text import attempt_lines, plan_lines, printable
+from ..plugin_utils._plan.session import Session, unreachable
+from ..plugin_utils._task.progress import following
+from ..plugin_utils._task.python import python_advice
 
 display = Display()
 

@@ -56,7 +56,7 @@ from ansible.errors import AnsibleFilterError
 from ansible.utils.unsafe_proxy import wrap_var
 
 from ..module_utils._core.errors import FleetError
-from ..module_utils._resources.nvidia.report import parse_report
+from ..module_utils._gpu.report import parse_report
 
 
 def nvidia_smi(text: object) -> Any:

@@ -58,7 +58,7 @@ from ansible.utils.display import Display
 from ansible.utils.unsafe_proxy import wrap_var
 
 from ..module_utils._core.errors import FleetError
-from ..module_utils._resources.osmo.reconciler import generated
+from ..module_utils._providers.azure.osmo.reconciler import generated
 
 
 def osmo_config(

@@ -70,9 +70,9 @@ from ..module_utils._core.deadline import Deadline
 from ..module_utils._core.errors import FleetError, unknown_key
 from ..module_utils._core.module import INFO_TIMEOUT_SECONDS
 from ..module_utils._core.options import validated
-from ..module_utils._core.steps import Json
-from ..module_utils._resources.vms.info import INFO_OPTIONS, read_fleet
-from ..plugin_utils import _gpu_vm as rules
+from ..module_utils._core.values import Json
+from ..module_utils._vm.info import INFO_OPTIONS, read_fleet
+from ..plugin_utils._vm import rules
 
 
 class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):  # type: ignore[misc]  # Ansible ships no types

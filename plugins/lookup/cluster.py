@@ -55,13 +55,13 @@ from ansible.plugins.lookup import LookupBase
 
 from ..module_utils._core.errors import FleetError, unknown_key
 from ..module_utils._core.options import as_list, is_blank
-from ..module_utils._core.steps import Json
-from ..module_utils._resources.aks.pools import NodePool
-from ..module_utils._resources.crusoe_pools.pool import has_nvidia_gpus
-from ..module_utils._resources.karpenter.spec import GENERAL
-from ..plugin_utils import _connection
-from ..plugin_utils._pools import aks_pools, declared_pools, eks_blocks, eks_pools, osmo_settings, provider_of
-from ..plugin_utils._variables import Lookup, task_settings, with_dates_as_text
+from ..module_utils._core.values import Json
+from ..module_utils._providers.aws.karpenter.spec import GENERAL
+from ..module_utils._providers.azure.pool_map import NodePool
+from ..module_utils._providers.crusoe.pools.pool import has_nvidia_gpus
+from ..plugin_utils._providers import connection as _connection
+from ..plugin_utils._providers.pools import aks_pools, declared_pools, eks_blocks, eks_pools, osmo_settings, provider_of
+from ..plugin_utils._settings.variables import Lookup, task_settings, with_dates_as_text
 
 
 def _node_pools(value: Lookup) -> list[str]:

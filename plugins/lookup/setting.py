@@ -35,8 +35,8 @@ from ansible.errors import AnsibleLookupError
 from ansible.plugins.lookup import LookupBase
 
 from ..module_utils._core.errors import FleetError
-from ..module_utils._core.steps import Json
-from ..plugin_utils._variables import task_settings, with_dates_as_text
+from ..module_utils._core.values import Json
+from ..plugin_utils._settings.variables import task_settings, with_dates_as_text
 
 
 class LookupModule(LookupBase):  # type: ignore[misc]  # Ansible ships no types

@@ -48,7 +48,7 @@ from ansible.module_utils.basic import missing_required_lib
 from ansible.plugins.lookup import LookupBase
 
 from ..module_utils._core.errors import FleetError, unknown_key
-from ..module_utils._core.steps import Json
+from ..module_utils._core.values import Json
 
 
 def read_variable(path: Path, name: str) -> Any:

@@ -126,11 +126,11 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.azure_login import AZURE_OPTIONS
-from ..module_utils._clients.kube_connection import KUBE_OPTIONS
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.aks.reconciler import AksReconciler
-from ..module_utils._resources.aks.spec import POOLS_OPTIONS, find_secrets
+from ..module_utils._kube.connection import KUBE_OPTIONS
+from ..module_utils._providers.azure.login import AZURE_OPTIONS
+from ..module_utils._providers.azure.pools.reconciler import AksReconciler
+from ..module_utils._providers.azure.pools.spec import POOLS_OPTIONS, find_secrets
 
 
 def main() -> None:

@@ -34,9 +34,9 @@ pools:
   sample: {gpu: {vm_size: Standard_NV36ads_A10_v5, priority: Spot, node_count: 1, provisioning_state: Succeeded}}
 """
 
-from ..module_utils._clients.azure_login import AZURE_OPTIONS
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.aks.info import CLUSTER_NAME_OPTIONS, list_pools
+from ..module_utils._providers.azure.login import AZURE_OPTIONS
+from ..module_utils._providers.azure.pools.info import CLUSTER_NAME_OPTIONS, list_pools
 
 
 def main() -> None:

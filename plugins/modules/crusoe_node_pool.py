@@ -139,14 +139,14 @@ plan:
 
 from collections.abc import Iterator
 
-from ..module_utils._clients.aws import AWS_OPTIONS
-from ..module_utils._clients.crusoe_config import CRUSOE_OPTIONS
-from ..module_utils._clients.kube_connection import KUBE_OPTIONS, kubeconfig_secrets
 from ..module_utils._core.module import FleetModule
 from ..module_utils._core.ssh_keys import misplaced_secrets
-from ..module_utils._core.steps import Json
-from ..module_utils._resources.crusoe_pools.reconciler import CrusoePoolReconciler
-from ..module_utils._resources.crusoe_pools.spec import POOL_OPTIONS
+from ..module_utils._core.values import Json
+from ..module_utils._kube.connection import KUBE_OPTIONS, kubeconfig_secrets
+from ..module_utils._providers.aws.client import AWS_OPTIONS
+from ..module_utils._providers.crusoe.config import CRUSOE_OPTIONS
+from ..module_utils._providers.crusoe.pools.reconciler import CrusoePoolReconciler
+from ..module_utils._providers.crusoe.pools.spec import POOL_OPTIONS
 
 
 def find_secrets(options: Json) -> Iterator[str]:

@@ -56,9 +56,9 @@ pools:
       instance_ids: [b81d2e47-50aa-4c0f-8e13-6f4a9c3d7e25]
 """
 
-from ..module_utils._clients.crusoe_config import CRUSOE_OPTIONS
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.crusoe_pools.info import list_pools
+from ..module_utils._providers.crusoe.config import CRUSOE_OPTIONS
+from ..module_utils._providers.crusoe.pools.info import list_pools
 
 
 def main() -> None:

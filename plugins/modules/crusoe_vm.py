@@ -127,9 +127,9 @@ volumes:
   elements: str
 """
 
-from ..module_utils._resources.vms.crusoe import CRUSOE_VM_OPTIONS, CrusoeCloud
-from ..module_utils._resources.vms.module import VmModule
-from ..module_utils._resources.vms.reconciler import VmReconciler
+from ..module_utils._providers.crusoe.vms import CRUSOE_VM_OPTIONS, CrusoeCloud
+from ..module_utils._vm.module import VmModule
+from ..module_utils._vm.reconciler import VmReconciler
 
 
 def main() -> None:

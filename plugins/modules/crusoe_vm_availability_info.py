@@ -43,8 +43,8 @@ offers:
 """
 
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.vms.crusoe import CRUSOE_OFFER_OPTIONS, CrusoeCloud
-from ..module_utils._resources.vms.offers import AVAILABILITY_OPTIONS, list_offers
+from ..module_utils._providers.crusoe.vms import CRUSOE_OFFER_OPTIONS, CrusoeCloud
+from ..module_utils._vm.offers import AVAILABILITY_OPTIONS, list_offers
 
 
 def main() -> None:

@@ -47,8 +47,8 @@ ended_names:
 """
 
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.vms.crusoe import CRUSOE_LISTING_OPTIONS
-from ..module_utils._resources.vms.info import INFO_OPTIONS, read_fleet
+from ..module_utils._providers.crusoe.vms import CRUSOE_LISTING_OPTIONS
+from ..module_utils._vm.info import INFO_OPTIONS, read_fleet
 
 
 def main() -> None:

@@ -80,10 +80,10 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.aws import AWS_OPTIONS, AWS_TLS_OPTION
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.blocks.reconciler import BlockReconciler
-from ..module_utils._resources.blocks.spec import BLOCK_OPTIONS
+from ..module_utils._providers.aws.blocks.reconciler import BlockReconciler
+from ..module_utils._providers.aws.blocks.spec import BLOCK_OPTIONS
+from ..module_utils._providers.aws.client import AWS_OPTIONS, AWS_TLS_OPTION
 
 
 def main() -> None:

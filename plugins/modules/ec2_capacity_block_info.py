@@ -42,10 +42,10 @@ offerings:
       currency: USD
 """
 
-from ..module_utils._clients.aws import AWS_OPTIONS, AWS_TLS_OPTION
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.blocks.reconciler import list_offerings
-from ..module_utils._resources.blocks.spec import SEARCH_OPTIONS
+from ..module_utils._providers.aws.blocks.reconciler import list_offerings
+from ..module_utils._providers.aws.blocks.spec import SEARCH_OPTIONS
+from ..module_utils._providers.aws.client import AWS_OPTIONS, AWS_TLS_OPTION
 
 
 def main() -> None:

@@ -78,9 +78,9 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.aws import AWS_OPTIONS, AWS_TLS_OPTION
 from ..module_utils._core.module import OWNER_OPTIONS, TIMEOUT_OPTION, FleetModule
-from ..module_utils._resources.reservations.probe import PROBE_OPTIONS, ProbeReconciler
+from ..module_utils._providers.aws.client import AWS_OPTIONS, AWS_TLS_OPTION
+from ..module_utils._providers.aws.reservations.probe import PROBE_OPTIONS, ProbeReconciler
 
 
 def main() -> None:

@@ -150,7 +150,6 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.aws import AWS_OPTIONS, AWS_TLS_OPTION
 from ..module_utils._core.module import (
     MOVE_OPTIONS,
     OWNER_OPTIONS,
@@ -160,8 +159,9 @@ from ..module_utils._core.module import (
     WAIT_OPTION,
     FleetModule,
 )
-from ..module_utils._resources.reservations.reconciler import ReservationReconciler
-from ..module_utils._resources.reservations.spec import RESERVATION_OPTIONS
+from ..module_utils._providers.aws.client import AWS_OPTIONS, AWS_TLS_OPTION
+from ..module_utils._providers.aws.reservations.reconciler import ReservationReconciler
+from ..module_utils._providers.aws.reservations.spec import RESERVATION_OPTIONS
 
 
 def main() -> None:

@@ -65,9 +65,9 @@ reservations:
       tags: {Name: inference}
 """
 
-from ..module_utils._clients.aws import AWS_OPTIONS, AWS_TLS_OPTION
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.reservations.info import list_reservations
+from ..module_utils._providers.aws.client import AWS_OPTIONS, AWS_TLS_OPTION
+from ..module_utils._providers.aws.reservations.info import list_reservations
 
 
 def main() -> None:

@@ -36,9 +36,9 @@ prices:
   sample: {g6e.4xlarge: 3.0042}
 """
 
-from ..module_utils._clients.aws import AWS_OPTIONS
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.reservations.info import list_prices
+from ..module_utils._providers.aws.client import AWS_OPTIONS
+from ..module_utils._providers.aws.reservations.info import list_prices
 
 
 def main() -> None:

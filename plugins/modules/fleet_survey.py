@@ -62,7 +62,7 @@ errors:
 """
 
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.survey.survey import SURVEY_OPTIONS, connection_secrets, take_survey
+from ..module_utils._fleet.survey.survey import SURVEY_OPTIONS, connection_secrets, take_survey
 
 
 def main() -> None:

@@ -159,13 +159,13 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.kube_connection import CLUSTER_OPTIONS
+from ..module_utils._cluster.gpu_stack.catalogue import BRINGS
+from ..module_utils._cluster.gpu_stack.reconciler import StackReconciler
+from ..module_utils._cluster.helm.module import HelmModule
+from ..module_utils._cluster.helm.spec import HELM_OPTIONS
 from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
-from ..module_utils._resources.gpu_stack.catalogue import BRINGS
-from ..module_utils._resources.gpu_stack.reconciler import StackReconciler
-from ..module_utils._resources.helm.module import HelmModule
-from ..module_utils._resources.helm.spec import HELM_OPTIONS
-from ..module_utils._resources.nodes.taints import DEFAULT_GPU_TAINT
+from ..module_utils._kube.connection import CLUSTER_OPTIONS
+from ..module_utils._kube.nodes.taints import DEFAULT_GPU_TAINT
 
 
 def main() -> None:

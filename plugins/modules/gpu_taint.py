@@ -126,10 +126,10 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.kube_connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._cluster.gpu_taint.reconciler import GpuTaintReconciler
+from ..module_utils._cluster.gpu_taint.spec import TAINT_OPTIONS
 from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, FleetModule
-from ..module_utils._resources.gpu_taint.reconciler import GpuTaintReconciler
-from ..module_utils._resources.gpu_taint.spec import TAINT_OPTIONS
+from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
 
 
 def main() -> None:

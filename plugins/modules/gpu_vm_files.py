@@ -73,8 +73,8 @@ evidence:
 """
 
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.vm_files.disk import read
-from ..module_utils._resources.vm_files.options import FILE_OPTIONS
+from ..module_utils._host.results.disk import read
+from ..module_utils._host.results.options import FILE_OPTIONS
 
 
 def main() -> None:

@@ -75,11 +75,11 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.kube_connection import kubeconfig_secrets
 from ..module_utils._core.module import TIMEOUT_OPTION, FleetModule
-from ..module_utils._resources.journal.opening import JOURNAL_OPTIONS
-from ..module_utils._resources.journal.plan import REPAIR_OPTIONS
-from ..module_utils._resources.journal.reconciler import RepairReconciler
+from ..module_utils._fleet.records.opening import JOURNAL_OPTIONS
+from ..module_utils._fleet.records.plan import REPAIR_OPTIONS
+from ..module_utils._fleet.records.reconciler import RepairReconciler
+from ..module_utils._kube.connection import kubeconfig_secrets
 
 
 def main() -> None:

@@ -74,10 +74,10 @@ entries:
       vms: []
 """
 
-from ..module_utils._clients.kube_connection import kubeconfig_secrets
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.journal.entries import FILTER_OPTIONS, list_entries
-from ..module_utils._resources.journal.opening import JOURNAL_OPTIONS
+from ..module_utils._fleet.records.entries import FILTER_OPTIONS, list_entries
+from ..module_utils._fleet.records.opening import JOURNAL_OPTIONS
+from ..module_utils._kube.connection import kubeconfig_secrets
 
 
 def main() -> None:

@@ -40,10 +40,10 @@ nodes:
   sample: [{name: gpu-1, ready: true, gpus: 7, gpu_capacity: 8, taints: [{key: nvidia.com/gpu, effect: NoSchedule}]}]
 """
 
-from ..module_utils._clients.kube_connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._cluster.nodes.info import list_gpu_nodes
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.audit.nodes import list_gpu_nodes
-from ..module_utils._resources.nodes.selection import DEFAULT_GPU_SELECTOR
+from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._kube.nodes.selection import DEFAULT_GPU_SELECTOR
 
 
 def main() -> None:

@@ -142,10 +142,10 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.kube_connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._cluster.gpu_test.reconciler import GpuTestReconciler
+from ..module_utils._cluster.gpu_test.spec import TEST_OPTIONS, TEST_RULES
 from ..module_utils._core.module import TIMEOUT_OPTION, FleetModule
-from ..module_utils._resources.gpu_test.reconciler import GpuTestReconciler
-from ..module_utils._resources.gpu_test.spec import TEST_OPTIONS, TEST_RULES
+from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
 
 
 def main() -> None:

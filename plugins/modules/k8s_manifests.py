@@ -91,7 +91,8 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.kube_connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._cluster.manifests.loading import manifest_secrets
+from ..module_utils._cluster.manifests.reconciler import ManifestReconciler
 from ..module_utils._core.module import (
     ADOPT_OPTION,
     BUSY_OPTION,
@@ -101,8 +102,7 @@ from ..module_utils._core.module import (
     WAIT_OPTION,
     FleetModule,
 )
-from ..module_utils._resources.manifests.loading import manifest_secrets
-from ..module_utils._resources.manifests.reconciler import ManifestReconciler
+from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
 
 
 def main() -> None:

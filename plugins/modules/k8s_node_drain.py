@@ -63,10 +63,10 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.kube_connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._cluster.nodes.drain import DrainReconciler
 from ..module_utils._core.module import BUSY_OPTION, TIMEOUT_OPTION, FleetModule
-from ..module_utils._resources.nodes.draining import DrainReconciler
-from ..module_utils._resources.nodes.selection import SELECTION_OPTIONS, SELECTION_RULES
+from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._kube.nodes.selection import SELECTION_OPTIONS, SELECTION_RULES
 
 
 def main() -> None:

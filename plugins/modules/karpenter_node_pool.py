@@ -240,11 +240,11 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.aws import AWS_OPTIONS
-from ..module_utils._clients.kube_connection import KUBE_OPTIONS, kubeconfig_secrets
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.karpenter.reconciler import pool_reconciler
-from ..module_utils._resources.karpenter.spec import POOL_OPTIONS
+from ..module_utils._kube.connection import KUBE_OPTIONS, kubeconfig_secrets
+from ..module_utils._providers.aws.client import AWS_OPTIONS
+from ..module_utils._providers.aws.karpenter.reconciler import pool_reconciler
+from ..module_utils._providers.aws.karpenter.spec import POOL_OPTIONS
 
 
 def main() -> None:

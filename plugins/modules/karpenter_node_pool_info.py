@@ -76,10 +76,10 @@ missing_pools:
   elements: str
 """
 
-from ..module_utils._clients.aws import AWS_OPTIONS
-from ..module_utils._clients.kube_connection import KUBE_OPTIONS, kubeconfig_secrets
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.karpenter.info import list_pools
+from ..module_utils._kube.connection import KUBE_OPTIONS, kubeconfig_secrets
+from ..module_utils._providers.aws.client import AWS_OPTIONS
+from ..module_utils._providers.aws.karpenter.info import list_pools
 
 
 def main() -> None:

@@ -112,9 +112,9 @@ volumes:
   elements: str
 """
 
-from ..module_utils._resources.vms.lyceum import LYCEUM_VM_OPTIONS, LyceumCloud
-from ..module_utils._resources.vms.module import VmModule
-from ..module_utils._resources.vms.reconciler import VmReconciler
+from ..module_utils._providers.lyceum.vms import LYCEUM_VM_OPTIONS, LyceumCloud
+from ..module_utils._vm.module import VmModule
+from ..module_utils._vm.reconciler import VmReconciler
 
 
 def main() -> None:

@@ -37,10 +37,10 @@ offers:
       hourly_cost: 22.32
 """
 
-from ..module_utils._clients.lyceum import LYCEUM_OPTIONS
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.vms.lyceum import LyceumCloud
-from ..module_utils._resources.vms.offers import AVAILABILITY_OPTIONS, list_offers
+from ..module_utils._providers.lyceum.client import LYCEUM_OPTIONS
+from ..module_utils._providers.lyceum.vms import LyceumCloud
+from ..module_utils._vm.offers import AVAILABILITY_OPTIONS, list_offers
 
 
 def main() -> None:

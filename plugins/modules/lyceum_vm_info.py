@@ -40,9 +40,9 @@ ended_names:
   elements: str
 """
 
-from ..module_utils._clients.lyceum import LYCEUM_OPTIONS
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.vms.info import INFO_OPTIONS, read_fleet
+from ..module_utils._providers.lyceum.client import LYCEUM_OPTIONS
+from ..module_utils._vm.info import INFO_OPTIONS, read_fleet
 
 
 def main() -> None:

@@ -160,8 +160,8 @@ reboot_required:
 """
 
 from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, FleetModule
-from ..module_utils._resources.nvidia.reconcilers import DriverReconciler
-from ..module_utils._resources.nvidia.spec import PACKAGE_OPTIONS, secrets_in
+from ..module_utils._host.driver.reconcilers import DriverReconciler
+from ..module_utils._host.driver.spec import PACKAGE_OPTIONS, secrets_in
 
 OPTIONS = {
     "version": {"type": "raw"},

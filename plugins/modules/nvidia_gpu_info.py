@@ -152,9 +152,9 @@ problems:
 """
 
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.nvidia.containers import CONTAINER_OPTIONS
-from ..module_utils._resources.nvidia.info import describe_host
-from ..module_utils._resources.toolkit.engines import PROGRAMS
+from ..module_utils._host.inspection.containers import CONTAINER_OPTIONS
+from ..module_utils._host.inspection.info import describe_host
+from ..module_utils._host.toolkit.engines import PROGRAMS
 
 EXPECTATIONS = {
     "gpu_count": {"type": "int"},

@@ -62,7 +62,7 @@ reboot_requested:
 """
 
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.audit.pins import describe_pins, secrets_in_pins
+from ..module_utils._host.inspection.pins import describe_pins, secrets_in_pins
 
 
 def main() -> None:

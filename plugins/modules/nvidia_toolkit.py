@@ -103,9 +103,9 @@ plan:
 """
 
 from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, FleetModule
-from ..module_utils._resources.nvidia.spec import PACKAGE_OPTIONS, secrets_in
-from ..module_utils._resources.toolkit.plan import ENGINE_OPTIONS
-from ..module_utils._resources.toolkit.reconciler import ToolkitReconciler
+from ..module_utils._host.driver.spec import PACKAGE_OPTIONS, secrets_in
+from ..module_utils._host.toolkit.plan import ENGINE_OPTIONS
+from ..module_utils._host.toolkit.reconciler import ToolkitReconciler
 
 
 def main() -> None:

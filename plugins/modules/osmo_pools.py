@@ -130,7 +130,6 @@ plan:
   elements: dict
 """
 
-from ..module_utils._clients.kube_connection import CLUSTER_OPTIONS, kubeconfig_secrets
 from ..module_utils._core.module import (
     ADOPT_OPTION,
     BUSY_OPTION,
@@ -140,8 +139,9 @@ from ..module_utils._core.module import (
     WAIT_OPTION,
     FleetModule,
 )
-from ..module_utils._resources.osmo.reconciler import OsmoReconciler
-from ..module_utils._resources.osmo.spec import OSMO_OPTIONS
+from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._providers.azure.osmo.reconciler import OsmoReconciler
+from ..module_utils._providers.azure.osmo.spec import OSMO_OPTIONS
 
 
 def main() -> None:

@@ -43,9 +43,9 @@ workflows:
   sample: [{name: train-41, user: ada, status: RUNNING, pool: gpu}]
 """
 
-from ..module_utils._clients.osmo import OSMO_CONNECTION
 from ..module_utils._core.module import FleetModule
-from ..module_utils._resources.osmo.reconciler import list_pools
+from ..module_utils._providers.azure.osmo.client import OSMO_CONNECTION
+from ..module_utils._providers.azure.osmo.reconciler import list_pools
 
 
 def main() -> None:

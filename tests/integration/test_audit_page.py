@@ -8,7 +8,7 @@ import shutil
 import subprocess
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.plugin_utils._audit_view import page
+from ansible_collections.gpufleet.core.plugins.plugin_utils._audit.view import page
 from audit_samples import audited, eks, host, large_fleet, pool, reservation
 
 FLAGS = [

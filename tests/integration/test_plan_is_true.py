@@ -1,10 +1,10 @@
 """The fourth promise, on a short seeded draw. tests/slow has the long one."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube import Kind
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube_connection import CLUSTER_OPTIONS, connect
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.manifests.objects import apply_step, draft
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.api import Kind
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.connection import CLUSTER_OPTIONS, connect
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.objects import apply_step, draft
 from driver import validated
 from plans.checker import Checker
 from plans.edits import Editor

@@ -2,11 +2,11 @@
 
 import pytest
 from aks_driver import options_for, use_only
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.azure import Azure as Client
 from ansible_collections.gpufleet.core.plugins.module_utils._core import limits
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.info import list_pools
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.client import Azure as Client
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.info import list_pools
 from lab.azure.catalog import CLIENT_ID, SECRET, TENANT
 from lab.azure.service import Azure
 

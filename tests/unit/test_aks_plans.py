@@ -6,15 +6,18 @@ from dataclasses import replace
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait, steps_in
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.live import LivePool, Subnet, VmSize
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.plan import plan_pools
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.pools import POOL_LABEL, parse_pools
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.spec import AksSpec, osmo_options
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.subnets import subnet_name
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.targets import as_it_will_be, find_targets
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.world import AksWorld, Network
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.pods import Pod
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import Node
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.pods import Pod
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.state import Node
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pool_map import POOL_LABEL, parse_pools
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.live import LivePool, Subnet, VmSize
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.plan import plan_pools
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.spec import AksSpec, osmo_options
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.subnets import subnet_name
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.targets import (
+    as_it_will_be,
+    find_targets,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.world import AksWorld, Network
 from lab.azure.catalog import CLUSTER_ID, GROUP_ID, NAT_GATEWAY_ID, VNET_ID, Settings, skus
 
 A10, H100, BIG = "Standard_NV36ads_A10_v5", "Standard_NC40ads_H100_v5", "Standard_ND96isr_H100_v5"

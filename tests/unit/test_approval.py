@@ -5,14 +5,9 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.ec2 import BlockOffering, Reservation
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.gpus import KernelModule
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.host import Platform
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube import Kind
 from ansible_collections.gpufleet.core.plugins.module_utils._core.approval import Approval, inert
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._core.ledger import Ledger, Phase, Sighting
 from ansible_collections.gpufleet.core.plugins.module_utils._core.policy import Policy
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import (
     BILLABLE,
@@ -23,15 +18,25 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import (
     Step,
     steps_in,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.blocks.plan import BlockWorld, plan_block
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.blocks.spec import BLOCK_OPTIONS, BlockSpec
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.manifests.objects import Draft, apply_step
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia import driver_plan, package_plan
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia.spec import DriverSpec
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.osmo.reconciler import OsmoReconciler
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.osmo.spec import OSMO_OPTIONS
-from ansible_collections.gpufleet.core.plugins.plugin_utils import _plan
-from ansible_collections.gpufleet.core.plugins.plugin_utils._approval import APPLYING, REHEARSING, Session, given_plan
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver import driver_plan, package_plan
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver.spec import DriverSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.gpus import KernelModule
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.host import Platform
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger import Ledger, Phase, Sighting
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.api import Kind
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.objects import Draft, apply_step
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.blocks.plan import BlockWorld, plan_block
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.blocks.spec import BLOCK_OPTIONS, BlockSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.ec2 import BlockOffering, Reservation
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.reconciler import OsmoReconciler
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.spec import OSMO_OPTIONS
+from ansible_collections.gpufleet.core.plugins.plugin_utils._plan import document as _plan
+from ansible_collections.gpufleet.core.plugins.plugin_utils._plan.session import (
+    APPLYING,
+    REHEARSING,
+    Session,
+    given_plan,
+)
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 SMALL, LARGE = Choice("1 x l40s", {"type": "l40s"}, 1.0), Choice("1 x h100", {"type": "h100"}, 3.0)

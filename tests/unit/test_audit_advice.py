@@ -4,13 +4,13 @@ import shlex
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.gpus import KernelModule
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.audit.nodes import describe_node
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.audit.pins import stale_module
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia.info import holds_a_driver
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.reservations.holding import RESERVATION
-from ansible_collections.gpufleet.core.plugins.plugin_utils._audit import Inventory
-from ansible_collections.gpufleet.core.plugins.plugin_utils._audit_view import page
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.nodes.info import describe_node
+from ansible_collections.gpufleet.core.plugins.module_utils._host.inspection.info import holds_a_driver
+from ansible_collections.gpufleet.core.plugins.module_utils._host.inspection.pins import stale_module
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.gpus import KernelModule
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.reservations.holding import RESERVATION
+from ansible_collections.gpufleet.core.plugins.plugin_utils._audit.view import page
+from ansible_collections.gpufleet.core.plugins.plugin_utils._roles.audit_inventory import Inventory
 from audit_samples import (
     DOWN,
     GPU_TAINT,

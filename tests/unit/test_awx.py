@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory import check_names
+from ansible_collections.gpufleet.core.plugins.plugin_utils._checks.inventory import check_names
 from awxkit import api, yaml_file
 from dateutil.rrule import rrulestr
 from lab.awx_api import LINKS, AwxApi

@@ -1,10 +1,10 @@
 """A Capacity Block's plan after a purchase that got no answer."""
 
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.ec2 import BlockOffering
-from ansible_collections.gpufleet.core.plugins.module_utils._core.ledger import Attempt, Ledger, Status
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import steps_in
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.blocks.plan import BlockWorld, plan_block
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.blocks.spec import BLOCK_OPTIONS, BlockSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger import Attempt, Ledger, Status
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.blocks.plan import BlockWorld, plan_block
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.blocks.spec import BLOCK_OPTIONS, BlockSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.ec2 import BlockOffering
 from driver import validated
 
 DECLARED = {"fleet": "research", "name": "gpu", "instance_type": "p5.48xlarge", "duration_hours": 24}

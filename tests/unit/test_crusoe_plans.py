@@ -6,18 +6,18 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.marks import as_label
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait, steps_in
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_pools.plan import plan_pool
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_pools.pool import Pool
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_pools.spec import (
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.state import FOR_REMOVAL, Node
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.pools.plan import plan_pool
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.pools.pool import Pool
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.pools.spec import (
     POOL_OPTIONS,
     CrusoePoolSpec,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_pools.world import (
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.pools.world import (
     CrusoePoolWorld,
     Operation,
     Request,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import FOR_REMOVAL, Node
 
 H100 = "h100-80gb-sxm-ib.8x"
 TAINT = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}

@@ -1,13 +1,13 @@
 """The product's signature and the stand-in's, which share no code, and the vendor's config file."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.crusoe import canonical_query, signature
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.crusoe_config import (
+from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.client import canonical_query, signature
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.config import (
     CRUSOE_OPTIONS,
     DEFAULT_ENDPOINT,
     CrusoeConfig,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from lab.crusoe.signing import expected_signature
 
 SECRET, MOMENT = "AAECAwQFBgcICQoLDA0ODw", "2026-01-02T03:04:05Z"

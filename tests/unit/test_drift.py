@@ -3,8 +3,8 @@
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.values import merged
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.karpenter import drift
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.karpenter.declared import by_pool_name
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.karpenter import drift
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.aws.guide import by_pool_name
 
 CAPACITY = "karpenter.sh/capacity-type"
 NODES = {

@@ -5,21 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients import grub
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.boot import BootLoader
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.gpus import KernelModule
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.hardware import Filesystem, Hardware
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.host import Platform
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.services import Service
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import steps_in
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia import (
-    compatibility,
-    driver_plan,
-    service_plan,
-)
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia.package_plan import PackageWorld
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia.spec import DriverSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver import compatibility, driver_plan, service_plan
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver.package_plan import PackageWorld
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver.spec import DriverSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system import grub
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.boot import BootLoader
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.gpus import KernelModule
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.hardware import Filesystem, Hardware
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.host import Platform
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.services import Service
 
 VERSION = "580.178.04"
 OLD, NEW = "6.1.0-50-amd64", "6.1.0-59-amd64"

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.helm import Address
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_stack import plan
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_stack.decision import decide
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_stack.spec import StackSpec, selector_terms
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_stack.survey import Daemon, GpuNode, Survey
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.helm import plan as helm
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.helm.client import Address
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_stack import plan
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_stack.decision import decide
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_stack.spec import StackSpec, selector_terms
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_stack.survey import Daemon, GpuNode, Survey
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.helm import plan as helm
 
 BARE = GpuNode("gpu01", {"nvidia.com/gpu.present": "true"}, "Ubuntu 24.04", gpus=8)
 AL2023 = replace(BARE, name="gpu02", os_image="Amazon Linux 2023.9")

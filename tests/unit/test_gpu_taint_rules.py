@@ -5,13 +5,13 @@ import sys
 from dataclasses import replace
 
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_taint import agent, manifests, plan, world
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_taint.selector import Selector
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_taint.spec import TAINT_OPTIONS, GpuTaintSpec
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait, steps_in
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_taint import agent, manifests, plan, world
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_taint.selector import Selector
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_taint.spec import TAINT_OPTIONS, GpuTaintSpec
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.pods import Pod
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import Node
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.pods import Pod
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.state import Node
 
 TAINT = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
 ACTING = world.AdmissionPolicy(acts=True)

@@ -7,10 +7,10 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._core.environment import under_awx
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vm_files import disk
-from ansible_collections.gpufleet.core.plugins.plugin_utils import _gpu_vm as rules
-from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory import check_names, check_role
-from ansible_collections.gpufleet.core.plugins.plugin_utils._results import Archive, parcels
+from ansible_collections.gpufleet.core.plugins.module_utils._host.results import disk
+from ansible_collections.gpufleet.core.plugins.plugin_utils._checks.inventory import check_names, check_role
+from ansible_collections.gpufleet.core.plugins.plugin_utils._vm import rules
+from ansible_collections.gpufleet.core.plugins.plugin_utils._vm.archive import Archive, parcels
 
 VARIABLES = {
     "inventory_hostname": "train-01",

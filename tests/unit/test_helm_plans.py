@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.helm import Address
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.helm import objects, plan, spec
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.helm.client import Address
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.helm import objects, plan, spec
 
 WANTED = spec.Wanted(spec.Chart.parse("demo", "1.0.0", "https://a.test"), {"image": {"tag": "1"}})
 DEPLOYED = plan.Release(2, "deployed", "demo", "1.0.0", plan.description_of(WANTED), WANTED.values, {}, ours=True)

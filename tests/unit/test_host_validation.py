@@ -4,13 +4,10 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia import (
-    baseline,
-    diagnosis,
-    health,
-    validation,
-)
-from ansible_collections.gpufleet.core.plugins.plugin_utils._rules import compile_rules
+from ansible_collections.gpufleet.core.plugins.module_utils._gpu import diagnosis, health
+from ansible_collections.gpufleet.core.plugins.module_utils._host.inspection import validation
+from ansible_collections.gpufleet.core.plugins.plugin_utils._validation import baseline
+from ansible_collections.gpufleet.core.plugins.plugin_utils._validation.rules import compile_rules
 
 L40S, H100, T4 = "l40s-595-v13.xml", "h100x8-580-v13.xml", "t4-515-v11-busy.xml"
 FINGERPRINT = {

@@ -13,10 +13,13 @@ import manual
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.pools import READERS
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.spec import find_secrets, osmo_options
-from ansible_collections.gpufleet.core.plugins.plugin_utils._pools import provider_of
-from ansible_collections.gpufleet.core.plugins.plugin_utils._variables import ENTRIES, known_variables
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pool_map import READERS
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.spec import (
+    find_secrets,
+    osmo_options,
+)
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.pools import provider_of
+from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.variables import ENTRIES, known_variables
 from inventory_forms import edited, meaning, places
 
 EXAMPLES = sorted(path.stem for path in manual.EXAMPLES.glob("*.yml"))

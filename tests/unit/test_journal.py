@@ -4,10 +4,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.stores.directory import DirectoryStore
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._core.journal import JournalEntry, record_key
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.entry import JournalEntry, record_key
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.stores.directory import DirectoryStore
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

@@ -5,15 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.journal import open_journal
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._core.journal import JournalEntry, record_key
 from ansible_collections.gpufleet.core.plugins.module_utils._core.policy import Policy
 from ansible_collections.gpufleet.core.plugins.module_utils._core.runner import Runner
-from ansible_collections.gpufleet.core.plugins.module_utils._core.store import Conflict, Stored
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.journal.entries import list_entries
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.journal.reconciler import RepairReconciler
+from ansible_collections.gpufleet.core.plugins.module_utils._fleet.records.entries import list_entries
+from ansible_collections.gpufleet.core.plugins.module_utils._fleet.records.reconciler import RepairReconciler
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.entry import JournalEntry, record_key
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.store import Conflict, Stored
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.journals import open_journal
 
 KEY = "research/ec2-capacity-block/us-east-2/march.json"
 

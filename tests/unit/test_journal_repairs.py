@@ -7,11 +7,11 @@ from dataclasses import asdict
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._core.journal import JournalEntry
-from ansible_collections.gpufleet.core.plugins.module_utils._core.ledger import Attempt, Status
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.blocks.plan import Extend
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.crusoe_pools.world import Request
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.world import Note
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.entry import JournalEntry
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger import Attempt, Status
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.blocks.plan import Extend
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.pools.world import Request
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.world import Note
 from unit.test_journal_contract import KEY, connect, entries, repair, use_only
 
 SENT_AT = 1_800_000_000

@@ -1,18 +1,22 @@
 """The driver's rules for prebuilt modules, and for moving the pin from one kernel to another."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.host import Platform
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.packages import FileChange, Installed, Transaction
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia import driver_plan
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia.compatibility import Obstacles
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia.package_plan import (
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver import driver_plan
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver.compatibility import Obstacles
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver.package_plan import (
     Hold,
     PackageWorld,
     Release,
     choose_supports,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia.spec import DriverSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver.spec import DriverSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.model import (
+    FileChange,
+    Installed,
+    Transaction,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.host import Platform
 
 VERSION = "580.178.04"
 FULL = f"{VERSION}-1"

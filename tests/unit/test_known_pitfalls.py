@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 from aks_driver import options_for, use_only
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.azure import Azure as AzureClient
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.azure_kubernetes import AksCluster
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.packages import Installed, Transaction
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_taint import manifests as tainter
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_test.verdict import capacity_type
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_taint import manifests as tainter
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_test.verdict import capacity_type
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia import package_plan
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver import package_plan
+from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.model import Installed, Transaction
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.client import Azure as AzureClient
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.cluster import AksCluster
 from lab.azure.service import Azure
 from unit import test_aks_plans as aks
 from unit import test_gpu_taint_rules as taint

@@ -11,13 +11,13 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube import NODE, Kube
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube_access import FILES, Access, bearer
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube_connection import CLUSTER_OPTIONS, connect
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube_library import library_access
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kubeconfig import read_access, read_contexts
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.access import FILES, Access, bearer
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.api import NODE, Kube
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.connection import CLUSTER_OPTIONS, connect
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.kubeconfig import read_access, read_contexts
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.login import library_access
 from lab.web import Reply, json_reply, serving
 
 SERVER = "https://cluster.test:6443"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.azure_login import AZURE_OPTIONS
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube_connection import KUBE_OPTIONS
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.connection import KUBE_OPTIONS
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.login import AZURE_OPTIONS
 
 ROOT = Path(__file__).resolve().parents[2]
 LAYERS = ["_core", "_clients", "_resources"]

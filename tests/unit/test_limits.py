@@ -5,14 +5,14 @@ import threading
 from contextlib import contextmanager, suppress
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube import NODE, Kube
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube_access import Access
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.osmo import Osmo
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.manifests.loading import load_manifests
 from ansible_collections.gpufleet.core.plugins.module_utils._core import limits
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError, ServiceError
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.manifests.loading import load_manifests
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia.report import parse_report
+from ansible_collections.gpufleet.core.plugins.module_utils._gpu.report import parse_report
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.access import Access
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.api import NODE, Kube
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.client import Osmo
 from lab.web import json_reply, serving
 from manual import ROOT
 

@@ -8,7 +8,7 @@ import shlex
 import manual
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory import check_names
+from ansible_collections.gpufleet.core.plugins.plugin_utils._checks.inventory import check_names
 from lab.azure.service import ROUTES
 
 ROOT = manual.ROOT

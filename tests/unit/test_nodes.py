@@ -2,9 +2,9 @@
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.selection import selector_text
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.state import Node
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.taints import Taint, TaintEdit, parse_taint
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.selection import selector_text
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.state import Node
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.taints import Taint, TaintEdit, parse_taint
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

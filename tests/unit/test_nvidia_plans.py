@@ -7,22 +7,26 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils._clients import dnf, dnf_files
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.gpus import KernelModule
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.host import Platform
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.openpgp import keys_in
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.packages import FileChange, Installed, Transaction
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import steps_in
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.audit.pins import KEYS
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia import (
-    baseline,
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver import (
     catalogue,
     driver_plan,
     package_plan,
     spec,
-    validation,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils._host.inspection import validation
+from ansible_collections.gpufleet.core.plugins.module_utils._host.inspection.pins import KEYS
+from ansible_collections.gpufleet.core.plugins.module_utils._host.packages import dnf, dnf_files
+from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.model import (
+    FileChange,
+    Installed,
+    Transaction,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.openpgp import keys_in
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.gpus import KernelModule
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.host import Platform
+from ansible_collections.gpufleet.core.plugins.plugin_utils._validation import baseline
 
 VERSION = "580.178.04"
 UBUNTU = Platform("ubuntu", "24.04", "aarch64", "6.8.0-1-aws")

@@ -9,18 +9,21 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import 
 from ansible_collections.gpufleet.core.plugins.module_utils._core.marks import Mark
 from ansible_collections.gpufleet.core.plugins.module_utils._core.policy import Policy
 from ansible_collections.gpufleet.core.plugins.module_utils._core.runner import Runner
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.pools import parse_pools
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.osmo.config import Config
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.osmo.keeper import OsmoKeeper
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.osmo.plan import (
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.config import Config
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.manager import OsmoKeeper
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.plan import (
     OsmoWorld,
     live_work,
     osmo_warnings,
     plan_close,
     plan_drop,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.osmo.reconciler import OsmoReconciler, generated
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.osmo.spec import OSMO_OPTIONS, OsmoSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.reconciler import (
+    OsmoReconciler,
+    generated,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.spec import OSMO_OPTIONS, OsmoSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pool_map import parse_pools
 from lab.calls import Refusal
 from lab.osmo import Osmo, openapi
 from lab.osmo.service import TOKEN

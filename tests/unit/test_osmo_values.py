@@ -3,7 +3,7 @@
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.osmo.reconciler import generated
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.reconciler import generated
 from unit import test_osmo_pools
 from unit.test_osmo_pools import BOTH, CPU, GPU, selecting, state
 

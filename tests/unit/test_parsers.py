@@ -12,29 +12,25 @@ from xml.sax.saxutils import escape
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.lookup.tfvars import read_variable
-from ansible_collections.gpufleet.core.plugins.module_utils._clients import crusoe_config, grub, openpgp
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.stores.locations import _parse as parse_journal
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_taint.selector import Selector, requirements_in
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.helm.spec import exact_version
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.manifests.loading import load_manifests
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.marks import Mark
 from ansible_collections.gpufleet.core.plugins.module_utils._core.options import as_duration, tidied
 from ansible_collections.gpufleet.core.plugins.module_utils._core.values import format_time, parse_time
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.pools import READERS, parse_pools
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.gpu_taint.selector import (
-    Selector,
-    requirements_in,
-)
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.helm.spec import exact_version
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.karpenter.spec import POOL_OPTIONS
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.manifests.loading import load_manifests
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.taints import EFFECTS, Taint, parse_taint
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia.report import parse_report
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nvidia.spec import (
-    driver_version,
-    toolkit_version,
-)
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.toolkit import toml_text
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.label import Terms, is_marked, label_for
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.spec import parse_lifetime
+from ansible_collections.gpufleet.core.plugins.module_utils._gpu.report import parse_report
+from ansible_collections.gpufleet.core.plugins.module_utils._host.driver.spec import driver_version, toolkit_version
+from ansible_collections.gpufleet.core.plugins.module_utils._host.packages import openpgp
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system import grub
+from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit import toml_text
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.taints import EFFECTS, Taint, parse_taint
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.karpenter.spec import POOL_OPTIONS
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pool_map import READERS, parse_pools
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe import config as crusoe_config
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.stores import _parse as parse_journal
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.label import Terms, is_marked, label_for
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.spec import parse_lifetime
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 

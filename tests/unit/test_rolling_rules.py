@@ -5,8 +5,8 @@ import sys
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.plugin_utils import _rolling as rules
-from ansible_collections.gpufleet.core.plugins.plugin_utils._python import python_advice
+from ansible_collections.gpufleet.core.plugins.plugin_utils._roles import rolling_rules as rules
+from ansible_collections.gpufleet.core.plugins.plugin_utils._task.python import python_advice
 
 HOSTS = ["gpu", "web", "ml-east"]
 UPGRADE = {"action": "upgrade", "impact": ["disruptive"]}

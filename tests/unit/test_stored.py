@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.plugin_utils import _plan
+from ansible_collections.gpufleet.core.plugins.plugin_utils._plan import document as _plan
 from vm_driver import actions
 
 STORED = Path(__file__).parents[1] / "stored/0.1.0"

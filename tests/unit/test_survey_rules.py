@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.survey import rules
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.survey.model import (
+from ansible_collections.gpufleet.core.plugins.module_utils._fleet.survey import rules
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.holdings import (
     BLOCK,
     POOL,
     RESERVATION,

@@ -4,17 +4,13 @@ import json
 import tomllib
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.engines import Daemon
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.packages import FileChange
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Step
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.toolkit import cdi, plan, settings, toml_text
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.toolkit.engines import Engine
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.toolkit.settings import (
-    RUNTIME_PATH,
-    Settings,
-    Wish,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.model import FileChange
+from ansible_collections.gpufleet.core.plugins.module_utils._host.system.engines import Daemon
+from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit import cdi, plan, settings, toml_text
+from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.engines import Engine
+from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.settings import RUNTIME_PATH, Settings, Wish
 
 NVIDIA = Settings(RUNTIME_PATH, default=True, cdi=True)
 AWKWARD = """# ours

@@ -4,22 +4,22 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._core.ledger import Attempt, Ledger, Phase, Sighting, Status
 from ansible_collections.gpufleet.core.plugins.module_utils._core.marks import Mark
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait, steps_in
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.cloud import (
-    Hardware,
-    Offer,
-    State,
-    Vm,
-    epoch,
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger import (
+    Attempt,
+    Ledger,
+    Phase,
+    Sighting,
+    Status,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.crusoe import address_of
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.label import Label, Terms, label_for
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.plan import plan_vm
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.records import PHASES
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.spec import Evidence, VmSpec, parse_lifetime
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.world import Note, VmWorld
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.vms import address_of
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.cloud import Hardware, Offer, State, Vm, epoch
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.label import Label, Terms, label_for
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.plan import plan_vm
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.records import PHASES
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.spec import Evidence, VmSpec, parse_lifetime
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.world import Note, VmWorld
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

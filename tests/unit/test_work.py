@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.jobs import unnamed
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.devices import is_admin_claim
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.pods import Pod
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.retire_plan import to_evict
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.devices import is_admin_claim
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.pods import Pod
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.retire_plan import to_evict
 
 EVERY_GPU = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
 CLAIM = [{"name": "gpu", "resourceClaimName": "watch"}]

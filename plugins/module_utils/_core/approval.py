@@ -11,7 +11,8 @@ from typing import Any
 
 from .errors import some
 from .jobs import unnamed
-from .steps import BILLABLE, DISRUPTIVE, Json, Step
+from .steps import BILLABLE, DISRUPTIVE, Step
+from .values import Json
 
 # The action plugin hands a module its part of the plan under this name. It is no option of the user's.
 APPROVAL_ARGUMENT = "_gpufleet_approval"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from .steps import Json
+from .values import Json
 
 # Ansible runs a local module in the playbook's directory. The action plugin passes the user's own in this variable.
 USER_DIRECTORY = "GPUFLEET_USER_DIRECTORY"

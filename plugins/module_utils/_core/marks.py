@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .steps import Json
+from .values import Json
 
 MARK_FORMAT = "1"
 TAG_PREFIX = "gpufleet:"

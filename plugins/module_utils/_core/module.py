@@ -18,7 +18,7 @@ from .errors import FleetError, some
 from .options import tidied
 from .policy import Policy
 from .runner import Reconciler, Runner
-from .steps import Json
+from .values import Json
 
 INFO_TIMEOUT_SECONDS = 120
 

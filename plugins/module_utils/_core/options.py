@@ -17,9 +17,8 @@ from ansible.module_utils.common.validation import check_type_dict
 from ansible.module_utils.parsing.convert_bool import boolean
 
 from .errors import FleetError, unknown_key
-from .steps import Json
 from .times import seconds_in
-from .values import label_value
+from .values import Json, label_value
 
 T = TypeVar("T")
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from .approval import Approval, entry_for
 from .errors import FleetError, some
-from .steps import Json, Step
+from .steps import Step
+from .values import Json
 
 
 @dataclass(frozen=True)

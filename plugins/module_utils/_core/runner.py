@@ -13,12 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Generic, TypeVar
 
+from .._journal.records import CarryOver, ResourceRecord
 from .approval import needs_approval
 from .deadline import Deadline
 from .errors import FleetError, Replan, ServiceError, TimedOut, some
 from .policy import Policy, work_at_risk
-from .records import CarryOver, ResourceRecord
-from .steps import BILLABLE, Json, Plan, Step, Wait, steps_in
+from .steps import BILLABLE, Plan, Step, Wait, steps_in
+from .values import Json
 
 World = TypeVar("World")
 

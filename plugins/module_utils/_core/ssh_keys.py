@@ -6,7 +6,7 @@ import base64
 import re
 
 from .errors import FleetError
-from .steps import Json
+from .values import Json
 
 
 def misplaced_secrets(options: Json) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Union
 
-Json = dict[str, Any]
+from .values import Json
 
 BILLABLE = "billable"
 DISRUPTIVE = "disruptive"

@@ -9,6 +9,8 @@ from typing import Any
 from .errors import FleetError
 from .times import moment_in
 
+Json = dict[str, Any]
+
 
 def dig(document: Any, *path: str, default: Any = None) -> Any:
     """The value at `path` in nested mappings, or `default` if any part of it is missing or null."""

@@ -1,0 +1,78 @@
+"""Which platform a cluster's GPU nodes run on, and so what they already have. Pure."""
+
+from __future__ import annotations
+
+from ..._core.errors import FleetError, some
+from ..._core.values import Json, dig
+from .catalogue import AMI_LABEL, BRINGS, DRIVER, OPERATOR, SECTIONS, TOOLKIT
+from .spec import StackSpec
+from .survey import GpuNode, Survey, is_aks
+
+
+def platform_of(node: GpuNode, spec: StackSpec) -> str:
+    if node.labels.get("eks.amazonaws.com/compute-type") == "auto":
+        return "auto_mode"
+    if "Bottlerocket" in node.os_image:
+        return "bottlerocket"
+    if "Amazon Linux 2023" in node.os_image or node.labels.get(AMI_LABEL) == "al2023":
+        return "al2023"
+    if _is_among(node, spec.hosts_with_driver):
+        return "host" if _is_among(node, spec.hosts_with_toolkit) else "host_driver"
+    # A node does not say whether its pool was made without the driver. Installing over one is the worse mistake.
+    return "aks" if is_aks(node.labels) else "bare"
+
+
+def detect_platform(spec: StackSpec, survey: Survey, installed: Json | None) -> str:
+    """`installed` is the values of the operator's release, if there is one."""
+    if spec.platform != "auto":
+        return spec.platform
+    found = {f"node {node.name}": platform_of(node, spec) for node in survey.nodes if is_served(node, spec)}
+    if spec.kind == OPERATOR or not found:
+        found |= {f"pool {name}": platform for name, platform in survey.pools.items()}
+    examples = {platform: example for example, platform in reversed(found.items())}
+    # The plugin's chart cares only whether the nodes have a plugin.
+    needs = {BRINGS[each] if spec.kind == OPERATOR else len(BRINGS[each]) == len(SECTIONS) for each in examples}
+    if len(needs) > 1:
+        raise FleetError(
+            f"The GPU nodes need different stacks: {some(f'{who} is {what}' for what, who in examples.items())}. "
+            "Set platform to the one to serve, and keep the stack off the other nodes: the operator with their label "
+            "nvidia.com/gpu.deploy.operands=false, the device plugin with label_selector."
+        )
+
+    off = [part for part in (DRIVER, TOOLKIT) if dig(installed, SECTIONS[part], "enabled") is False]
+    if not examples:
+        return _without_nodes(spec, survey, installed, off)
+    platform = max(examples)
+    revived = [part for part in off if part not in BRINGS[platform] and SECTIONS[part] not in spec.values]
+    if revived:
+        raise FleetError(
+            f"The operator was installed without its {revived[0]}, but {examples[platform]} seems to have none of "
+            f"its own. Set platform to '{platform}' to install one, or to 'host' to keep the nodes' own."
+        )
+    return platform
+
+
+def is_served(node: GpuNode, spec: StackSpec) -> bool:
+    if spec.kind == OPERATOR:
+        return node.labels.get("nvidia.com/gpu.deploy.operands") != "false"
+    return node.selected
+
+
+def _without_nodes(spec: StackSpec, survey: Survey, installed: Json | None, off: list[str]) -> str:
+    """A pool that scales to zero must not change the stack."""
+    if installed is not None and TOOLKIT not in off:
+        return "host_driver" if off else "bare"
+    if survey.on_aks and (installed is None or dig(installed, "operator", "runtimeClass")):
+        return "aks"
+    if dig(installed, "migManager", "enabled") is False and dig(installed, "devicePlugin", "enabled") is False:
+        return "bottlerocket"
+    if spec.on_eks:
+        return "al2023"
+    return "host" if off else "bare"
+
+
+def _is_among(node: GpuNode, hosts: tuple[str, ...]) -> bool:
+    """An inventory may have the full name where the cluster has the short one, or the reverse."""
+    names = {node.name, node.labels.get("kubernetes.io/hostname", node.name)}
+    short = {name.partition(".")[0] for name in names}
+    return any(host in names | short or host.partition(".")[0] in names for host in hosts)

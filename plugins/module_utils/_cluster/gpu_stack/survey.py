@@ -1,0 +1,154 @@
+"""What a cluster already has: GPU nodes, pools that will make some, and anyone's GPU software."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ..._core.values import Json, dig
+from ..._kube.api import NAMESPACE, NODE, Kind, Kube
+from ..._kube.nodes.pods import Pod, controller_of, read_pods
+from ..._kube.nodes.state import FOR_GPU_STACK, GPU_RESOURCE, Node
+from ..helm.client import Address
+from ..helm.manager import release_of
+from ..helm.plan import is_rolled_out
+from .catalogue import AMI_LABEL, GPU_LABELS
+from .spec import StackSpec
+
+DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", namespaced=True)
+
+
+@dataclass(frozen=True)
+class GpuNode:
+    name: str
+    labels: Mapping[str, str]
+    os_image: str = ""
+    gpus: int = 0
+    ready: bool = True
+    # The operator acts on every GPU node, but only the selected ones are awaited and partitioned.
+    selected: bool = True
+
+
+@dataclass(frozen=True)
+class Daemon:
+    namespace: str
+    name: str
+    images: tuple[str, ...]
+    release: Address
+    operand: bool
+    rolled_out: bool
+
+
+@dataclass(frozen=True)
+class Survey:
+    nodes: tuple[GpuNode, ...] = ()
+    # The platform of each Karpenter pool of GPUs, by the pool's name.
+    pools: Mapping[str, str] = field(default_factory=dict)
+    on_aks: bool = False
+    policy: Json | None = None
+    daemons: tuple[Daemon, ...] = ()
+    # The labels of the release's namespace, or None if it does not exist.
+    namespace: Mapping[str, str] | None = None
+    # The GPU nodes that a change of the stack must close, and any other node that one has closed.
+    exposed_nodes: tuple[Node, ...] = ()
+
+
+def take_survey(kube: Kube, spec: StackSpec) -> Survey:
+    items = [item for item in kube.find(NODE) if "deletionTimestamp" not in item["metadata"]]
+    chosen = None
+    if spec.label_selector:
+        chosen = {item["metadata"]["name"] for item in kube.find(NODE, labels=spec.label_selector)}
+    nodes, exposed_nodes = [], []
+    for item in items:
+        node = Node.parse(item)
+        if node.name in (chosen or ()) or _has_gpu(node, item, spec):
+            image = dig(item, "status", "nodeInfo", "osImage", default="")
+            selected = chosen is None or node.name in chosen
+            nodes.append(GpuNode(node.name, node.labels, image, node.gpus, node.ready, selected))
+            exposed_nodes.append(node)
+        elif node.fence == FOR_GPU_STACK:
+            exposed_nodes.append(node)
+    namespace = kube.get(NAMESPACE, spec.address.namespace)
+    return Survey(
+        nodes=tuple(nodes),
+        pools=_pools(kube, spec),
+        on_aks=any(is_aks(dig(item, "metadata", "labels", default={})) for item in items),
+        policy=next(iter(_all(kube, "nvidia.com/v1", "ClusterPolicy")), None),
+        daemons=tuple(map(_daemon, kube.find(DAEMON_SET))),
+        namespace=dig(namespace, "metadata", "labels", default={}) if namespace else None,
+        exposed_nodes=tuple(exposed_nodes),
+    )
+
+
+def gpu_jobs(kube: Kube, spec: StackSpec, survey: Survey) -> tuple[Pod, ...]:
+    """Find the work on GPU nodes, and GPU work on any other: a node's GPUs can drop out of its status."""
+    gpu_nodes = {node.name for node in survey.nodes}
+    pods = read_pods(kube, [item["metadata"]["name"] for item in kube.find(NODE)])
+    exposed = (pod for pod in pods if pod.accelerator or pod.node in gpu_nodes)
+    return tuple(pod for pod in exposed if pod.work and not _is_validator(pod, spec))
+
+
+def is_aks(labels: Mapping[str, str]) -> bool:
+    return "kubernetes.azure.com/agentpool" in labels or "kubernetes.azure.com/cluster" in labels
+
+
+def has_gpu_label(labels: Mapping[str, str]) -> bool:
+    return any(labels.get(key) == value for key, value in GPU_LABELS.items())
+
+
+def _is_validator(pod: Pod, spec: StackSpec) -> bool:
+    return pod.namespace == spec.address.namespace and pod.labels.get("app", "").endswith("-validator")
+
+
+def _has_gpu(node: Node, item: Json, spec: StackSpec) -> bool:
+    if accelerator := node.labels.get("crusoe.ai/accelerator"):
+        return accelerator.startswith("nvidia")
+    offered = dig(item, "status", "capacity", default={})
+    return (
+        has_gpu_label(node.labels)
+        or any(name.startswith("nvidia.com/") and amount != "0" for name, amount in offered.items())
+        or any(_marks_gpus(taint, spec) for taint in node.taints)
+    )
+
+
+def _marks_gpus(taint: Json, spec: StackSpec) -> bool:
+    # A key such as `dedicated` means GPUs only with the declared value.
+    return taint["key"] == GPU_RESOURCE or (taint["key"], taint.get("value", "")) == (spec.taint.key, spec.taint.value)
+
+
+def _pools(kube: Kube, spec: StackSpec) -> dict[str, str]:
+    classes = {item["metadata"]["name"]: item["spec"] for item in _all(kube, "karpenter.k8s.aws/v1", "EC2NodeClass")}
+    pools = {}
+    for pool in _all(kube, "karpenter.sh/v1", "NodePool"):
+        template, name = dig(pool, "spec", "template"), pool["metadata"]["name"]
+        tainted = any(_marks_gpus(taint, spec) for taint in dig(template, "spec", "taints", default=()))
+        if not (tainted or dig(pool, "spec", "limits", GPU_RESOURCE)):
+            continue
+        reference = dig(template, "spec", "nodeClassRef", default={})
+        node_class = classes.get(reference.get("name"), {})
+        aliases = (term.get("alias", "") for term in node_class.get("amiSelectorTerms", ()))
+        hints = [node_class.get("amiFamily", ""), *aliases, dig(template, "metadata", "labels", AMI_LABEL, default="")]
+        families = [hint.lower().partition("@")[0] for hint in hints]
+        if reference.get("group") == "eks.amazonaws.com":
+            pools[name] = "auto_mode"
+        elif family := next((each for each in families if each in ("al2023", "bottlerocket")), None):
+            pools[name] = family
+    return pools
+
+
+def _all(kube: Kube, api_version: str, name: str) -> list[Json]:
+    kind = kube.kinds(api_version).get(name)
+    return list(kube.find(kind)) if kind else []
+
+
+def _daemon(item: Json) -> Daemon:
+    containers = dig(item, "spec", "template", "spec", "containers", default=())
+    owner = controller_of(item)
+    return Daemon(
+        namespace=item["metadata"]["namespace"],
+        name=item["metadata"]["name"],
+        images=tuple(each.get("image", "") for each in containers),
+        release=release_of(item),
+        operand=owner is not None and owner.kind == "ClusterPolicy",
+        rolled_out=is_rolled_out({**item, "kind": "DaemonSet"}),
+    )

@@ -1,0 +1,96 @@
+"""The pods that carry out a GPU test. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ..._core.marks import KUBERNETES_PREFIX
+from ..._core.values import Json, merged
+from ..._kube.nodes.devices import is_gpu_resource
+from ..._kube.nodes.pods import TEST_LABEL
+from ..._kube.nodes.state import GPU_RESOURCE, Node
+from .spec import GpuTestSpec
+
+EXPIRY_ANNOTATION = f"{KUBERNETES_PREFIX}expires"
+HOSTNAME_LABEL = "kubernetes.io/hostname"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+# These say that a node must not get pods just now, which holds for a test too.
+STATE_TAINT_PREFIXES = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "ToBeDeleted")
+
+
+def report_container(spec: GpuTestSpec, node: Node | None) -> Json:
+    return {
+        "name": "nvidia-smi",
+        "image": spec.image,
+        "command": ["nvidia-smi", "-q", "-x"],
+        "resources": {"limits": {**_gpu_limit(spec, node), "cpu": "200m", "memory": "256Mi"}},
+        "securityContext": {"runAsNonRoot": True, "runAsUser": 65534},
+    }
+
+
+def workload_container(spec: GpuTestSpec, workload: Json, node: Node | None) -> Json:
+    resources = workload.get("resources", {})
+    limits = resources.get("limits") or {}
+    if not any(map(is_gpu_resource, limits)):
+        limits = limits | _gpu_limit(spec, node)
+    return {**workload, "name": "workload", "resources": {**resources, "limits": limits}}
+
+
+def pod_manifest(
+    spec: GpuTestSpec, name: str, container: Json, node: Node | None, taints: Iterable[Json], lifetime: int, now: float
+) -> Json:
+    keys = {GPU_RESOURCE, *(taint["key"] for taint in taints if not taint["key"].startswith(STATE_TAINT_PREFIXES))}
+    security = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    security |= container.get("securityContext", {})
+    pod_spec: Json = {
+        "restartPolicy": "Never",
+        # Frees the GPU even if this run is killed. A later run removes the pod, by its annotation.
+        "activeDeadlineSeconds": lifetime,
+        "terminationGracePeriodSeconds": 1,
+        "automountServiceAccountToken": False,
+        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+        "nodeSelector": spec.node_selector,
+        "tolerations": [{"key": key, "operator": "Exists"} for key in sorted(keys)],
+        "containers": [{**container, "imagePullPolicy": spec.image_pull_policy, "securityContext": security}],
+    }
+    if spec.runtime_class:
+        pod_spec["runtimeClassName"] = spec.runtime_class
+    if spec.priority_class:
+        pod_spec["priorityClassName"] = spec.priority_class
+    if node:
+        # Not nodeName, which would bypass the scheduler and take a GPU that it has promised to a job.
+        terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}]
+        pod_spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+    metadata = {
+        "name": name,
+        "namespace": spec.namespace,
+        "labels": {TEST_LABEL: "true"},
+        "annotations": {EXPIRY_ANNOTATION: str(int(now + lifetime))},
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec}
+
+
+def held_apart(manifest: Json, run: str, old_nodes: Sequence[str]) -> Json:
+    """For the overflow test: the pod keeps its GPU, on a node that is new and has no other pod of this run."""
+    [container] = manifest["spec"]["containers"]
+    command = ["sh", "-c", f"nvidia-smi -q -x && sleep {manifest['spec']['activeDeadlineSeconds']}"]
+    apart = {"labelSelector": {"matchLabels": {TEST_LABEL: run}}, "topologyKey": HOSTNAME_LABEL}
+    affinity: Json = {"podAntiAffinity": {REQUIRED: [apart]}}
+    if old_nodes:
+        new = {"key": HOSTNAME_LABEL, "operator": "NotIn", "values": list(old_nodes)}
+        affinity["nodeAffinity"] = {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [new]}]}}
+    changes = {"containers": [{**container, "command": command}], "affinity": affinity}
+    return dict(merged(manifest, {"metadata": {"labels": {TEST_LABEL: run}}, "spec": changes}))
+
+
+def harmless_priority(classes: Iterable[Json]) -> str | None:
+    """The PriorityClass that keeps a test from preempting a job, if the cluster's default would not."""
+    ranked = sorted(classes, key=lambda each: each["value"])
+    default = next((each["value"] for each in ranked if each.get("globalDefault")), 0)
+    return str(ranked[0]["metadata"]["name"]) if ranked and ranked[0]["value"] < default else None
+
+
+def _gpu_limit(spec: GpuTestSpec, node: Node | None) -> Json:
+    """A node that offers only MIG slices or shared GPUs is tested through those."""
+    offered = node.gpu_resources if node else ()
+    return {GPU_RESOURCE if GPU_RESOURCE in offered or not offered else offered[0]: str(spec.gpu_count)}

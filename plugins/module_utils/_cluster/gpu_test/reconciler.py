@@ -1,0 +1,263 @@
+"""Runs test pods, reads their reports, and removes them whatever happens."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from ..._core.deadline import Deadline
+from ..._core.errors import FleetError, ServiceError, some
+from ..._core.runner import Reconciler
+from ..._core.steps import Plan, Step
+from ..._core.values import Json, dig
+from ..._kube.api import EVENT, NODE, POD, Kind
+from ..._kube.connection import connect
+from ..._kube.nodes.pods import TEST_LABEL, read_pods, work_in
+from ..._kube.nodes.state import Node, read_nodes
+from ..._kube.objects import OBJECT_CHANGES, Apply, carry_out
+from ..._providers.aws.client import Aws
+from ..._providers.aws.compute import NODE_CLAIM, NODE_POOL, POOL_LABEL
+from ..._providers.aws.ec2 import Ec2
+from ..._providers.aws.karpenter.info import read_claims
+from ..._providers.aws.karpenter.world import Claim, unready
+from .diagnosis import why_pending
+from .overflow import free_slots
+from .plan import BUSY, CORDONED, FAILED, GpuTestWorld, Impossible, Outcome, Probe, outcome_without_a_pod, plan_test
+from .pods import (
+    EXPIRY_ANNOTATION,
+    HOSTNAME_LABEL,
+    harmless_priority,
+    held_apart,
+    pod_manifest,
+    report_container,
+    workload_container,
+)
+from .spec import GpuTestSpec
+from .verdict import judge_pod
+
+# A message names no more than these, and each costs two requests a look.
+EXPLAINED_PODS = 3
+PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+
+
+class GpuTestReconciler(Reconciler[GpuTestWorld]):
+    leaves_changes = False
+
+    def __init__(self, options: Json, deadline: Deadline) -> None:
+        self._spec = GpuTestSpec.from_options(options)
+        self._kube = connect(options, deadline)
+        self.account = self._kube.host
+        self._spec = replace(self._spec, priority_class=harmless_priority(self._priority_classes()))
+        self._lifetime = int(deadline.seconds)
+        self._lacking: str | None = None
+        self._probes: list[Probe] = []
+        self._started: set[str] = set()
+        self._outcomes: dict[str, Outcome] = {}
+        self._free_slots: int | None = None
+        self._earlier_claims: set[str] | None = None
+        self._pool_trouble = ""
+        self._removed: list[str] = []
+        self._ec2 = Ec2(Aws(options, deadline)) if self._spec.overflow else None
+        self._survey()
+
+    def observe(self) -> GpuTestWorld:
+        spec = self._spec
+        found = {item["metadata"]["name"]: item for item in self._kube.find(POD, spec.namespace, labels=TEST_LABEL)}
+        claims = read_claims(self._kube, spec.node_pool) if spec.node_pool and not self._lacking else ()
+        if self._earlier_claims is None:
+            self._earlier_claims = {claim.name for claim in claims}
+        pending: dict[str, str] = {}
+        for probe in self._probes:
+            if probe.name not in self._started or probe.name in self._outcomes:
+                continue
+            if outcome := self._read_outcome(probe, found.get(probe.name)):
+                self._outcomes[probe.name] = outcome
+            else:
+                events = self._warnings(found[probe.name]) if len(pending) < EXPLAINED_PODS else []
+                pending[probe.name] = self._pool_trouble + why_pending(found[probe.name], events, claims)
+        return GpuTestWorld(
+            probes=tuple(self._probes),
+            pods={name: pod for name, pod in found.items() if name in self._started},
+            outcomes=dict(self._outcomes),
+            why_pending=pending,
+            stale=tuple(name for name, pod in found.items() if name not in self._started and _expired(pod)),
+            claims=claims,
+            lacking=self._lacking,
+            free_slots=self._free_slots,
+        )
+
+    def plan(self, world: GpuTestWorld) -> Plan:
+        return plan_test(self._spec, world)
+
+    def apply(self, step: Step) -> None:
+        if isinstance(step.change, Impossible):
+            raise FleetError(step.change.reason)
+        if isinstance(step.change, Apply):
+            self._started.add(step.change.manifest["metadata"]["name"])
+        if isinstance(step.change, OBJECT_CHANGES):
+            carry_out(self._kube, step.change)
+
+    def result(self, world: GpuTestWorld) -> Json:
+        judged = [(probe, world.outcomes[probe.name]) for probe in world.probes if probe.name in world.outcomes]
+        # A node's workload comes after its report, and so has the last word.
+        nodes = {probe.node: outcome for probe, outcome in judged if probe.node}
+        # Karpenter never removes a node that does not initialise.
+        warnings = [
+            f"NodeClaim {claim.name} ({claim.instance_id}) is billing, and is {claim.trouble.rstrip('.')}. "
+            f"If that lasts, end it with: kubectl delete nodeclaim {claim.name}"
+            for claim in world.claims
+            if claim.trouble and claim.instance_id and not claim.terminating and claim.name not in self._removed
+        ]
+        if not world.probes:
+            warnings.append("There is no node to test, so no GPU was tested.")
+        if skipped := [f"{name} ({each.status})" for name, each in nodes.items() if each.status in (BUSY, CORDONED)]:
+            warnings.append(f"These nodes were not tested: {some(skipped)}.")
+        caused = [c for c in world.claims if c.name not in (self._earlier_claims or ()) and not c.terminating]
+        if self._free_slots is not None and caused:
+            names = some(f"{claim.name} ({claim.capacity_type})" for claim in caused)
+            warnings.append(f"The test launched nodes that still run: {names}. Karpenter removes them once empty.")
+        if self._spec.overflow and self._free_slots is None and not world.lacking:
+            warnings.append(f"The {self._spec.place} has no reservation to overflow, so it got the plain test.")
+        return {
+            "launched": [claim.name for claim in caused],
+            "gpus": [gpu for _probe, outcome in judged for gpu in outcome.gpus],
+            "nodes": [{"name": name, "status": each.status, "detail": each.detail} for name, each in nodes.items()],
+            "node_claims": [asdict(claim) for claim in world.claims],
+            "warnings": warnings,
+        }
+
+    def abandon(self) -> str | None:
+        for name in self._started:
+            self._kube.delete(POD, name, self._spec.namespace)
+        for claim in self._uninitialised():
+            self._kube.delete(NODE_CLAIM, claim.name)
+            self._removed.append(claim.name)
+        removed = some(self._removed)
+        return f"The test's node never initialised, and was removed: NodeClaim {removed}." if removed else None
+
+    def _uninitialised(self) -> list[Claim]:
+        """Find the idle nodes that this test launched and that never initialised. Karpenter would keep them."""
+        pool = self._spec.node_pool
+        # A static pool's nodes are not launched for a pod, and would only be launched again.
+        if not (pool and self._started) or "replicas" in dig(self._kube.get(NODE_POOL, pool), "spec", default={}):
+            return []
+        # A node that is still booting may have been launched for someone else's pod.
+        if any(_may_await(pod, pool) for pod in self._kube.find(POD, fields="spec.nodeName=,status.phase=Pending")):
+            return []
+        launched = (each for each in read_claims(self._kube, pool) if each.name not in (self._earlier_claims or ()))
+        unfit = [claim for claim in launched if claim.trouble and not claim.terminating]
+        return [claim for claim in unfit if not (claim.node and work_in(read_pods(self._kube, [claim.node])))]
+
+    def _priority_classes(self) -> list[Json]:
+        try:
+            return list(self._kube.find(PRIORITY_CLASS))
+        except ServiceError as error:
+            if error.status != 403:
+                raise
+            raise FleetError(
+                f"Without the PriorityClasses a test could preempt a job. Allow listing them. {error}"
+            ) from None
+
+    def _survey(self) -> None:
+        """Decide which pods to run, and note what the cluster lacks for them."""
+        spec = self._spec
+        if spec.node_pool:
+            pool = self._kube.get(NODE_POOL, spec.node_pool)
+            self._lacking = None if pool else f"There is no NodePool {spec.node_pool} to test. Check node_pool."
+            if pool and (awaited := unready(NODE_POOL, pool)):
+                self._pool_trouble = f"the test began while waiting for {awaited}; "
+            self._free_slots = free_slots(self._kube, self._ec2, pool) if pool and self._ec2 else None
+            taints = dig(pool, "spec", "template", "spec", "taints", default=[])
+            # A static pool whose block is not running launches nothing for a pod.
+            if dig(pool, "spec", "replicas") == 0:
+                return
+            if self._free_slots is None:
+                self._add_probes(spec.place, None, taints)
+            else:
+                self._add_overflow_probes(self._free_slots + 1, taints)
+        elif spec.selection is None:
+            nodes = read_nodes(self._kube, spec.label_selector)
+            self._add_probes(spec.place, None, [taint for node in nodes if node.gpus for taint in node.taints])
+        else:
+            nodes = spec.selection.read(self._kube)
+            pods = read_pods(self._kube, [node.name for node in nodes])
+            for node in nodes:
+                report = self._add_probes(f"node {node.name}", node, node.taints)
+                if outcome := outcome_without_a_pod(spec, node, pods):
+                    self._outcomes[report.name] = outcome
+            if not nodes and spec.if_no_nodes == "fail":
+                wanted = spec.selection.label_selector or "names"
+                self._lacking = f"No node matches {wanted}, so no GPU could be tested. Check the nodes' labels."
+                self._add_probes(f"each node of {wanted}", None, ())
+
+    def _add_probes(self, place: str, node: Node | None, taints: Sequence[Json]) -> Probe:
+        spec = self._spec
+
+        def add(container: Json, after: str | None = None) -> Probe:
+            name = f"gpufleet-test-{uuid.uuid4().hex[:10]}"
+            manifest = pod_manifest(spec, name, container, node, taints, self._lifetime, time.time())
+            self._probes.append(Probe(place, node.name if node else None, manifest, after))
+            return self._probes[-1]
+
+        report = add(report_container(spec, node))
+        if spec.workload:
+            add(workload_container(spec, spec.workload, node), after=report.name)
+        return report
+
+    def _add_overflow_probes(self, count: int, taints: Sequence[Json]) -> None:
+        run = uuid.uuid4().hex[:10]
+        old = [node.labels.get(HOSTNAME_LABEL, node.name) for node in read_nodes(self._kube, self._spec.label_selector)]
+        for number in range(1, count + 1):
+            probe = self._add_probes(f"{self._spec.place}, {number} of {count}", None, taints)
+            self._probes[-1] = replace(probe, manifest=held_apart(probe.manifest, run, old))
+
+    def _read_outcome(self, probe: Probe, pod: Json | None) -> Outcome | None:
+        if pod is None:
+            return Outcome(FAILED, f"Something else deleted the {probe.target}. Run the test again.")
+        return judge_pod(
+            self._spec,
+            probe,
+            pod,
+            holds_its_gpu=self._free_slots is not None,
+            read_log=lambda optional: self._log(pod, optional),
+            read_labels=lambda node: dig(self._kube.get(NODE, node), "metadata", "labels", default={}),
+        )
+
+    def _log(self, pod: Json, optional: bool = False) -> str:
+        try:
+            return self._kube.log(pod["metadata"]["name"], self._spec.namespace)
+        except ServiceError:
+            # A container that never started has no log.
+            if optional:
+                return ""
+            raise
+
+    def _warnings(self, pod: Json) -> list[Json]:
+        own = f"type=Warning,involvedObject.uid={pod['metadata']['uid']}"
+        events = list(self._kube.find(EVENT, self._spec.namespace, fields=own))
+        if pool := self._spec.node_pool:
+            # Events about cluster-wide objects live in the default namespace.
+            events += [
+                event
+                for event in self._kube.find(EVENT, "default", fields="type=Warning,involvedObject.kind=NodeClaim")
+                if event["involvedObject"].get("name", "").rpartition("-")[0] == pool
+                and _last_seen(event) >= pod["metadata"]["creationTimestamp"]
+            ]
+        return sorted(events, key=_last_seen)
+
+
+def _last_seen(event: Json) -> str:
+    return str(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])
+
+
+def _expired(pod: Json) -> bool:
+    expiry = dig(pod, "metadata", "annotations", EXPIRY_ANNOTATION, default="")
+    return expiry.isdigit() and int(expiry) < time.time() and "deletionTimestamp" not in pod["metadata"]
+
+
+def _may_await(pod: Json, pool: str) -> bool:
+    """Whether an unscheduled pod is another's than a test's, and could run on the pool."""
+    is_test = TEST_LABEL in dig(pod, "metadata", "labels", default={})
+    return not is_test and dig(pod, "spec", "nodeSelector", POOL_LABEL, default=pool) == pool

@@ -1,0 +1,108 @@
+"""A GPU test as the user declared it, checked. Pure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..._core.errors import FleetError
+from ..._core.values import Json, dig, label_value, named
+from ..._kube.nodes.devices import is_gpu_resource
+from ..._kube.nodes.selection import SELECTION_OPTIONS, Selection
+from ..._providers.aws.compute import POOL_LABEL
+
+# The container runtime mounts nvidia-smi from the node, so any image with glibc will do.
+DEFAULT_IMAGE = "public.ecr.aws/amazonlinux/amazonlinux:2023-minimal"
+
+TEST_OPTIONS: Json = {
+    "node_pool": {"type": "str"},
+    "node_selector": {"type": "dict"},
+    "namespace": {"type": "str", "default": "default"},
+    "gpu_count": {"type": "int", "default": 1},
+    "image": {"type": "str", "default": DEFAULT_IMAGE},
+    "image_pull_policy": {"type": "str", "choices": ["Always", "IfNotPresent", "Never"], "default": "IfNotPresent"},
+    "runtime_class": {"type": "str"},
+    "overflow": {"type": "bool", "default": False},
+    "if_no_nodes": {"type": "str", "choices": ["fail", "warn"], "default": "fail"},
+    "workload": {
+        "type": "dict",
+        "options": {
+            "image": {"type": "str", "required": True},
+            "command": {"type": "list", "elements": "str"},
+            "args": {"type": "list", "elements": "str"},
+            "resources": {"type": "dict"},
+        },
+    },
+    **SELECTION_OPTIONS,
+}
+TEST_RULES: Json = {
+    "mutually_exclusive": [("node_pool", "label_selector", "names"), ("node_selector", "label_selector", "names")]
+}
+
+
+@dataclass(frozen=True)
+class GpuTestSpec:
+    node_pool: str | None
+    node_selector: dict[str, str]
+    namespace: str
+    gpu_count: int
+    image: str
+    image_pull_policy: str
+    runtime_class: str | None
+    # The nodes to test one by one. Without it one pod runs, wherever the scheduler puts it.
+    selection: Selection | None
+    workload: Json | None
+    overflow: bool
+    if_no_nodes: str
+    # Chosen from the cluster's, and not by the user.
+    priority_class: str | None = None
+
+    @classmethod
+    def from_options(cls, options: Json) -> GpuTestSpec:
+        if options["gpu_count"] < 1:
+            raise FleetError("gpu_count must be 1 or more.")
+        pool = (options["node_pool"] or "").strip() or None
+        if options["overflow"] and (not pool or options["workload"]):
+            raise FleetError("The overflow test needs node_pool, and takes no workload.")
+        selector = {str(key): label_value(value) for key, value in (options["node_selector"] or {}).items()}
+        each_node = options["label_selector"] is not None or options["names"] is not None
+        return cls(
+            node_pool=pool,
+            node_selector=selector | ({POOL_LABEL: pool} if pool else {}),
+            namespace=named(options["namespace"], "namespace"),
+            gpu_count=options["gpu_count"],
+            image=named(options["image"], "image"),
+            image_pull_policy=options["image_pull_policy"],
+            runtime_class=options["runtime_class"] or None,
+            selection=Selection.from_options(options) if each_node else None,
+            overflow=options["overflow"],
+            if_no_nodes=options["if_no_nodes"],
+            workload=options["workload"] and _checked_workload(options["workload"]),
+        )
+
+    @property
+    def most_gpus(self) -> int:
+        """What the hungrier of the two pods asks for."""
+        limits = dig(self.workload, "resources", "limits", default={})
+        asked = sum(int(amount) for name, amount in limits.items() if is_gpu_resource(name) and str(amount).isdigit())
+        return max(self.gpu_count, asked)
+
+    @property
+    def label_selector(self) -> str:
+        return ",".join(f"{key}={value}" for key, value in self.node_selector.items())
+
+    @property
+    def place(self) -> str:
+        return f"pool {self.node_pool}" if self.node_pool else self.label_selector or "any GPU node"
+
+
+def _checked_workload(workload: Json) -> Json:
+    requests, limits = (dig(workload, "resources", part, default={}) for part in ("requests", "limits"))
+    if not isinstance(requests, dict) or not isinstance(limits, dict):
+        raise FleetError("workload.resources takes the mappings requests and limits, as a container does.")
+    for name in filter(is_gpu_resource, requests):
+        if str(requests[name]) != str(limits.get(name)):
+            raise FleetError(
+                f"The workload requests {requests[name]} of {name} and its limit is {limits.get(name, 'unset')}. "
+                "Kubernetes does not overcommit GPUs: give only the limit, or make the two equal."
+            )
+    return {key: value for key, value in workload.items() if value is not None}

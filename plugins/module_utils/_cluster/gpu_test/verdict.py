@@ -1,0 +1,71 @@
+"""What a test pod proves, and about which kind of machine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..._core.errors import FleetError
+from ..._core.values import Json, counted, dig
+from ..._gpu.report import parse_report
+from ..._providers.aws.compute import CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, ZONE_LABEL
+from .diagnosis import hopeless, no_room, why_failed
+from .plan import BUSY, FAILED, PASSED, Outcome, Probe
+from .spec import GpuTestSpec
+
+AKS_PREFIX = "kubernetes.azure.com/"
+
+
+def judge_pod(
+    spec: GpuTestSpec,
+    probe: Probe,
+    pod: Json,
+    holds_its_gpu: bool,
+    read_log: Callable[[bool], str],
+    read_labels: Callable[[str], Json],
+) -> Outcome | None:
+    """None while it is too early to say. `read_log` is told whether the log may be missing."""
+    node, phase = pod["spec"].get("nodeName"), dig(pod, "status", "phase")
+    if probe.node and (lack := no_room(pod)):
+        return Outcome(BUSY, lack)
+    if cause := hopeless(pod):
+        return Outcome(FAILED, f"A pod cannot start on {node}: {cause}. Give an image that the node can pull.")
+    if phase == "Failed":
+        cause = why_failed(pod, read_log(True))
+        if probe.after:
+            return Outcome(FAILED, f"The workload failed on {node} ({cause}), where nvidia-smi works.")
+        return Outcome(FAILED, f"nvidia-smi failed on {node} ({cause}). Check the node's driver and toolkit.")
+    if phase == "Running" and holds_its_gpu:
+        # It does not end, so its report is whole when the last tag has come.
+        log = read_log(True)
+        return _judge_report(spec, log, node, read_labels) if "</nvidia_smi_log>" in log else None
+    if phase != "Succeeded":
+        return None
+    return Outcome(PASSED) if probe.after else _judge_report(spec, read_log(False), node, read_labels)
+
+
+def _judge_report(spec: GpuTestSpec, log: str, node: str, read_labels: Callable[[str], Json]) -> Outcome:
+    try:
+        report = parse_report(log)
+    except FleetError as error:
+        return Outcome(FAILED, f"The log from {node} cannot be read. {error}")
+    gpus = report["gpus"] or []
+    if len(gpus) < spec.gpu_count:
+        seen = counted(len(gpus), "GPU")
+        return Outcome(FAILED, f"The pod on {node} saw {seen} of {spec.gpu_count}. Check the device plugin.")
+    labels = read_labels(node)
+    where = {
+        "driver_version": report["driver_version"],
+        "cuda_version": report["cuda_version"],
+        "node": node,
+        "instance_type": labels.get(INSTANCE_TYPE_LABEL),
+        "zone": labels.get(ZONE_LABEL),
+        "capacity_type": capacity_type(labels),
+    }
+    return Outcome(PASSED, gpus=tuple(gpu | where for gpu in gpus))
+
+
+def capacity_type(labels: Json) -> str | None:
+    """In Karpenter's words. AKS labels only its Spot nodes, so one in a reservation group shows as on-demand."""
+    if CAPACITY_TYPE_LABEL in labels or f"{AKS_PREFIX}agentpool" not in labels:
+        return labels.get(CAPACITY_TYPE_LABEL)
+    return "spot" if labels.get(f"{AKS_PREFIX}scalesetpriority") == "spot" else "on-demand"

@@ -1,0 +1,26 @@
+"""Lists a cluster's GPU nodes."""
+
+from __future__ import annotations
+
+from ..._core.deadline import Deadline
+from ..._core.values import Json, dig
+from ..._kube.api import NODE
+from ..._kube.connection import connect
+from ..._kube.nodes.selection import Selection, selector_text
+from ..._kube.nodes.state import Node
+
+
+def list_gpu_nodes(options: Json, deadline: Deadline) -> Json:
+    kube = connect(options, deadline)
+    labelled = {node.name for node in Selection(selector_text(options["label_selector"])).read(kube)}
+    nodes = map(describe_node, kube.find(NODE))
+    return {"nodes": [node for node in nodes if node["gpu_capacity"] or node["name"] in labelled]}
+
+
+def describe_node(item: Json) -> Json:
+    """MIG slices and shared GPUs count as GPUs."""
+    node = Node.parse(item)
+    # An unhealthy device stays in the capacity, and leaves what is allocatable.
+    capacity = Node.parse({**item, "status": {"allocatable": dig(item, "status", "capacity")}}).gpus
+    facts = {"ready": node.ready, "gpus": node.gpus, "gpu_capacity": capacity, "taints": list(node.taints)}
+    return {"name": node.name, **facts}

@@ -1,0 +1,106 @@
+"""Reads every kind of record as a list of requests to a provider, and settles one of them. Pure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..._core.errors import FleetError, some
+from ..._core.values import Json
+from ..._journal.acquire import attempts_in
+from ..._journal.lease import is_epoch
+from ..._journal.ledger import Attempt, Status
+from ..._providers.aws.blocks.plan import Extend
+from ..._providers.crusoe.pools.world import Request
+
+NEVER_MADE, ENDED = "never_made", "ended"
+
+
+@dataclass(frozen=True)
+class Purchase:
+    token: str
+    status: str
+    sent_at: float
+    id: str | None
+    account: str | None
+    request: Json | None
+    # As far as the journal knows. The provider has the last word.
+    may_bill: bool
+    # No answer to it is on record.
+    uncertain: bool
+
+
+def purchases_in(content: Json) -> list[Purchase]:
+    """Raises TypeError, KeyError or ValueError for what the record's own module would call damaged."""
+    found = [_from_attempt(attempt) for attempt in attempts_in(content)]
+    if content.get("extension"):
+        found.append(_from_extension(Extend(**content["extension"])))
+    if content.get("request"):
+        found.append(_from_pool_request(Request(**content["request"])))
+    if not all(isinstance(each.token, str) and is_epoch(each.sent_at) for each in found):
+        raise ValueError("a request without a token or a time")
+    return found
+
+
+def settled(content: Json, token: str, outcome: str) -> Json:
+    """The content once a person's word on this request is in it. Unchanged if it is settled already."""
+    purchases = purchases_in(content)
+    named = [each for each in purchases if each.token == token]
+    if purchases and not named:
+        raise FleetError(f"The record has no request with that token. It has {some(each.token for each in purchases)}.")
+    still_open = [each for each in named if each.may_bill]
+    if not still_open:
+        return content
+    # Twins from one request share its token, and a word about one would be taken for both.
+    if len(still_open) > 1:
+        raise FleetError(
+            f"The request made {some(str(each.id) for each in still_open)}. "
+            "End all but one at the provider, and run its module again."
+        )
+    if outcome == NEVER_MADE and still_open[0].id:
+        raise FleetError(
+            f"The provider answered that request with {still_open[0].id}, so it was made. "
+            f"If you have made sure that it no longer bills, give outcome: {ENDED}."
+        )
+    if "attempts" not in content:
+        # An extension or a pool keeps only its last request, and asks the provider for the rest.
+        return {name: value for name, value in content.items() if name not in ("extension", "request")}
+    # What has ended leaves a tombstone, so that buying it again needs consent.
+    status = Status.ABANDONED if outcome == NEVER_MADE else Status.LOST
+    attempts = [
+        {**fields, "status": status.value} if attempt.token == token and attempt.open else fields
+        for fields, attempt in zip(content["attempts"], attempts_in(content))
+    ]
+    return {**content, "attempts": attempts}
+
+
+def _from_attempt(attempt: Attempt) -> Purchase:
+    return Purchase(
+        attempt.token,
+        attempt.status.value,
+        attempt.sent_at,
+        attempt.id,
+        attempt.account,
+        attempt.request,
+        may_bill=attempt.open,
+        uncertain=attempt.status is Status.SENT,
+    )
+
+
+def _from_extension(extend: Extend) -> Purchase:
+    """EC2 gives an extension no id, so the record is the same with and without an answer."""
+    request = {"block_id": extend.block_id, "offering_id": extend.offering_id}
+    return Purchase(extend.token, Status.SENT.value, extend.sent_at, None, None, request, may_bill=True, uncertain=True)
+
+
+def _from_pool_request(request: Request) -> Purchase:
+    status = Status.CREATED if request.operation_id else Status.SENT
+    return Purchase(
+        request.token,
+        status.value,
+        request.sent_at,
+        request.operation_id or None,
+        None,
+        {"action": request.action, "pool_id": request.pool_id, "count": request.count},
+        may_bill=True,
+        uncertain=not request.operation_id,
+    )

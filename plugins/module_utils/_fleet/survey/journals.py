@@ -1,0 +1,118 @@
+"""What journals add to the providers' listings: what no host leads to any more, and the names of renamed pools."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ..._core.deadline import Deadline
+from ..._core.values import Json
+from ..._journal.entry import JournalEntry, record_key
+from ..._journal.holdings import BLOCK, EKS, RESERVATION, VM, Holding, Member, spelt
+from ..._journal.ledger import Status
+from ..._journal.records import Journal, moved_ids
+from ..._providers.aws.reservations import holding as ec2
+from ..._vm.info import PROVIDERS
+from ..records.entries import Entry, names_in, read_entries
+
+POOL_NAME = "pool-name"
+KINDS = {
+    ec2.RESERVATION: (EKS, RESERVATION),
+    ec2.BLOCK: (EKS, BLOCK),
+    **{f"{provider}-vm": (provider, VM) for provider in PROVIDERS},
+}
+
+
+def entries_for(journal: Journal, member: Member, listed: Sequence[Holding]) -> Iterator[Entry]:
+    """Read the fleet's records, and those of what is listed under another fleet, which may be its former self."""
+    for fleet in member.fleets:
+        yield from read_entries(journal, {"fleet": fleet})
+    others = [each for each in listed if each.fleet and not member.owns(each)]
+    if member.cluster:
+        for fleet in sorted({each.fleet for each in others}):
+            yield from read_entries(journal, {"fleet": fleet, "kind": POOL_NAME})
+    elif ids := {each.id for each in others}:
+        records = read_entries(journal, {"kind": f"{member.provider}-vm"})
+        yield from (entry for entry in records if any(each.id in ids for each in entry.purchases))
+
+
+def joined(listed: Iterable[Holding], entries: Sequence[Entry]) -> list[Holding]:
+    """Add what only the records show. A VM that cannot be renamed goes by the name of the record that holds it."""
+    found = {_key(each): each for each in listed}
+    for recorded in _still_recorded(entries):
+        seen = found.get(_key(recorded))
+        if seen is None or (recorded.ended and not seen.bills):
+            found[_key(recorded)] = recorded
+        elif not (seen.bills or recorded.ended):
+            # It has ended, and the next run to look will say so in the record.
+            found[_key(recorded)] = replace(recorded, bills=False, ended=True)
+        elif seen.kind == VM and not recorded.ended:
+            found[_key(recorded)] = replace(seen, fleet=recorded.fleet, name=recorded.name, title=recorded.title)
+    # What was cancelled on purpose, or never worked, neither bills nor stands in the way of a purchase.
+    return [each for each in found.values() if each.bills or each.ended or each.kind not in (VM, RESERVATION, BLOCK)]
+
+
+def with_aliases(holdings: Iterable[Holding], entries: Iterable[Entry]) -> list[Holding]:
+    """Give each pool on record its keys, and if it has no mark, the fleet that declared it."""
+    records: dict[tuple[str, str, str], list[Json]] = {}
+    for entry in entries:
+        parts, name = names_in(entry.key), entry.content.get("name")
+        if parts["kind"] == POOL_NAME and len(parts["scope"]) == 2 and isinstance(name, str):
+            provider, cluster = parts["scope"]
+            records.setdefault((provider, spelt(provider, cluster), name), []).append(parts)
+
+    def named(holding: Holding) -> Holding:
+        known = records.get((holding.provider, holding.cluster, holding.title))
+        if not known or holding.kind == BLOCK:
+            return holding
+        fleet = holding.fleet or holding.spelt(known[0]["fleet"])
+        return replace(holding, fleet=fleet, aliases=tuple(each["name"] for each in known))
+
+    return list(map(named, holdings))
+
+
+def remember(journal: Journal, member: Member, names: Mapping[str, str], deadline: Deadline) -> None:
+    """Record which pool each key stands for, so that `moved_from` can leave the inventory."""
+    for key, name in names.items():
+        path = record_key(member.fleet, POOL_NAME, member.provider, member.cluster, key)
+        entry = JournalEntry(journal.store, path, deadline)
+        if entry.read().get("name") != name:
+            entry.lock()
+            try:
+                entry.save({"name": name})
+            finally:
+                entry.unlock()
+
+
+def _key(holding: Holding) -> tuple[str, ...]:
+    return (holding.provider, *([holding.id] if holding.id else [holding.scope, holding.cluster, holding.name]))
+
+
+def _still_recorded(entries: Sequence[Entry]) -> Iterator[Holding]:
+    """Leave out what a stale copy of a record, in someone's home, shows under a name that it has left."""
+    moved = {(entry.key, each): entry.location for entry in entries for each in moved_ids(entry.content)}
+    for entry in entries:
+        yield from (each for each in _recorded(entry) if moved.get((entry.key, each.id)) in (None, entry.location))
+
+
+def _recorded(entry: Entry) -> Iterator[Holding]:
+    parts = names_in(entry.key)
+    provider, kind = KINDS.get(parts["kind"], ("", ""))
+    region, cluster = [*parts["scope"], "", ""][:2]
+    # A reservation without a cluster was made by the module alone, and is nothing that an inventory can declare.
+    for purchase in entry.purchases if kind == VM or (kind and cluster) else ():
+        request = purchase.request or {}
+        hardware = request.get("instance_type") or request.get("hardware_profile") or ""
+        count = request.get("instance_count") or request.get("gpu_count")
+        if purchase.may_bill or purchase.status == Status.LOST:
+            yield Holding(
+                *(provider, kind, spelt(provider, parts["fleet"]), spelt(provider, parts["name"]), parts["name"]),
+                id=purchase.id or f"token {purchase.token}",
+                cluster=cluster,
+                scope=region,
+                hardware=hardware,
+                size=f"{count} x {hardware}" if hardware else "",
+                bills=purchase.may_bill,
+                ended=not purchase.may_bill,
+                recorded_in=purchase.account if purchase.id else "",
+            )

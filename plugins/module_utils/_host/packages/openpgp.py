@@ -1,0 +1,96 @@
+"""Picks one public key out of a key file by its fingerprint. Hosts need not have gpg, and apt checks the signatures."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+
+from ..._core.errors import FleetError, some
+from .model import Repository
+
+PUBLIC_KEY_TAG = 6
+ARMOUR = re.compile(rb"-----BEGIN PGP PUBLIC KEY BLOCK-----(.*?)-----END", re.DOTALL)
+
+
+def keys_in(content: bytes) -> dict[str, bytes]:
+    """Each primary key with its subkeys, in binary form, by fingerprint. Empty if `content` is no key file."""
+    keys: dict[str, bytes] = {}
+    with contextlib.suppress(ValueError, IndexError):
+        current = None
+        for tag, packet, body in _packets(_without_armour(content)):
+            if tag == PUBLIC_KEY_TAG:
+                current = _fingerprint(body)
+            if current:
+                keys[current] = keys.get(current, b"") + packet
+        return keys
+    return {}
+
+
+def trusted_key(repository: Repository, stored: bytes | None, download: Callable[[str], bytes]) -> bytes:
+    """Only the key with the declared fingerprint, whatever else its file holds."""
+    url, fingerprint = repository.key_url, repository.key_fingerprint
+    keys = keys_in(stored or b"")
+    if fingerprint not in keys:
+        keys = keys_in(download(url))
+    if fingerprint not in keys:
+        found = f"has the fingerprint {some(keys)}" if keys else "is no OpenPGP public key"
+        raise FleetError(
+            f"The key at {url} {found}, and {fingerprint} was expected. "
+            "Check key_url. Change key_fingerprint only to one that the publisher confirms."
+        )
+    return keys[fingerprint]
+
+
+def armoured(key: bytes) -> bytes:
+    """rpm reads keys only as text, and only with their checksum (RFC 4880, section 6)."""
+    checksum = 0xB704CE
+    for byte in key:
+        checksum ^= byte << 16
+        for _bit in range(8):
+            checksum = checksum << 1 ^ (0x1864CFB if checksum & 0x800000 else 0)
+    body = re.sub(rb"(.{1,64})", rb"\1\n", base64.b64encode(key)) + b"=" + base64.b64encode(checksum.to_bytes(3, "big"))
+    return b"-----BEGIN PGP PUBLIC KEY BLOCK-----\n\n" + body + b"\n-----END PGP PUBLIC KEY BLOCK-----\n"
+
+
+def _without_armour(content: bytes) -> bytes:
+    blocks = ARMOUR.findall(content)
+    if not blocks:
+        return content
+    # Headers have a colon, and the checksum's line starts with "=".
+    return b"".join(
+        base64.b64decode(b"".join(line for line in block.splitlines() if b":" not in line and line[:1] != b"="))
+        for block in blocks
+    )
+
+
+def _packets(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """The tag, the whole and the body of each packet (RFC 4880, section 4.2)."""
+    while data:
+        first, second = data[0], data[1]
+        if first < 0x80:
+            raise ValueError("no packet")
+        if first < 0xC0:
+            tag, start = first >> 2 & 0x0F, 1 + (1, 2, 4)[first & 3]
+            length = int.from_bytes(data[1:start], "big")
+        elif second < 192:
+            tag, start, length = first & 0x3F, 2, second
+        elif second < 224:
+            tag, start, length = first & 0x3F, 3, (second - 192 << 8) + data[2] + 192
+        elif second == 255:
+            tag, start, length = first & 0x3F, 6, int.from_bytes(data[2:6], "big")
+        else:
+            raise ValueError("a key has no partial lengths")
+        end = start + length
+        if end > len(data):
+            raise ValueError("cut short")
+        yield tag, data[:end], data[start:end]
+        data = data[end:]
+
+
+def _fingerprint(body: bytes) -> str | None:
+    if body[0] != 4 or len(body) > 0xFFFF:
+        return None
+    return hashlib.sha1(b"\x99" + len(body).to_bytes(2, "big") + body, usedforsecurity=False).hexdigest().upper()

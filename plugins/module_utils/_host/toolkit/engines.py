@@ -1,0 +1,160 @@
+"""Reads each engine's effective configuration, and works out the edit that a wish needs."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from ..._core import programs
+from ..._core.errors import FleetError
+from ..._core.jobs import job
+from ..._core.values import Json
+from ..packages.model import FileChange
+from ..system import engines, host
+from ..system.engines import Daemon
+from . import settings, toml_text
+from .settings import Settings, Wish
+
+# Each engine, and the program that shows it is installed. Its service has the engine's name.
+PROGRAMS = {"docker": "dockerd", "podman": "podman", "containerd": "containerd", "crio": "crio"}
+CRIO_DROP_IN = "99-nvidia.toml"
+# Holds the invocation of the service that ran when we changed its file, so a killed run's restart is not forgotten.
+RESTART_MARK = "/run/gpufleet-restart-{}"
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    daemon: Daemon
+    effective: Settings
+    wanted: Settings
+    edit: FileChange | None = None
+    # The running daemon has not read what its files say.
+    outdated: bool = False
+    # Containers that a restart would stop, with or without a GPU.
+    fragile_containers: tuple[str, ...] = ()
+    snapshotter: str = ""
+
+
+def installed() -> list[str]:
+    return [name for name, program in PROGRAMS.items() if programs.find(program)]
+
+
+def read_engine(name: str, wish: Wish | None = None) -> Engine:
+    """With no wish, nothing is wanted but what there is."""
+    if name == "podman":
+        return Engine(name, Daemon(), Settings(cdi=True), Settings(cdi=True))
+    daemon = engines.read_daemon(name)
+    engine = {"docker": _docker, "containerd": _containerd, "crio": _crio}[name](daemon, wish)
+    marked = daemon.active and host.read_text(RESTART_MARK.format(name)) == daemon.invocation
+    return replace(engine, outdated=engine.outdated or marked)
+
+
+def describe(engine: Engine) -> Json:
+    now = engine.effective
+    return {"nvidia_runtime": now.runtime, "nvidia_is_default": now.default, "cdi": bool(now.cdi)}
+
+
+def is_serving_kubernetes(name: str) -> bool:
+    """containerd starts even if its CRI plugin rejects the configuration."""
+    if name != "containerd" or not programs.find("ctr"):
+        return False
+    listing = programs.run(["ctr", "plugins", "list"], engines.QUERY_SECONDS).output
+    return bool(re.search(r"^io\.containerd\.grpc\.v1\s+cri\s.*\bok\s*$", listing, re.MULTILINE))
+
+
+def _docker(daemon: Daemon, wish: Wish | None) -> Engine:
+    path = daemon.option("--config-file") or "/etc/docker/daemon.json"
+    with _about(path):
+        written = settings.docker_file(host.read_text(path) or "")
+    # Asking a stopped daemon would start it, through its socket.
+    info = _docker_info() if daemon.active else {}
+    now = settings.docker_daemon(info) if info else written
+    wanted = wish.applied_to(now) if wish else now
+
+    def change(text: str) -> str:
+        # What only the file has would come back at the next start.
+        unread = wish and not wish.present and not now.runtime
+        before, after = (written, wish.applied_to(written)) if wish and unread else (now, wanted)
+        return settings.edit_docker(text, before, after)
+
+    fragile = _running_containers() if info.get("ContainersRunning") and not info.get("LiveRestoreEnabled") else ()
+    return Engine("docker", daemon, now, wanted, _edit(path, change), daemon.active and now != wanted, fragile)
+
+
+def _running_containers() -> tuple[str, ...]:
+    rows = map(str.split, engines.ask(["docker", "ps", "--format", "{{.ID}} {{.Names}} {{.Image}}"]).splitlines())
+    return tuple(job(f"container {name} of {image}, which the restart would stop", key) for key, name, image in rows)
+
+
+def _docker_info() -> Json:
+    try:
+        info = dict(json.loads(engines.ask(["docker", "info", "--format", "{{json .}}"])))
+    except (ValueError, TypeError):
+        info = {}
+    if not info.get("ServerVersion"):
+        raise FleetError("Docker's service is active, but 'docker info' gets no answer. Read 'journalctl -u docker'.")
+    return info
+
+
+def _containerd(daemon: Daemon, wish: Wish | None) -> Engine:
+    main = daemon.option("--config", "-c") or "/etc/containerd/config.toml"
+    dump = engines.ask(["containerd", *(["--config", main] if os.path.exists(main) else []), "config", "dump"])
+    if wish and wish.present and settings.disables_cri(dump):
+        raise FleetError(
+            f"containerd's CRI plugin is in disabled_plugins in {main}, so it would ignore the NVIDIA runtime. "
+            "Enable it, or if this containerd only serves Docker, take containerd out of engines."
+        )
+    now = settings.containerd_dump(dump)
+    wanted = wish.applied_to(now) if wish else now
+    edit = None
+    if wanted != now:
+        edit = _edit(_file_that_wins(main, dump), lambda text: settings.edit_containerd(text, dump, wanted))
+    snapshotter = toml_text.string(settings.cri_section(dump).get(("containerd", "snapshotter")))
+    return Engine("containerd", daemon, now, wanted, edit, snapshotter=snapshotter)
+
+
+def _file_that_wins(main: str, dump: str) -> str:
+    """containerd 1 takes a plugin's whole section from the last file that has one, so a new drop-in would erase it."""
+    files, winner = [main], main
+    # containerd 1 lists the files that it read, in no order. A relative pattern may have matched none for it.
+    read = toml_text.strings(toml_text.settings(dump).get(("imports",)))
+    for path in files:
+        with _about(path):
+            text = host.read_text(path) or ""
+            winner = path if settings.configures_cri(text) else winner
+            patterns = toml_text.strings(toml_text.settings(text).get(("imports",)))
+        for pattern in patterns:
+            found = sorted(glob.glob(os.path.normpath(os.path.join(os.path.dirname(path), pattern))))
+            files.extend(each for each in found if each not in files and (each in read or main not in read))
+    return winner
+
+
+def _crio(daemon: Daemon, wish: Wish | None) -> Engine:
+    folder = daemon.option("--config-dir", "-d") or "/etc/crio/crio.conf.d"
+    main = daemon.option("--config", "-c")
+    dump = engines.ask(["crio", *(["--config", main] if main else []), "--config-dir", folder, "config"])
+    now = settings.crio_dump(dump)
+    wanted = wish.applied_to(now) if wish else now
+    edit = _edit(os.path.join(folder, CRIO_DROP_IN), lambda text: settings.edit_crio(text, dump, wanted))
+    return Engine("crio", daemon, now, wanted, edit)
+
+
+def _edit(path: str, change: Callable[[str], str]) -> FileChange | None:
+    before = host.read_bytes(path)
+    with _about(path):
+        after = change((before or b"").decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    return None if after == (before or b"") else FileChange(path, before, after or None)
+
+
+@contextlib.contextmanager
+def _about(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FleetError as error:
+        raise FleetError(f"In {path}, {error}") from None

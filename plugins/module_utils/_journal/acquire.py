@@ -1,0 +1,132 @@
+"""Carries out the steps of `acquire_plan`, so that the journal always knows before the provider does."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from typing import Protocol
+
+from .._core.errors import FleetError, Replan, ServiceError
+from .._core.values import Json
+from .acquire_plan import Create, Record, Release
+from .entry import JournalEntry
+from .lease import is_epoch
+from .ledger import Attempt, Ledger, Sighting, Status
+
+
+class Refused(FleetError):
+    """The provider definitely made nothing. `try_next` says whether another candidate could do better."""
+
+    def __init__(self, message: str, code: str, try_next: bool) -> None:
+        super().__init__(message)
+        self.code = code
+        self.try_next = try_next
+
+
+class Provider(Protocol):
+    def create(self, request: Json, token: str) -> str:
+        """Send one request and return the id. Raises Refused, or ServiceError when the outcome is unknown."""
+
+    def release(self, resource_id: str) -> None:
+        """End the resource. Safe to repeat."""
+
+
+@contextlib.contextmanager
+def once_sent(what: str) -> Iterator[None]:
+    """Around the journal write that follows a request. If that fails, its message is all that tells of the request."""
+    try:
+        yield
+    except FleetError as error:
+        raise FleetError(f"{error} By then {what}, which may be billing. The next run looks for it.") from error
+
+
+def attempts_in(content: Json) -> tuple[Attempt, ...]:
+    """Raises TypeError, KeyError or ValueError if the record is damaged."""
+    attempts = tuple(Attempt(**{**each, "status": Status(each["status"])}) for each in content.get("attempts", []))
+    if not all(isinstance(each.token, str) and is_epoch(each.sent_at) for each in attempts):
+        raise ValueError("a request without a token or a time")
+    return attempts
+
+
+class Acquirer:
+    def __init__(self, provider: Provider, entry: JournalEntry, account: str, settle_timeout: float) -> None:
+        self._provider = provider
+        self._entry = entry
+        self._account = account
+        self._settle_timeout = settle_timeout
+        # What this run has dealt with, by token, as it last noted it.
+        self.tried: dict[str, Attempt] = {}
+
+    def recorded(self) -> tuple[Attempt, ...]:
+        try:
+            return attempts_in(self._entry.read())
+        except (TypeError, KeyError, ValueError):
+            raise self._entry.damaged() from None
+
+    def ledger(self, recorded: Sequence[Attempt], sightings: Sequence[Sighting]) -> Ledger:
+        return Ledger(
+            self._account, time.time(), self._settle_timeout, tuple(recorded), tuple(sightings), frozenset(self.tried)
+        )
+
+    def apply(self, change: Record | Create | Release) -> None:
+        if isinstance(change, Record):
+            self._save(change.attempts)
+        elif isinstance(change, Create):
+            self._create(change)
+        else:
+            self._release(change)
+
+    def _create(self, create: Create) -> None:
+        token = create.again.token if create.again else uuid.uuid4().hex
+        intent = Attempt(token, self._account, create.request, Status.SENT, time.time())
+        self._note(intent)
+        try:
+            # Throttling can outlast both the lease and the time for which others look for our token.
+            with self._entry.deadline.before_retries(lambda: self._note(replace(intent, sent_at=time.time()))):
+                resource_id = self._provider.create(create.request, token)
+        except Refused as refusal:
+            # Bad credentials on a second send say nothing about what the first one did.
+            if refusal.try_next or not create.again:
+                self._note(replace(intent, status=Status.REFUSED, error=refusal.code))
+            if refusal.try_next:
+                raise Replan from None
+            raise
+        except ServiceError as error:
+            # It may have acted at any moment until now, so the search for its token starts now.
+            with once_sent(f"a request had gone out with the token {token}"):
+                self._note(replace(intent, sent_at=time.time(), error=error.code or "no reply"))
+            return
+        with once_sent(f"the provider had made {resource_id}"):
+            self._note(replace(intent, status=Status.CREATED, id=resource_id))
+
+    def _release(self, release: Release) -> None:
+        self._entry.renew()
+        try:
+            self._provider.release(release.id)
+        except ServiceError:
+            # What failed costs nothing, and providers do not promise that it can be cancelled.
+            if release.outcome is not Status.FAILED:
+                raise
+        attempt = next(attempt for attempt in self.recorded() if attempt.id == release.id)
+        self._note(replace(attempt, status=release.outcome))
+
+    def _note(self, attempt: Attempt) -> None:
+        """Store a new attempt, or the new state of a known one."""
+        self.tried[attempt.token] = attempt
+        # An earlier round's refusal says nothing any more, and a day of retries would leave thousands.
+        attempts = [each for each in self.recorded() if each.status is not Status.REFUSED or each.token in self.tried]
+        for index, old in enumerate(attempts):
+            if old.token == attempt.token and old.id in (None, attempt.id):
+                attempts[index] = attempt
+                break
+        else:
+            attempts.append(attempt)
+        self._save(attempts)
+
+    def _save(self, attempts: Sequence[Attempt]) -> None:
+        stored = [{**asdict(attempt), "status": attempt.status.value} for attempt in attempts]
+        # The record's owner may keep more in it.
+        self._entry.save(self._entry.read() | {"attempts": stored})

@@ -1,0 +1,113 @@
+"""What an inventory declares, and what providers and journals show, in terms that all providers share. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from .._core.marks import Mark, as_label
+from .._core.values import Json
+from .._vm.label import digest
+
+VM, POOL, RESERVATION, BLOCK = "VM", "node pool", "reservation", "Capacity Block"
+EKS, AKS, CMK = "eks", "aks", "cmk"
+
+
+@dataclass(frozen=True)
+class Item:
+    """A VM, a pool or a block that a host declares."""
+
+    kind: str
+    name: str
+    # The names that `moved_from` may stand for.
+    former_names: tuple[str, ...] = ()
+    present: bool = True
+    # The kind that a run buys for it, if any, and the machine types that it may buy.
+    buys: str = ""
+    hardware: tuple[str, ...] = ()
+    # Whether it may be bought again once it has ended.
+    rebuys: bool = False
+    # What it takes over by its id.
+    id: str = ""
+    # For a pool, the Capacity Block that it selects. For a block, the end that it is to reach.
+    block: str = ""
+    extend_to: str = ""
+
+
+@dataclass(frozen=True)
+class Member:
+    """An inventory host. One without a provider only leads to the fleet's journal."""
+
+    host: str
+    provider: str
+    fleet: str
+    former_fleet: str = ""
+    cluster: str = ""
+    # An AWS Region or an Azure resource group. Empty if the inventory leaves it open.
+    scope: str = ""
+    # None if the host's variables cannot be read, so that it may declare anything in its cluster.
+    items: tuple[Item, ...] | None = ()
+    # False if --limit leaves it out. It is not contacted, and what it declares still counts.
+    in_play: bool = True
+    connection: Json = field(default_factory=dict)
+    journals: tuple[str, ...] = ("",)
+    purge: bool = False
+    allow_duplicate: bool = False
+
+    @classmethod
+    def parse(cls, fields: Json) -> Member:
+        def frozen(values: Json) -> Json:
+            return {key: tuple(each) if isinstance(each, list) else each for key, each in values.items()}
+
+        items = None if fields["items"] is None else tuple(Item(**frozen(each)) for each in fields["items"])
+        return cls(**frozen({**fields, "items": items}))
+
+    @property
+    def fleets(self) -> tuple[str, ...]:
+        return Mark(self.fleet, "", "", self.former_fleet).fleets
+
+    def shares_place_with(self, holding: Holding) -> bool:
+        same_scope = not (self.scope and holding.scope) or self.scope.lower() == holding.scope.lower()
+        return holding.provider == self.provider and holding.cluster == holding.spelt(self.cluster) and same_scope
+
+    def owns(self, holding: Holding) -> bool:
+        return holding.fleet in map(holding.spelt, self.fleets)
+
+
+@dataclass(frozen=True)
+class Holding:
+    """Something that a provider or a journal shows. `fleet`, `cluster` and `name` are spelt as its mark spells them."""
+
+    provider: str
+    kind: str
+    fleet: str
+    name: str
+    # Its name for people.
+    title: str
+    id: str = ""
+    cluster: str = ""
+    scope: str = ""
+    hardware: str = ""
+    # How much of what, in words.
+    size: str = ""
+    bills: bool = True
+    # It has expired, or was ended from outside, so buying it again takes consent.
+    ended: bool = False
+    end_date: str = ""
+    # False for a pool without a mark, which only the journal can tie to a fleet.
+    is_marked: bool = True
+    # The keys under which the journal has seen it declared.
+    aliases: tuple[str, ...] = ()
+    # Set if only the journal shows it: the account that it was bought in.
+    recorded_in: str | None = None
+    hourly_cost: Callable[[], float | None] = field(default=lambda: None, compare=False)
+
+    def spelt(self, text: str) -> str:
+        return spelt(self.provider, text)
+
+
+def spelt(provider: str, text: str) -> str:
+    """Spell a name as this provider's marks do."""
+    if not text or provider in (EKS, AKS):
+        return text
+    return as_label(text) if provider == CMK else digest(text)

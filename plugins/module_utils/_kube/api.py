@@ -1,0 +1,167 @@
+"""The Kubernetes API, in plain dicts."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from http.client import responses
+from urllib.parse import quote
+
+from .._core.deadline import Deadline
+from .._core.errors import ServiceError, Throttled
+from .._core.limits import REPORT_BYTES
+from .._core.values import Json, dig
+from .access import Access
+from .transport import Transport, document_in
+
+FIELD_MANAGER = "gpufleet"
+PAGE_SIZE = 500
+BUDGET = "DisruptionBudget"
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = False
+
+    def path(self, name: str | None = None, namespace: str | None = None) -> str:
+        scope = ["namespaces", namespace] if self.namespaced and namespace else []
+        parts = [*scope, self.plural, *([name] if name else [])]
+        return _api_root(self.api_version) + "".join(f"/{quote(part, safe='')}" for part in parts)
+
+
+POD = Kind("v1", "Pod", "pods", namespaced=True)
+SECRET = Kind("v1", "Secret", "secrets", namespaced=True)
+NAMESPACE = Kind("v1", "Namespace", "namespaces")
+NODE = Kind("v1", "Node", "nodes")
+EVENT = Kind("v1", "Event", "events", namespaced=True)
+
+
+class Kube:
+    def __init__(self, access: Access, deadline: Deadline) -> None:
+        self.host = access.host
+        self.access = access
+        self._deadline = deadline
+        self._transport = Transport(access)
+
+    def kinds(self, api_version: str) -> dict[str, Kind]:
+        """The kinds that the server serves at this group and version, by name."""
+        return {kind.kind: kind for kind, _verbs in self._resources(api_version)}
+
+    def deletable_kinds(self) -> list[Kind]:
+        """Every kind whose objects can be listed and deleted, at its preferred version."""
+        versions = ["v1", *(each["preferredVersion"]["groupVersion"] for each in self._json("GET", "/apis")["groups"])]
+        return [kind for each in versions for kind, verbs in self._resources(each) if {"list", "delete"} <= set(verbs)]
+
+    def get(self, kind: Kind, name: str, namespace: str | None = None) -> Json | None:
+        return self._get_or_none(kind.path(name, namespace))
+
+    def find(self, kind: Kind, namespace: str | None = None, labels: str = "", fields: str = "") -> Iterator[Json]:
+        """Page by page, so that a caller that keeps little of each object needs little memory."""
+        query: Json = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE_SIZE}
+        while True:
+            page = self._json("GET", kind.path(namespace=namespace), query)
+            yield from page["items"] or []
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    def create(self, kind: Kind, body: Json) -> Json:
+        """For what has no name, such as a review. Anything else is applied, which is safe to repeat."""
+        return self._json("POST", kind.path(), body=body)
+
+    def apply(self, kind: Kind, manifest: Json, dry_run: bool = False, force: bool = True) -> Json:
+        """Server-side apply. A dry run returns what the object would become."""
+        metadata = manifest["metadata"]
+        query = {
+            "fieldManager": FIELD_MANAGER,
+            "fieldValidation": "Strict",
+            "force": force and "true",
+            "dryRun": dry_run and "All",
+        }
+        path = kind.path(metadata["name"], metadata.get("namespace"))
+        return self._json("PATCH", path, query, manifest, "application/apply-patch+yaml")
+
+    def patch(self, kind: Kind, name: str, patch: Json, namespace: str | None = None) -> Json:
+        """A JSON merge patch. With `metadata.resourceVersion` in it, a concurrent write gives a 409."""
+        query = {"fieldManager": f"{FIELD_MANAGER}-patch"}
+        return self._json("PATCH", kind.path(name, namespace), query, patch, "application/merge-patch+json")
+
+    def delete(self, kind: Kind, name: str, namespace: str | None = None) -> None:
+        self._unless_gone("DELETE", kind.path(name, namespace), {"propagationPolicy": "Background"})
+
+    def evict(self, name: str, namespace: str, uid: str) -> None:
+        """A disruption budget that forbids it gives status 429, and a pod with another uid gives 409."""
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name, "namespace": namespace},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        }
+        self._unless_gone("POST", POD.path(name, namespace) + "/eviction", eviction)
+
+    def log(self, name: str, namespace: str) -> str:
+        """Cut just past the size of the largest report, so that its reader can tell."""
+        query = {"limitBytes": REPORT_BYTES + 1}
+        return self._request("GET", POD.path(name, namespace) + "/log", query).decode(errors="replace")
+
+    def _resources(self, api_version: str) -> list[tuple[Kind, list[str]]]:
+        served = self._get_or_none(_api_root(api_version)) or {}
+        return [
+            (Kind(api_version, item["kind"], item["name"], item["namespaced"]), item.get("verbs") or [])
+            for item in served.get("resources", [])
+            if "/" not in item["name"]
+        ]
+
+    def _get_or_none(self, path: str) -> Json | None:
+        return self._unless_gone("GET", path)
+
+    def _unless_gone(self, method: str, path: str, body: Json | None = None) -> Json | None:
+        try:
+            return self._json(method, path, body=body)
+        except ServiceError as error:
+            # Only Kubernetes can say that an object is gone. A proxy's 404 page cannot.
+            if error.status == 404 and (error.code == "NotFound" or path.count("/") <= 3):
+                return None
+            raise
+
+    def _json(
+        self, method: str, path: str, query: Json | None = None, body: Json | None = None, content_type: str = ""
+    ) -> Json:
+        try:
+            return dict(json.loads(self._request(method, path, query, body, content_type)))
+        except (ValueError, TypeError):
+            raise ServiceError(f"{self.host} does not answer as a Kubernetes API. Check the address.") from None
+
+    def _request(
+        self, method: str, path: str, query: Json | None = None, body: Json | None = None, content_type: str = ""
+    ) -> bytes:
+        def send() -> bytes:
+            timeout = self._deadline.request_timeout
+            status, answer = self._transport.send(method, path, timeout, query, body, content_type)
+            if 200 <= status < 300:
+                return answer
+            raise self._translate(status, document_in(answer))
+
+        return self._deadline.retry(send)
+
+    def _translate(self, status: int, document: Json) -> ServiceError:
+        code = document.get("reason", "")
+        message = f"Kubernetes at {self.host} answered {status}: {document.get('message') or responses.get(status)}"
+        if status == 401:
+            message += ". Renew the credentials. On EKS, the AWS identity needs an access entry in the cluster."
+        budgets = [cause for cause in dig(document, "details", "causes", default=()) if cause.get("reason") == BUDGET]
+        if budgets:
+            return ServiceError(" ".join(cause.get("message", "") for cause in budgets), status, BUDGET)
+        if status == 429:
+            return Throttled(message, status, code)
+        # Server-side apply reports a field that the schema lacks with status 500.
+        transient = status >= 500 and "failed to create typed patch" not in message
+        return ServiceError(message, status, code, transient)
+
+
+def _api_root(api_version: str) -> str:
+    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"

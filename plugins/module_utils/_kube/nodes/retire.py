@@ -1,0 +1,58 @@
+"""Carries out cordons and evictions, and remembers the cordons so that a refusal can lift them."""
+
+from __future__ import annotations
+
+from ..._core.errors import Replan, ServiceError
+from ..._core.values import Json
+from ..api import NODE, Kube
+from .retire_plan import Cordon, Evict, Uncordon
+from .state import FENCE_ANNOTATION
+
+NODE_CHANGES = (Cordon, Uncordon, Evict)
+
+
+class Retirer:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._cordoned: list[str] = []
+
+    def apply(self, change: Cordon | Uncordon | Evict) -> None:
+        if isinstance(change, Cordon):
+            # Noted first, because a request whose reply is lost may still have acted.
+            self._cordoned.append(change.node)
+            self._set_scheduling(change.node, cordoned=True, fence=change.fence)
+        elif isinstance(change, Uncordon):
+            self._set_scheduling(change.node, cordoned=False)
+        else:
+            self._evict(change)
+
+    def keep_cordons(self) -> None:
+        """The nodes are now certain to go, so a later failure must not open them to new work."""
+        self._cordoned.clear()
+
+    def lift_cordons(self) -> None:
+        """Undo this run's cordons, and no others."""
+        while self._cordoned:
+            self._set_scheduling(self._cordoned.pop(), cordoned=False)
+
+    def _set_scheduling(self, node: str, cordoned: bool, fence: str = "") -> None:
+        patch: Json = {
+            "metadata": {"annotations": {FENCE_ANNOTATION: fence or None}},
+            "spec": {"unschedulable": cordoned or None},
+        }
+        try:
+            self._kube.patch(NODE, node, patch)
+        except ServiceError as error:
+            if error.code != "NotFound":
+                raise
+
+    def _evict(self, pod: Evict) -> None:
+        try:
+            self._kube.evict(pod.name, pod.namespace, pod.uid)
+        except ServiceError as error:
+            if error.status == 429:
+                raise Replan(f"a disruption budget to let pod {pod.namespace}/{pod.name} go: {error}") from error
+            # 409: another pod has taken the name, and it has not been checked.
+            if error.status == 409:
+                raise Replan from error
+            raise

@@ -1,0 +1,67 @@
+"""The little that we need to know about nodes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..._core.marks import KUBERNETES_PREFIX
+from ..._core.values import Json, dig
+from ..api import NODE, Kube
+from .devices import gpus_in
+
+GPU_RESOURCE = "nvidia.com/gpu"
+# On a cordon of ours. Its value says what the cordon is for, so that only the module that set it lifts it.
+FENCE_ANNOTATION = f"{KUBERNETES_PREFIX}fenced"
+FOR_REMOVAL, FOR_REPLACEMENT, FOR_GPU_STACK = "true", "replacement", "gpu-stack"
+# Up to here a query for each node is cheaper than reading every pod of the cluster.
+FEW_NODES = 4
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    labels: Mapping[str, str]
+    taints: tuple[Json, ...]
+    version: str
+    provider_id: str
+    ready: bool
+    cordoned: bool
+    # What our cordon is for. Empty for anyone else's.
+    fence: str
+    gpus: int
+    # The allocatable resources that `gpus` adds up, by name.
+    gpu_resources: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, item: Json) -> Node:
+        offered = dig(item, "status", "allocatable", default={})
+        # NVIDIA's prefix also covers its network cards. A pod that holds one is work, but a node's GPU it is not.
+        allocatable = {name: amount for name, amount in offered.items() if re.search(r"/(gpu|mig-)|^gpu\.", name)}
+        return cls(
+            name=item["metadata"]["name"],
+            labels=dig(item, "metadata", "labels", default={}),
+            taints=tuple(dig(item, "spec", "taints", default=())),
+            version=item["metadata"]["resourceVersion"],
+            provider_id=dig(item, "spec", "providerID", default=""),
+            ready=condition(item, "Ready").get("status") == "True",
+            cordoned=dig(item, "spec", "unschedulable", default=False),
+            fence=dig(item, "metadata", "annotations", FENCE_ANNOTATION, default=""),
+            gpus=gpus_in(allocatable),
+            gpu_resources=tuple(sorted(name for name, amount in allocatable.items() if gpus_in({name: amount}))),
+        )
+
+    @property
+    def fenced(self) -> bool:
+        """Whether we cordoned it on the way to removing it."""
+        return self.fence == FOR_REMOVAL
+
+
+def read_nodes(kube: Kube, selector: str = "") -> tuple[Node, ...]:
+    return tuple(Node.parse(item) for item in kube.find(NODE, labels=selector))
+
+
+def condition(item: Json | None, name: str) -> Json:
+    """One of an object's status conditions, or an empty one."""
+    return next((each for each in dig(item, "status", "conditions", default=()) if each.get("type") == name), {})

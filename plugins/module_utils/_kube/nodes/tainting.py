@@ -1,0 +1,100 @@
+"""Puts taints on nodes and takes them off, without undoing anyone else's write."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from ..._core.deadline import Deadline
+from ..._core.errors import Replan, ServiceError
+from ..._core.runner import Reconciler
+from ..._core.steps import DISRUPTIVE, Plan, Step, together
+from ..._core.values import Json
+from ..api import NODE, Kube
+from ..connection import connect
+from .pods import NodesWorld, Pod, read_pods, work_in
+from .selection import Selection
+from .state import Node
+from .taints import Taint, TaintEdit
+
+WRITE_TRIES = 10
+
+
+@dataclass(frozen=True)
+class Retaint:
+    edit: TaintEdit
+    # As last read. It differs between two tries of the same step.
+    node: Node = field(compare=False)
+
+
+def plan_taints(edit: TaintEdit, nodes: Iterable[Node], pods: Collection[Pod]) -> Plan:
+    """`pods` matters only for a new NoExecute taint, which evicts whatever does not tolerate it."""
+    by_node: dict[str, list[Pod]] = {}
+    for pod in pods:
+        by_node.setdefault(pod.node, []).append(pod)
+    return together(step for node in nodes if (step := _taint_step(edit, node, by_node.get(node.name, ()))))
+
+
+def evicting_taints(edit: TaintEdit, node: Node) -> list[Taint]:
+    return [taint for taint in edit.add if taint.effect == "NoExecute" and taint not in map(Taint.of, node.taints)]
+
+
+def _taint_step(edit: TaintEdit, node: Node, pods: Collection[Pod]) -> Step | None:
+    before, after = ([str(Taint.of(item)) for item in each] for each in (node.taints, edit.applied_to(node.taints)))
+    if before == after:
+        return None
+    added, removed = [each for each in after if each not in before], [each for each in before if each not in after]
+    evicting = evicting_taints(edit, node)
+    evicted = [pod for pod in pods if not all(taint.tolerated_by(pod.tolerations) for taint in evicting)]
+    return Step(
+        "taint" if added else "untaint",
+        f"node {node.name}",
+        ", ".join([*(f"it lacks {each}" for each in added), *(f"it has {each}" for each in removed)]),
+        Retaint(edit, node),
+        (DISRUPTIVE,) if evicted else (),
+        before={"taints": before},
+        after={"taints": after},
+        busy=work_in(evicted),
+    )
+
+
+def write_taints(kube: Kube, change: Retaint) -> None:
+    """Kubernetes replaces the whole list, so the write holds only if the node is as we read it."""
+    node = change.node
+    for _try in range(WRITE_TRIES):
+        patch = {"metadata": {"resourceVersion": node.version}, "spec": {"taints": change.edit.applied_to(node.taints)}}
+        try:
+            kube.patch(NODE, node.name, patch)
+        except ServiceError as error:
+            if error.code not in ("Conflict", "NotFound"):
+                raise
+        else:
+            return
+        if not (item := kube.get(NODE, node.name)):
+            raise Replan
+        node = Node.parse(item)
+    raise Replan(f"a turn to write node {node.name}, which something else keeps changing")
+
+
+class TaintReconciler(Reconciler[NodesWorld]):
+    def __init__(self, options: Json, deadline: Deadline) -> None:
+        self._selection = Selection.from_options(options)
+        self._edit = TaintEdit.parse(options["taints"], options["state"] == "present")
+        self._kube = connect(options, deadline)
+        self.account = self._kube.host
+        self._seen = False
+
+    def observe(self) -> NodesWorld:
+        nodes = self._selection.read(self._kube, strict=not self._seen)
+        self._seen = True
+        return NodesWorld(nodes, read_pods(self._kube, [n.name for n in nodes if evicting_taints(self._edit, n)]))
+
+    def plan(self, world: NodesWorld) -> Plan:
+        return plan_taints(self._edit, world.nodes, world.pods)
+
+    def apply(self, step: Step) -> None:
+        if isinstance(step.change, Retaint):
+            write_taints(self._kube, step.change)
+
+    def result(self, world: NodesWorld) -> Json:
+        return {"nodes": [{"name": node.name, "taints": list(node.taints)} for node in world.nodes]}

@@ -1,0 +1,59 @@
+"""The two ways in which an EKS cluster runs Karpenter, and the names that differ between them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..._core.values import Json, dig
+from ..._kube.api import Kind
+
+NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools")
+NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims")
+
+POOL_LABEL = "karpenter.sh/nodepool"
+CAPACITY_TYPE_LABEL = "karpenter.sh/capacity-type"
+INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
+ZONE_LABEL = "topology.kubernetes.io/zone"
+ZONE_ID_LABEL = "topology.k8s.aws/zone-id"
+DISCOVERY_TAG = "karpenter.sh/discovery"
+
+# AWS manages these on Auto Mode, and nobody else may write them.
+MANAGED_CLASS = "default"
+BUILT_IN_POOLS = ("general-purpose", "system")
+
+
+@dataclass(frozen=True)
+class Compute:
+    name: str
+    class_kind: Kind
+
+    @property
+    def group(self) -> str:
+        """The class's API group, which is also the prefix of the labels."""
+        return self.class_kind.api_version.partition("/")[0]
+
+    def label(self, name: str) -> str:
+        return f"{self.group}/{name}"
+
+    def instance_tags(self, cluster: str, pool: str) -> dict[str, str]:
+        if self == AUTO_MODE:
+            return {"eks:eks-cluster-name": cluster, "eks:kubernetes-node-pool-name": pool}
+        return {f"kubernetes.io/cluster/{cluster}": "owned", POOL_LABEL: pool}
+
+
+SELF_MANAGED = Compute("karpenter", Kind("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses"))
+AUTO_MODE = Compute("auto-mode", Kind("eks.amazonaws.com/v1", "NodeClass", "nodeclasses"))
+COMPUTES = (SELF_MANAGED, AUTO_MODE)
+
+
+def class_reference(pool: Json | None) -> Json:
+    return dict(dig(pool, "spec", "template", "spec", "nodeClassRef", default={}))
+
+
+def compute_of(pool: Json | None) -> Compute | None:
+    return next((each for each in COMPUTES if each.group == class_reference(pool).get("group")), None)
+
+
+def reservation_of(labels: Json) -> str | None:
+    """The reservation that a node or claim with these labels runs on."""
+    return next(filter(None, (labels.get(each.label("capacity-reservation-id")) for each in COMPUTES)), None)

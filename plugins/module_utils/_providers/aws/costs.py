@@ -1,0 +1,45 @@
+"""On-Demand prices and vCPU quotas. Both are advice, so what cannot be read is None."""
+
+from __future__ import annotations
+
+import json
+
+from ..._core.errors import ServiceError
+from .client import Aws
+
+PRODUCT = {
+    "operatingSystem": "Linux",
+    "preInstalledSw": "NA",
+    "capacitystatus": "Used",
+    "marketoption": "OnDemand",
+    "tenancy": "Shared",
+    "productFamily": "Compute Instance",
+}
+# The On-Demand quota of each GPU family, by the first letter of its types.
+QUOTA_CODES = {"g": "L-DB2E81BA", "p": "L-417A185B"}
+
+
+def hourly_price(aws: Aws, instance_type: str) -> float | None:
+    """In USD, for one instance."""
+    terms = {**PRODUCT, "regionCode": aws.region, "instanceType": instance_type}
+    filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in terms.items()]
+    try:
+        prices = [
+            float(dimension["pricePerUnit"]["USD"])
+            for item in aws.pages("pricing", "get_products", "PriceList", ServiceCode="AmazonEC2", Filters=filters)
+            for term in json.loads(item)["terms"]["OnDemand"].values()
+            for dimension in term["priceDimensions"].values()
+        ]
+    except (ServiceError, KeyError, ValueError):
+        return None
+    return max(prices, default=0) or None
+
+
+def vcpu_quota(aws: Aws, family: str) -> float | None:
+    if family not in QUOTA_CODES:
+        return None
+    try:
+        reply = aws.call("service-quotas", "get_service_quota", ServiceCode="ec2", QuotaCode=QUOTA_CODES[family])
+    except ServiceError:
+        return None
+    return float(reply["Quota"]["Value"])

@@ -1,0 +1,169 @@
+"""A Karpenter GPU pool as the user declared it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from ...._core.errors import FleetError
+from ...._core.marks import Mark
+from ...._core.module import (
+    ADOPT_OPTION,
+    BUSY_OPTION,
+    FLEET_MOVE_OPTION,
+    OWNER_OPTIONS,
+    REPLACE_OPTION,
+    STATE_OPTION,
+    TIMEOUT_OPTION,
+    WAIT_OPTION,
+)
+from ...._core.values import Json, dig, distinct, named
+from ..compute import COMPUTES
+from ..reservations.spec import RESERVATION_OPTIONS, ReservationSpec
+
+GENERAL, SPOT, RESERVED, STATIC = "general-purpose", "spot-ondemand", "reserved-spot-ondemand", "static"
+CAPACITY_TYPES = {
+    GENERAL: ["on-demand"],
+    SPOT: ["spot", "on-demand"],
+    RESERVED: ["reserved", "spot", "on-demand"],
+    STATIC: ["reserved"],
+}
+WITH_RESERVATION = (RESERVED, STATIC)
+
+DEFAULT_AMI_ALIAS = "al2023@v20260818"
+DEFAULT_RESERVED_TYPE = "g6e.4xlarge"
+
+BLOCK_NAMES: Json = {"capacity_block": {"type": "str"}, "capacity_block_moved_from": {"type": "str"}}
+POOL_OPTIONS: Json = {
+    **OWNER_OPTIONS,
+    **FLEET_MOVE_OPTION,
+    **STATE_OPTION,
+    **WAIT_OPTION,
+    **TIMEOUT_OPTION,
+    **BUSY_OPTION,
+    **REPLACE_OPTION,
+    "name": {"type": "str", "required": True},
+    "cluster": {"type": "str", "required": True},
+    "strategy": {"type": "str", "choices": list(CAPACITY_TYPES)},
+    "reservation": {"type": "dict", "options": RESERVATION_OPTIONS | BLOCK_NAMES},
+    "ami_alias": {"type": "str"},
+    "node_role": {"type": "str"},
+    "gpu_limit": {"type": "int", "default": 64},
+    "instance_categories": {"type": "list", "elements": "str"},
+    "min_instance_generation": {"type": "int", "default": 5},
+    "compute": {"type": "str", "choices": [each.name for each in COMPUTES]},
+    "protected": {"type": "bool"},
+    "long_jobs": {"type": "bool"},
+    "extra_user_data": {"type": "str"},
+    "pool_overrides": {"type": "dict", "default": {}},
+    "class_overrides": {"type": "dict", "default": {}},
+    "check_device_plugin": {"type": "bool", "default": True},
+    **ADOPT_OPTION,
+}
+
+
+@dataclass(frozen=True)
+class PoolSpec:
+    mark: Mark
+    present: bool
+    # None leaves an existing pool's strategy alone.
+    strategy: str | None
+    reservation: ReservationSpec
+    declares_reservation: bool
+    ami_alias: str | None
+    node_role: str | None
+    gpu_limit: int
+    instance_categories: tuple[str, ...]
+    min_instance_generation: int
+    capacity_block: Mark | None
+    compute: str | None
+    # None leaves what is stored with the pool.
+    protected: bool | None
+    long_jobs: bool | None
+    extra_user_data: str | None
+    pool_overrides: Json
+    class_overrides: Json
+    check_device_plugin: bool
+
+    @classmethod
+    def from_options(cls, options: Json) -> PoolSpec:
+        mark = Mark(*(named(options[part], part) for part in ("fleet", "cluster", "name"))).moved(options)
+        # The name is also a label's value, which is the stricter rule.
+        if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", mark.name):
+            raise FleetError(
+                f"'{mark.name}' cannot name a pool. Use at most 63 lower-case letters, digits, '-' and '.'."
+            )
+        if options["gpu_limit"] < 0 or options["min_instance_generation"] < 1:
+            raise FleetError("gpu_limit must be 0 or more, and min_instance_generation 1 or more.")
+        reservation = options["reservation"] or {}
+        block = (reservation.get("capacity_block") or "").strip() or None
+        former_block = (reservation.get("capacity_block_moved_from") or "").strip()
+        if block and reservation.get("id"):
+            raise FleetError("The reservation has both an id and a capacity_block. Keep one.")
+        _check_overrides(options["pool_overrides"], options["class_overrides"])
+        return cls(
+            mark=mark,
+            present=options["state"] == "present",
+            strategy=options["strategy"],
+            # Only launches that name a targeted reservation can take it, so its slots stay the pool's.
+            reservation=ReservationSpec.from_options(mark, reservation, default_match="targeted"),
+            declares_reservation=options["reservation"] is not None,
+            ami_alias=_dated_alias(options["ami_alias"]),
+            node_role=(options["node_role"] or "").strip() or None,
+            gpu_limit=options["gpu_limit"],
+            instance_categories=distinct(options["instance_categories"]),
+            min_instance_generation=options["min_instance_generation"],
+            capacity_block=replace(mark, name=block, former_name=former_block) if block else None,
+            compute=options["compute"],
+            protected=options["protected"],
+            long_jobs=options["long_jobs"],
+            extra_user_data=options["extra_user_data"] or None,
+            pool_overrides=options["pool_overrides"],
+            class_overrides=options["class_overrides"],
+            check_device_plugin=options["check_device_plugin"],
+        )
+
+    @property
+    def name(self) -> str:
+        return self.mark.name
+
+    def strategy_given(self, current: str | None) -> str:
+        """The strategy to converge on. Only a stated one ever releases a reservation."""
+        if self.declares_reservation and current not in WITH_RESERVATION:
+            current = RESERVED
+        return self.strategy or current or SPOT
+
+
+def _check_overrides(pool: Json, node_class: Json) -> None:
+    if any("spec" in overrides or "apiVersion" in overrides for overrides in (pool, node_class)):
+        raise FleetError("pool_overrides and class_overrides hold what is under the object's spec. Leave 'spec' out.")
+    ours = {
+        "pool_overrides.replicas": "replicas" in pool,
+        "pool_overrides.template.spec.nodeClassRef": dig(pool, "template", "spec", "nodeClassRef") is not None,
+        "class_overrides.capacityReservationSelectorTerms": "capacityReservationSelectorTerms" in node_class,
+    }
+    if given := [name for name, present in ours.items() if present]:
+        raise FleetError(f"{given[0]} follows from the pool's name and reservation. Set those, and leave it out.")
+    rules = dig(pool, "template", "spec", "requirements", default=[])
+    if not isinstance(rules, list) or not all(dig(rule, "key") and dig(rule, "operator") for rule in rules):
+        raise FleetError("The requirements in pool_overrides must be a list, each with a key and an operator.")
+    if not isinstance(dig(pool, "disruption", "budgets", default=[]), list):
+        raise FleetError('The budgets in pool_overrides must be a list, like [{nodes: "10%"}].')
+    terms = node_class.get("subnetSelectorTerms") or []
+    tags = [dig(term, "tags", default={}) for term in terms] if isinstance(terms, list) else [None]
+    if not all(isinstance(each, dict) and all(isinstance(value, str) for value in each.values()) for each in tags):
+        raise FleetError(
+            'subnetSelectorTerms must be a list, and each tag\'s value text. Put numbers in quotes, like "1".'
+        )
+    if "@latest" in str(node_class.get("amiSelectorTerms")):
+        _dated_alias("@latest")
+
+
+def _dated_alias(alias: str | None) -> str | None:
+    alias = (alias or "").strip()
+    if alias and not re.fullmatch(r"al2023@v\d{8}", alias):
+        raise FleetError(
+            f"ami_alias is '{alias}'. Give a dated AL2023 release, such as {DEFAULT_AMI_ALIAS}: "
+            "with @latest Karpenter replaces nodes whenever AWS publishes an image."
+        )
+    return alias or None

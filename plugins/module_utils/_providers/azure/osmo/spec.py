@@ -1,0 +1,152 @@
+"""What the user declares about OSMO."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ...._core.errors import FleetError, some, unknown_key
+from ...._core.marks import Mark
+from ...._core.values import Json, dig, merged, named
+from ..pool_map import POOL_LABEL, NodePool
+from .client import OSMO_CONNECTION
+from .config import BACKEND_FIELDS, PLATFORM_FIELDS, POOL_FIELDS
+
+OSMO_OPTIONS: Json = {
+    **OSMO_CONNECTION,
+    "backend": {"type": "str", "default": "default"},
+    "backend_settings": {"type": "dict"},
+    "default_pool": {"type": "str"},
+    "shared_pool": {"type": "str", "default": "default"},
+    "mode": {"type": "str", "choices": ["api", "configmap", "values"], "default": "api"},
+    "namespace": {"type": "str"},
+    "config_map": {"type": "str", "default": "osmo-service-configs"},
+    "values_file": {"type": "path"},
+    "values_root": {"type": "str", "default": "services.configs"},
+}
+OVERRIDES = {"enabled": bool, "pool": dict, "platform": dict, "pod_template": dict}
+_ITEMS: dict[str, type] = {
+    **dict.fromkeys(("pool.common_pod_template", "pool.common_resource_validations"), str),
+    **dict.fromkeys(("platform.override_pod_template", "platform.resource_validations"), str),
+    **dict.fromkeys(("pod_template.spec.containers", "pod_template.spec.tolerations"), dict),
+}
+_TYPE_NAMES = {bool: "true or false", dict: "a mapping", list: "a list", str: "text"}
+
+
+@dataclass(frozen=True)
+class OsmoSpec:
+    # The node pools that OSMO is to have: not those that are absent, replaced or opted out.
+    pools: Mapping[str, NodePool]
+    default_pool: str | None
+    default_is_named: bool
+    backend: str
+    # Empty if a node pool has that name, and so is the shared pool itself.
+    shared_pool: str
+    mark: Mark | None = None
+    backend_settings: Json = field(default_factory=dict)
+    connection: Json = field(default_factory=dict, repr=False)
+    mode: str = "api"
+    namespace: str = ""
+    config_map: str = ""
+    values_file: str = ""
+    values_root: str = ""
+
+    @classmethod
+    def from_options(cls, options: Json, mark: Mark | None, pools: Mapping[str, NodePool]) -> OsmoSpec:
+        """`mark` has the fleet and the cluster. For a teardown, pass no pools."""
+        options = {key: rules.get("default") for key, rules in OSMO_OPTIONS.items()} | {
+            key: value for key, value in options.items() if value is not None
+        }
+        for pool in pools.values():
+            _check_overrides(pool)
+        _check_fields(options["backend_settings"] or {}, BACKEND_FIELDS, "backend_settings")
+        needed = {"configmap": "namespace", "values": "values_file"}.get(options["mode"])
+        if needed and not options[needed]:
+            raise FleetError(f"OSMO's mode '{options['mode']}' needs {needed}. Set it.")
+
+        staying = {name: pool for name, pool in pools.items() if pool.present and pool.osmo.get("enabled") is not False}
+        shared, given = _osmo_name(options, "shared_pool"), str(options["default_pool"] or "").strip()
+        return cls(
+            pools=staying,
+            default_pool=_default_pool(given, shared, staying, pools),
+            default_is_named=bool(given) or shared in staying,
+            backend=_osmo_name(options, "backend"),
+            shared_pool="" if shared in staying else shared,
+            mark=mark,
+            backend_settings=options["backend_settings"] or {},
+            connection={key: options[key] for key in OSMO_CONNECTION},
+            **{key: options[key] or "" for key in ("mode", "namespace", "config_map", "values_file", "values_root")},
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.default_is_named or not self.default_pool:
+            return []
+        return [f"default_pool is unset, so OSMO's default pool is {self.default_pool}, the first by name."]
+
+
+def require_no_default(given: str | None) -> None:
+    """For a run that leaves OSMO no node pool, and is not a teardown."""
+    if given and given.strip():
+        raise FleetError(
+            f"default_pool is '{given}', but no node pool stays in OSMO. "
+            "Add one and name it, or unset default_pool to remove the last."
+        )
+
+
+def _osmo_name(options: Json, option: str) -> str:
+    name = named(options[option], option)
+    if not re.fullmatch(r"[A-Za-z]([\w.-]*[A-Za-z0-9])?", name, re.ASCII):
+        raise FleetError(f"{option} is '{name}'. Use letters, digits, '_', '.' and '-', starting with a letter.")
+    return name
+
+
+def _default_pool(
+    given: str, shared: str, staying: Mapping[str, NodePool], declared: Mapping[str, NodePool]
+) -> str | None:
+    if not staying:
+        if declared:
+            require_no_default(given)
+        return None
+    if shared in staying and given not in ("", shared):
+        raise FleetError(
+            f"The node pool {shared} has the name of OSMO's shared pool, which therefore cannot follow {given}. "
+            "Unset default_pool, or set shared_pool to another name."
+        )
+    if given and given not in staying:
+        problem = "is going, or is kept out of OSMO" if given in declared else "is not among the node pools that stay"
+        raise FleetError(f"default_pool is '{given}', which {problem}. Set it to one of {some(staying)}.")
+    return given or (shared if shared in staying else min(staying))
+
+
+def _check_overrides(pool: NodePool) -> None:
+    overrides, place = pool.osmo, f"node_pools.{pool.name}.osmo"
+    _check_fields(overrides, OVERRIDES, place)
+    settable = {
+        key: kind for key, kind in POOL_FIELDS.items() if key not in ("backend", "platforms", "default_platform")
+    }
+    _check_fields(overrides.get("pool") or {}, settable, f"{place}.pool")
+    _check_fields(overrides.get("platform") or {}, PLATFORM_FIELDS, f"{place}.platform")
+    for path in ("metadata", "spec", "spec.nodeSelector"):
+        if not isinstance(dig(overrides, "pod_template", *path.split("."), default={}), dict):
+            raise FleetError(f"{place}.pod_template.{path} must be a mapping.")
+    template = merged({"spec": {"nodeSelector": {POOL_LABEL: pool.name}}}, overrides.get("pod_template") or {})
+    if dig(template, "spec", "nodeSelector", POOL_LABEL) != pool.name:
+        raise FleetError(
+            f"{place}.pod_template removes or changes the selector {POOL_LABEL}, "
+            "which keeps the pool's workflows on its nodes. Take that out of the override."
+        )
+    for path, kind in _ITEMS.items():
+        items = dig(overrides, *path.split("."), default=[])
+        if not isinstance(items, list) or not all(issubclass(type(item), kind) for item in items):
+            raise FleetError(f"{place}.{path} must be a list of {'names' if kind is str else 'mappings'}.")
+
+
+def _check_fields(given: Mapping[str, object], known: Mapping[str, type], place: str) -> None:
+    """OSMO drops an unknown key without a word."""
+    for key, value in given.items():
+        if key not in known:
+            raise unknown_key(str(key), known, place)
+        if value is not None and not isinstance(value, known[key]):
+            raise FleetError(f"{place}.{key} must be {_TYPE_NAMES[known[key]]}.")

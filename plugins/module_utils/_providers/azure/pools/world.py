@@ -1,0 +1,111 @@
+"""What the planner knows about a cluster, and the changes that it can ask of Azure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ...._core.values import Json
+from ...._kube.nodes.pods import Pod
+from ...._kube.nodes.state import Node
+from ..osmo.plan import OsmoWorld
+from ..pool_map import POOL_LABEL
+from .live import LivePool, Subnet, VmSize
+
+
+@dataclass(frozen=True)
+class PutPool:
+    name: str
+    # These tell one write from another. The rest echoes what was last read.
+    changes: Json
+    attempt: int
+    earlier_writes: int
+    properties: Json = field(compare=False)
+    etag: str | None = field(compare=False)
+    adds_nodes: bool = field(default=False, compare=False)
+    evicts: bool = field(default=False, compare=False)
+
+
+@dataclass(frozen=True)
+class PausePool:
+    name: str
+    attempt: int
+    properties: Json = field(compare=False)
+    etag: str = field(compare=False)
+
+
+@dataclass(frozen=True)
+class DeletePool:
+    name: str
+    attempt: int
+    etag: str = field(compare=False)
+
+
+@dataclass(frozen=True)
+class PutSubnet:
+    id: str
+    properties: Json
+    attempt: int
+
+
+@dataclass(frozen=True)
+class DeleteSubnet:
+    id: str
+    attempt: int
+
+
+@dataclass(frozen=True)
+class Network:
+    id: str = ""
+    address_space: tuple[str, ...] = ()
+    subnets: tuple[Subnet, ...] = ()
+
+    def subnet(self, subnet_id: str | None) -> Subnet | None:
+        return next((each for each in self.subnets if each.id.lower() == (subnet_id or "").lower()), None)
+
+
+@dataclass(frozen=True)
+class AksWorld:
+    cluster_id: str
+    pools: Mapping[str, LivePool]
+    location: str = ""
+    # With Azure CNI and no overlay, pods take addresses from their node's subnet.
+    pods_take_addresses: bool = False
+    network: Network = Network()
+    nodes: tuple[Node, ...] = ()
+    # Only those of the pools that may lose work.
+    pods: tuple[Pod, ...] = ()
+    # How many machines of such a pool Kubernetes does not show.
+    hidden: Mapping[str, int] = field(default_factory=dict)
+    # By name in lower case. Read only when nodes are to be added.
+    sizes: Mapping[str, VmSize] = field(default_factory=dict)
+    # The use and the limit of each quota, by name in lower case. Read with `sizes`, until the first write.
+    quotas: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    # After the first write our own traces, such as addresses that Azure has yet to free, would fail the checks.
+    untouched: bool = True
+    # The pools that this run has seen gaining nodes.
+    growing: frozenset[str] = frozenset()
+    # Counts the writes that were overtaken or got no answer, and so may have to be sent again.
+    attempt: int = 0
+    # By pool, this run's writes that have shown. One may be needed again, as after a second Spot eviction.
+    shown_writes: Mapping[str, int] = field(default_factory=dict)
+    osmo: OsmoWorld | None = None
+
+    @property
+    def lasting(self) -> dict[str, LivePool]:
+        return {name: pool for name, pool in self.pools.items() if pool.state != "Deleting"}
+
+    @property
+    def system_subnet(self) -> Subnet | None:
+        ids = (pool.settings["vnet_subnet_id"] for pool in self.pools.values() if pool.is_system)
+        return next(filter(None, map(self.network.subnet, ids)), None)
+
+    def nodes_of(self, pool: str) -> list[Node]:
+        return [node for node in self.nodes if node.labels.get(POOL_LABEL) == pool]
+
+    def pods_of(self, pool: str) -> list[Pod]:
+        names = {node.name for node in self.nodes_of(pool)}
+        return [pod for pod in self.pods if pod.node in names]
+
+    def size(self, name: str | None) -> VmSize | None:
+        return self.sizes.get((name or "").lower())

@@ -1,0 +1,229 @@
+"""The rules for a Crusoe node pool. Pure."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+from ...._core.errors import FleetError, some, unknown_key
+from ...._core.marks import other_fleets
+from ...._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step, Wait, steps_in, together
+from ...._core.values import Json, counted
+from ...._kube.nodes.pods import stuck_warning, work_in
+from ...._kube.nodes.retire_plan import plan_drain, plan_uncordon
+from ...._kube.nodes.tainting import plan_taints
+from .pool import TOKEN_LABEL, Pool, instance_of
+from .requests import still_awaited
+from .settings import Settings, own_labels, wanted_settings
+from .spec import CrusoePoolSpec
+from .world import CREATE, DELETE, GROW, SHRINK, UPDATE, CrusoePoolWorld, Forget, Relabel, Send
+
+CONTAINERD = "ephemeral_storage_for_containerd"
+
+
+def plan_pool(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
+    for pool in world.pools:
+        if pool.mark and pool.mark.fleet not in spec.mark.fleets:
+            raise FleetError(other_fleets(f"The {spec.target} ({pool.id})", pool.mark.fleet))
+    if awaited := still_awaited(spec, world):
+        # Nodes join while Crusoe is still at work, and should not stand untainted until it is done.
+        joining = world.written_pool if spec.present else None
+        plan: Plan = [*(_plan_nodes(spec, world, joining) if joining else ()), Wait(awaited)]
+        # Someone else's operation may change what is left to do. A request of ours already is what was to do.
+        with contextlib.suppress(FleetError):
+            later = [] if world.request else steps_in(_plan_settled(spec, world))
+            plan += [replace(step, deferred=True) for step in later]
+        return plan
+    return _plan_settled(spec, world)
+
+
+def _plan_settled(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
+    if len(world.pools) > 1 and (spec.present or not all(pool.mark for pool in world.pools)):
+        plan = _plan_twins(spec, world)
+    elif not spec.present:
+        plan = [stage for pool in world.pools for stage in _plan_removal(spec, world, pool, "it is declared absent")]
+    elif world.pools:
+        plan = _plan_update(spec, world, world.pools[0])
+    else:
+        plan = _plan_creation(spec, world)
+    if world.request and not any(isinstance(step.change, Send) for step in steps_in(plan)):
+        plan.append(Step("record", spec.target, "its request has ended", Forget(), quiet=True))
+    return plan
+
+
+def shrinks(spec: CrusoePoolSpec, pool: Pool) -> bool:
+    return spec.count is not None and spec.count < len(pool.instance_ids)
+
+
+def _plan_creation(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
+    if spec.product_name is None or spec.count is None:
+        raise FleetError(f"The cluster {spec.cluster} has no {spec.target}. To create it, set product_name and count.")
+    if spec.product_name not in world.product_names:
+        raise unknown_key(spec.product_name, world.product_names, "Crusoe's products (product_name)")
+    settings = wanted_settings(spec, world, None)
+    body: Json = {
+        "name": spec.name,
+        "product_name": spec.product_name,
+        "count": spec.count,
+        "node_labels": settings.labels,
+        "node_taints": [taint.as_json() for taint in settings.pool_taints] or None,
+        "node_pool_version": settings.new_version,
+        CONTAINERD: spec.containerd_on_nvme,
+        **spec.creation_settings,
+    }
+    body = {key: value for key, value in body.items() if value is not None}
+    reason = f"{counted(spec.count, 'node')} of {spec.product_name}"
+    step = Step(CREATE, spec.target, reason, Send(CREATE, body=body), (BILLABLE,) if spec.count else (), after=body)
+    return [step, *(_taint_later(spec, settings) if spec.count else ())]
+
+
+def _plan_update(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool) -> Plan:
+    _refuse_fixed_changes(spec, pool)
+    settings, nodes = wanted_settings(spec, world, pool), world.nodes_of(pool)
+    update = _update_step(spec, world, pool, settings)
+    if update and update.action == SHRINK:
+        _refuse_if_protected(spec, pool, SHRINK)
+        # The nodes come before the pool, which is the only record of the taints that they must lose.
+        plan = plan_drain(nodes, world.pods, "Crusoe chooses which nodes go") + _plan_nodes(spec, world, pool)
+        reopen = Step("uncordon", f"the remaining nodes of {spec.name}", "the shrink is over", deferred=True)
+        return [*plan, update, *([reopen] if spec.count else ())]
+
+    staying = [node for node in nodes if instance_of(node) in ("", *pool.instance_ids)]
+    plan = _plan_nodes(spec, world, pool) + plan_uncordon([node for node in staying if node.fenced], "it stays")
+    if update and spec.count is None and pool.count < len(pool.instance_ids):
+        # The request carries a count, and either number would be a resize that nobody declared.
+        plan.append(Wait(f"{spec.target} to finish scaling down to {pool.count}"))
+    if update:
+        return [*plan, update, *(_taint_later(spec, settings) if update.action == GROW else ())]
+    if world.request and world.request.action in (CREATE, GROW):
+        late = [*world.hidden_instances(pool), *(node.name for node in staying if not node.ready)]
+        if late:
+            plan.append(Wait(f"instances of {spec.target}, which are billing, to become Ready nodes: {some(late)}"))
+    return plan
+
+
+def _update_step(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool, settings: Settings) -> Step | None:
+    count = pool.count
+    before: Json = {
+        "count": count,
+        "node_labels": own_labels(pool),
+        "node_taints": [taint.as_json() for taint in sorted(pool.taints, key=str)],
+        CONTAINERD: bool(pool.document.get(CONTAINERD)),
+    }
+    # Crusoe may read a missing field as zero, so what stays the same is sent too.
+    body: Json = {
+        "count": count if spec.count is None else spec.count,
+        "node_labels": settings.labels,
+        "node_taints": [taint.as_json() for taint in sorted(settings.pool_taints, key=str)],
+        CONTAINERD: before[CONTAINERD] if spec.containerd_on_nvme is None else spec.containerd_on_nvme,
+        **({"node_pool_version": settings.new_version} if settings.new_version else {}),
+    }
+    running, changed = len(pool.instance_ids), [key for key in body if body[key] != before.get(key)]
+    resizing = spec.count not in (None, running)
+    if not (changed or resizing):
+        return None
+    reasons = [f"it has {counted(running, 'node')} and should have {spec.count}"] if resizing else []
+    if others := [key for key in changed if key != "count" or not resizing]:
+        reasons.append(f"{some(others)} must change")
+    action = SHRINK if shrinks(spec, pool) else GROW if resizing else UPDATE
+    impacts: dict[str, tuple[str, ...]] = {SHRINK: (DISRUPTIVE, DESTRUCTIVE), GROW: (BILLABLE,), UPDATE: ()}
+    if spec.count is None and count > running:
+        reasons.append(f"the request repeats its count of {count}, of which {running} run")
+        impacts[UPDATE] = (BILLABLE,)
+    return Step(
+        action,
+        spec.target,
+        ", and ".join(reasons),
+        Send(action, pool.id, body),
+        impacts[action],
+        before=_shown(before | ({"count": running} if resizing else {})),
+        after=_shown(body),
+        consents=_adoption(spec, pool),
+        busy=_work(world, pool) if action == SHRINK else (),
+        warning=stuck_warning(world.pods_of(pool)) if action == SHRINK else None,
+    )
+
+
+def _plan_nodes(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool) -> Plan:
+    """Crusoe gives a pool's labels and taints only to the nodes that it makes later."""
+    nodes = world.nodes_of(pool)
+    relabelling = []
+    for node in nodes:
+        if wrong := {key: value for key, value in spec.labels.items() if node.labels.get(key) != value}:
+            before = {"labels": {key: node.labels.get(key) for key in wrong}}
+            change, reason = Relabel(node.name, wrong), f"{some(wrong)} must change"
+            target = f"labels of node {node.name}"
+            relabelling.append(Step("update", target, reason, change, before=before, after={"labels": wrong}))
+    return plan_taints(wanted_settings(spec, world, pool).node_taints, nodes, world.pods) + together(relabelling)
+
+
+def _taint_later(spec: CrusoePoolSpec, settings: Settings) -> Plan:
+    if settings.native_taints or not settings.node_taints.add:
+        return []
+    return [Step("taint", f"the new nodes of {spec.name}", "the pool's version has no taints", deferred=True)]
+
+
+def _plan_removal(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool, reason: str) -> Plan:
+    _refuse_if_protected(spec, pool, DELETE)
+    deletion = Step(
+        DELETE,
+        spec.target if len(world.pools) == 1 else f"{spec.target} ({pool.id})",
+        reason,
+        Send(DELETE, pool.id),
+        (DISRUPTIVE, DESTRUCTIVE) if pool.instance_ids else (DESTRUCTIVE,),
+        before=pool.describe(),
+        consents=_adoption(spec, pool),
+        busy=_work(world, pool),
+        warning=stuck_warning(world.pods_of(pool)),
+    )
+    return [*plan_drain(world.nodes_of(pool), world.pods, "the pool is being removed"), deletion]
+
+
+def _plan_twins(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
+    """Runs that share no journal can both create. The oldest pool wins, and a run removes only what it made."""
+    oldest, made, request = world.pools[0], world.written_pool, world.request
+    if spec.present and made and request and request.action == CREATE:
+        if made is not oldest:
+            if hidden := world.hidden_instances(made):
+                return [Wait(f"{some(hidden)} to join, so that the twin {made.id}, which is billing, can be checked")]
+            return _plan_removal(spec, world, made, f"it is a twin of {oldest.id}")
+        if world.now - world.ended_at < spec.settle_timeout:
+            return [Wait(f"the run that made a twin of {spec.target} to remove it")]
+    raise FleetError(
+        f"Crusoe has more than one {spec.target} in {spec.cluster}, and each may be billing: "
+        f"{some(pool.id for pool in world.pools)}. Delete all but one at Crusoe, then run again."
+    )
+
+
+def _work(world: CrusoePoolWorld, pool: Pool) -> tuple[str, ...]:
+    why = world.kubernetes_error or "Kubernetes does not show it"
+    hidden = (f"whatever runs on instance {each} ({why})" for each in world.hidden_instances(pool))
+    return (*work_in(world.pods_of(pool)), *hidden)
+
+
+def _adoption(spec: CrusoePoolSpec, pool: Pool) -> tuple[Consent, ...]:
+    if pool.mark:
+        return ()
+    return (Consent("allow_adopt", f"gpufleet did not make {spec.target} ({pool.id}), and this takes it over."),)
+
+
+def _refuse_if_protected(spec: CrusoePoolSpec, pool: Pool, action: str) -> None:
+    # A twin that this run has just made carries the declared protection, but is not what the user meant to keep.
+    if action == DELETE and spec.present:
+        return
+    if spec.protected or (pool.protected and spec.protected is None):
+        raise FleetError(f"Refusing to {action} {spec.target}, which is protected. Set protected to false first.")
+
+
+def _refuse_fixed_changes(spec: CrusoePoolSpec, pool: Pool) -> None:
+    actual = {**pool.document, "product_name": pool.product_name}
+    for option, declared in {"product_name": spec.product_name, **spec.creation_settings}.items():
+        if declared and actual.get(option) and actual[option] != declared:
+            raise FleetError(
+                f"The {spec.target} has {option} {actual[option]}, and Crusoe cannot change that to {declared}. "
+                "Declare a pool with another name, then give this one state: absent."
+            )
+
+
+def _shown(body: Json) -> Json:
+    return body | {"node_labels": {key: value for key, value in body["node_labels"].items() if key != TOKEN_LABEL}}

@@ -1,0 +1,195 @@
+"""Observes one name's VMs on any `Cloud`, and carries out their steps."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from .._core.deadline import Deadline
+from .._core.errors import FleetError
+from .._core.runner import Reconciler
+from .._core.steps import Plan, Step
+from .._core.values import Json
+from .._journal.acquire import Acquirer
+from .._journal.acquire_plan import Create, Record
+from .._journal.ledger import Attempt, Status
+from .._providers.journals import open_journal
+from . import market
+from .cloud import Cloud, Offer, State, Vm, time_text
+from .label import Terms, is_marked, label_for
+from .plan import Annotate, Fail, Power, Rename, awaits_ssh, keeper_of, plan_vm
+from .records import VmRecord
+from .retire_plan import Terminate
+from .spec import VmSpec
+from .ssh_port import ssh_answers
+from .world import VmWorld
+
+# We give up on a VM just before the deadline would end the run, and then take this long to terminate it.
+LAST_MOMENT_SECONDS = 0.25
+CLEAN_UP_SECONDS = 120.0
+
+
+class VmReconciler(Reconciler[VmWorld]):
+    """Also the provider for its own acquirer."""
+
+    sees_work = False
+
+    def __init__(self, connect: Callable[[Json, Deadline], Cloud], options: Json, deadline: Deadline) -> None:
+        self._spec = spec = VmSpec.from_options(options)
+        self._deadline = deadline
+        self._cloud = connect(options, deadline)
+        self._record = VmRecord(self._cloud, open_journal(options, deadline), spec.mark, deadline)
+        self.records = [self._record.entry]
+        self._account = self._cloud.account()
+        self.account = f"account {self._account}"
+        self._acquirer = Acquirer(self, self._record.entry, self._account, spec.settle_timeout)
+        self._offers: tuple[Offer, ...] | None = None
+        self._dismissed: dict[str, Vm] = {}
+        # The provider's last word on each VM that we found to have ended without us.
+        self._lost: dict[str, str] = {}
+        self._world = VmWorld.unrecorded()
+        self._tried_when_seen: list[Attempt] = []
+        self._failure: str | None = None
+        self._began_at, self._out_of_time = time.time(), False
+
+    def observe(self) -> VmWorld:
+        spec, world = self._spec, self._look()
+        keeper = keeper_of(spec, world)
+        if self._offers is None and spec.state == "present" and (keeper is None or keeper.state is State.STOPPED):
+            self._offers = tuple(self._cloud.offers())
+            # Another run may have just taken the last of the stock, for this very name.
+            return self.observe()
+        # Giving up is final: the termination may be under way by the time the port answers.
+        if keeper and awaits_ssh(spec, world) and not self._out_of_time:
+            if keeper.state is State.READY and keeper.host and ssh_answers(keeper.host, keeper.port):
+                world = replace(world, answering=frozenset([keeper.id]))
+            elif self._deadline.remaining < LAST_MOMENT_SECONDS:
+                self._out_of_time = True
+                self._deadline.seconds += CLEAN_UP_SECONDS
+        self._world = replace(world, offers=self._offers or (), began_at=self._began_at, out_of_time=self._out_of_time)
+        self._tried_when_seen = list(self._acquirer.tried.values())
+        return self._world
+
+    def plan(self, world: VmWorld) -> Plan:
+        return plan_vm(self._spec, world)
+
+    def apply(self, step: Step) -> None:
+        change = step.change
+        if isinstance(change, (Record, Create)):
+            self._acquirer.apply(change)
+        elif isinstance(change, Annotate):
+            self._record.save_note(change.id, change.note)
+        elif isinstance(change, Terminate):
+            self._terminate(change)
+        elif isinstance(change, Rename):
+            self._record.entry.renew()
+            self._cloud.rename(change.id, change.label)
+        elif isinstance(change, Power):
+            self._record.entry.renew()
+            self._cloud.set_power(change.id, change.running)
+        elif isinstance(change, Fail):
+            raise FleetError(change.message)
+
+    def result(self, world: VmWorld) -> Json:
+        spec = self._spec
+        attempts = self._attempts(world)
+        unseen = [each.id for each in attempts if each.open and each.id and each.id not in world.vms]
+        vm = keeper_of(spec, world) or next(iter(world.billing), None)
+        described = world.describe(vm, spec.mark.fleet, spec.name, self._cloud.user) if vm else None
+        if unseen and not keeper_of(spec, world):
+            described = world.describe(
+                Vm(unseen[0], State.PENDING, "not shown"), spec.mark.fleet, spec.name, self._cloud.user
+            )
+        billing = [each.id for each in world.billing] + unseen
+        terminated = [each for each in self._dismissed.values() if each.id not in billing]
+        unanswered = [
+            f"A request for {spec.target} (token {each.token}) got no clear answer, and may be billing. "
+            "The next run looks for its VM before it asks again."
+            for each in attempts
+            if each.status is Status.SENT
+        ]
+        return {
+            "vm": described,
+            "ended": world.has_ended,
+            "billing": billing,
+            "terminated": [each.id for each in terminated],
+            "volumes": [volume for each in terminated for volume in each.volumes],
+            "candidates": self._candidates(world),
+            "warnings": unanswered + (self._warnings(world, vm) if spec.state != "absent" else []),
+        }
+
+    def saving(self, step: Step, world: VmWorld) -> float | None:
+        change = step.change
+        if not isinstance(change, (Terminate, Power)) or step.action == "start":
+            return None
+        vm = world.vms[change.id]
+        if vm.state is State.STOPPED:
+            return 0.0
+        return market.cost_of(self._spec, world.offers or self._cloud.offers(), vm.hardware)
+
+    def lock(self) -> bool:
+        self._record.entry.lock()
+        return True
+
+    def unlock(self) -> None:
+        self._record.entry.unlock()
+
+    def create(self, request: Json, token: str) -> str:
+        terms = Terms(bool(request.get("protected")), math.ceil(request.get("lifetime") or 0))
+        return self._cloud.create(
+            label_for(self._spec.mark, token, terms), market.hardware_of(request), self._spec.public_key or ""
+        )
+
+    def release(self, resource_id: str) -> None:
+        self._cloud.terminate(resource_id)
+
+    def _look(self) -> VmWorld:
+        spec = self._spec
+        listing = self._cloud.listing()
+        world = self._record.observe(self._account, listing, spec.settle_timeout, self._acquirer.tried, spec.id)
+        was_open = {each.id for each in world.closed_attempts() if each.open}
+        ended = {each.id for each in world.ledger.attempts() if not each.open} & was_open
+        self._lost |= {vm.id: vm.status for vm in world.vms.values() if vm.id in ended}
+        return replace(world, dismissed=frozenset(self._dismissed), failure=self._failure)
+
+    def _terminate(self, change: Terminate) -> None:
+        """The attempt stays open until the provider shows the VM as gone. The note says that we meant it to go."""
+        vm = self._world.vms[change.id]
+        self._record.save_note(vm.id, replace(self._world.note(vm), ending_at=time.time(), ending=change.outcome.value))
+        self.release(vm.id)
+        self._dismissed[vm.id] = vm
+        self._failure = change.failure
+
+    def _attempts(self, world: VmWorld) -> list[Attempt]:
+        """With those that this run made after its last look, whose ids a failure must not swallow."""
+        newer = {token: each for token, each in self._acquirer.tried.items() if each not in self._tried_when_seen}
+        return [*(each for each in world.ledger.attempts() if each.token not in newer), *newer.values()]
+
+    def _candidates(self, world: VmWorld) -> list[Json]:
+        tokens = self._acquirer.tried
+        tried = {market.hardware_of(a.request): a for a in self._attempts(world) if a.token in tokens and a.request}
+        outcomes = {Status.SENT: "uncertain", Status.HELD: "created"}
+        entries = []
+        for candidate in market.candidates(self._spec, world.offers) if world.offers else ():
+            attempt = tried.get(candidate.hardware)
+            outcome = outcomes.get(attempt.status, attempt.status.value) if attempt else candidate.obstacle
+            details = {"hourly_cost": candidate.hourly_cost, "outcome": outcome or "available"}
+            entries.append(vars(candidate.hardware) | details | {"id": attempt and attempt.id})
+        return entries
+
+    def _warnings(self, world: VmWorld, vm: Vm | None) -> list[str]:
+        spec = self._spec
+        warnings = [
+            f"{spec.target} ({vm_id}) is gone, and not by our doing: the provider says '{status}'."
+            for vm_id, status in sorted(self._lost.items())
+            if vm_id not in world.finished
+        ]
+        if vm and world.is_expired(vm):
+            warnings.append(f"{spec.target} expired at {time_text(world.note(vm).expires_at)}, so reap will end it.")
+        if vm and world.request(vm) and not (world.can_rename or is_marked(vm.label, spec.mark)):
+            warnings.append(
+                f"{spec.target} is named '{vm.label}' at the provider, so only the journal knows that it is ours."
+            )
+        return warnings

@@ -1,0 +1,169 @@
+"""What an audit is given, and what it collects. Pure."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from ...module_utils._core.values import Json, parse_time
+
+CRITICAL, UNKNOWN, WARNING = SEVERITIES = ("critical", "unknown", "warning")
+# Where a price comes from. Spot is counted at the On-Demand price, which it does not exceed.
+LISTED, DECLARED, AT_MOST, PREPAID, UNPRICED = "list price", "declared price", "at most", "prepaid", "no price"
+STOPPED = "stopped"
+
+
+@dataclass(frozen=True)
+class Member:
+    """An inventory host in one of its parts: a cluster, a VM or a GPU host."""
+
+    host: str
+    # False if --limit leaves it out. What it declares still counts.
+    audited: bool = True
+    # The result of each module that looked at it, by the module's subject.
+    readings: Mapping[str, Json] = field(default_factory=dict)
+    fleet: str = ""
+    # Our name for the platform, and the member's own name there.
+    provider: str = ""
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Cluster(Member):
+    # The pools and blocks that are to exist.
+    pools: frozenset[str] = frozenset()
+    blocks: frozenset[str] = frozenset()
+    # The price of one reserved instance, where a pool states it.
+    pool_prices: Mapping[str, float] = field(default_factory=dict)
+    # None for a cluster without OSMO.
+    osmo_pools: frozenset[str] | None = None
+    # Empty if the cluster is to have none.
+    taint_key: str = "nvidia.com/gpu"
+    # How the cluster is reached, for the commands in findings. Each is empty if the inventory leaves it open.
+    region: str = ""
+    profile: str = ""
+    journal: str = ""
+    kubeconfig: str = ""
+    context: str = ""
+
+
+@dataclass(frozen=True)
+class Vm(Member):
+    present: bool = True
+    stopped: bool = False
+    hourly_price: float | None = None
+    # The host that lists this VM's account for all who share it.
+    lister: str = ""
+
+
+@dataclass(frozen=True)
+class Fleet:
+    clusters: Sequence[Cluster] = ()
+    vms: Sequence[Vm] = ()
+    hosts: Sequence[Member] = ()
+    # One for each journal, with its reading under `journal`.
+    journals: Sequence[Member] = ()
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: str
+    check: str
+    subject: str
+    message: str
+    command: str
+    # The inventory host to which the command should be limited.
+    limit: str = ""
+
+
+@dataclass(frozen=True)
+class Charge:
+    provider: str
+    pool: str
+    resource: str
+    machine_type: str
+    count: int
+    # For all `count` machines. None if unknown.
+    hourly_cost: float | None
+    basis: str
+    idle_cost: float | None = 0.0
+
+
+@dataclass
+class Tally:
+    """What the checks have found so far."""
+
+    now: datetime
+    horizon_hours: float
+    # The user's own prices, by machine type.
+    prices: Mapping[str, float] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    charges: list[Charge] = field(default_factory=list)
+    # Providers whose spend is short of something that could not be read.
+    unread: set[str] = field(default_factory=set)
+    # The ids that providers listed, whatever their state.
+    seen: set[str] = field(default_factory=set)
+
+    def read(self, member: Member, source: str, what: str, billed: bool = False) -> Json | None:
+        """The only way to a reading, so that one which failed or never ran always shows as unknown."""
+        result = member.readings.get(source) or {}
+        if result and not any(result.get(flag) for flag in ("failed", "unreachable", "skipped")):
+            return result
+        self.unknown(member, what, result.get("msg") or "The audit did not get that far.")
+        if billed:
+            self.unread.add(member.provider)
+        return None
+
+    def unknown(self, member: Member, what: str, why: str) -> None:
+        self.find(UNKNOWN, "unread", member.host, f"Cannot read {what}: {why}", playbook("audit"), member.host)
+
+    def find(self, severity: str, check: str, subject: str, message: str, command: str, limit: str = "") -> None:
+        self.findings.append(Finding(severity, check, subject, message, command, limit))
+
+    def price(self, machine_type: str, listed: float | None = None, own: float | None = None) -> tuple[Any, str]:
+        """One machine's price and its basis. What the user says beats a list, which knows of no discount."""
+        for price, basis in ((self.prices.get(machine_type), DECLARED), (listed, LISTED), (own, DECLARED)):
+            if price is not None:
+                return price, basis
+        return None, UNPRICED
+
+    def charge(
+        self, provider: str, pool: str, resource: str, kind: str, count: int, price: tuple[Any, str], idle: int = 0
+    ) -> None:
+        each, basis = price
+        cost = None if each is None else each * count
+        idle_cost = None if each is None and idle else (each or 0) * idle
+        if count:
+            self.charges.append(Charge(provider, pool, resource, kind, count, cost, basis, idle_cost))
+
+    def ends_soon(self, end: str | None) -> str | None:
+        """When, in words, if that is within the horizon."""
+        hours = (parse_time(end, "An end date") - self.now).total_seconds() / 3600 if end else None
+        if hours is None or hours > self.horizon_hours:
+            return None
+        return f"in {max(0.0, hours):.1f} h, at {end}"
+
+
+def playbook(name: str, *arguments: str) -> str:
+    return shlex.join(["ansible-playbook", f"gpufleet.core.{name}", *arguments])
+
+
+def kubectl(cluster: Cluster, *arguments: str) -> str:
+    """Never the current context of the user's own kubeconfig, which may be any cluster's."""
+    context = cluster.context or ("" if cluster.kubeconfig else cluster.name)
+    flags = {"kubeconfig": cluster.kubeconfig, "context": context}
+    return shlex.join(["kubectl", *(f"--{flag}={text}" for flag, text in flags.items() if text), *arguments])
+
+
+def ad_hoc(module: str, **options: str) -> str:
+    """Ansible would split and template the options, so one that is not plain is left for the user to fill in."""
+    words = (
+        f"{key}={text if re.fullmatch(r'[A-Za-z0-9_./:%@+~,-]+', text) else key.upper()}"
+        for key, text in options.items()
+        if text
+    )
+    return shlex.join(["ansible", "localhost", "-m", f"gpufleet.core.{module}", "-a", " ".join(words)])

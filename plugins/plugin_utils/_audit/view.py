@@ -1,0 +1,124 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""An audit's document as a terminal and a browser show it. Both stay short however large the fleet is."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import jinja2
+
+from ...module_utils._core.errors import some
+from ...module_utils._core.values import Json, counted
+from .._output.text import printable, table
+from .hosts import STATES
+from .model import LISTED
+from .report import limited
+
+TEMPLATE = Path(__file__).resolve().parents[2] / "roles/audit/templates/report.html.j2"
+TITLES = {
+    "eks": "AWS EKS",
+    "aks": "Azure AKS",
+    "cmk": "Crusoe Kubernetes",
+    "lyceum": "Lyceum VMs",
+    "crusoe": "Crusoe VMs",
+}
+VERSIONS = ("driver", "toolkit", "kernel")
+# More than this many findings of one kind are left to the JSON and the page.
+LONGEST_LIST = 10
+WIDTH = 118
+
+
+def terminal_text(report: Json) -> str:
+    spend, parts = report["spend"], []
+    rows = []
+    for provider in spend["providers"]:
+        title = TITLES[provider["provider"]]
+        rows += [[title, pool["pool"], pool["machines"], money(pool), notes(pool)] for pool in provider["pools"]]
+        if provider["unread"] or not provider["pools"]:
+            rows.append([title, None, None, *(("unknown", "not read") if provider["unread"] else ("0.00", ""))])
+    if rows:
+        rows.append(["Total", "", spend["machines"], money(spend), ""])
+        parts.append(table(["PROVIDER", "POOL", "MACHINES", "USD/H", "NOTE"], rows))
+    if report["hosts"]:
+        rows = [
+            [*(row[key] or "unknown" for key in VERSIONS), len(row["hosts"]), row["states"]]
+            for row in version_rows(report["hosts"])
+        ]
+        parts.append(table(["DRIVER", "TOOLKIT", "KERNEL", "HOSTS", "STATE"], rows))
+    for (severity, check), groups in finding_groups(report).items():
+        for group in groups[:LONGEST_LIST]:
+            lines = textwrap.wrap(printable(group["message"]), WIDTH, break_long_words=False, break_on_hyphens=False)
+            heading = f"{severity.upper()} {check}: {printable(some(group['subjects'], limit=5))}"
+            parts.append("\n  ".join([heading, *lines, f"Run: {printable(group['run'])}"]))
+        if rest := groups[LONGEST_LIST:]:
+            parts.append(f"{severity.upper()} {check}: {len(rest)} more, which the JSON and the page list.")
+    return "\n\n".join([*parts, verdict(report)])
+
+
+def page(report: Json) -> str:
+    """Not through Ansible's templating, which escapes nothing and may evaluate what it inserts."""
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(money=money, notes=notes, some=some, counted=counted)
+    costs = [pool["hourly_cost"] or 0 for provider in report["spend"]["providers"] for pool in provider["pools"]]
+    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
+        report,
+        titles=TITLES,
+        states=STATES,
+        largest_cost=max(costs, default=0) or 1,
+        version_rows=version_rows(report["hosts"]),
+        finding_groups=finding_groups(report),
+    )
+
+
+def verdict(report: Json) -> str:
+    counts = ", ".join(f"{count} {severity}" for severity, count in report["counts"].items() if count)
+    scope = f" {counted(report['hosts_left_out'], 'host')} left out." if report["hosts_left_out"] else ""
+    return (f"Findings: {counts}." if counts else "No findings.") + scope
+
+
+def money(total: Json) -> str:
+    if total["hourly_cost"] is None:
+        return "unknown"
+    return f"{total['hourly_cost']:,.2f}" + ("" if total["complete"] else " + unknown")
+
+
+def notes(pool: Json) -> str:
+    idle = [f"{pool['idle_cost']:,.2f} idle"] if pool["idle_cost"] else []
+    unpriced = some(dict.fromkeys(each["machine_type"] for each in pool["charges"] if each["hourly_cost"] is None))
+    bases = (each["basis"] + (f" for {unpriced}" if each["hourly_cost"] is None else "") for each in pool["charges"])
+    return ", ".join([*idle, *dict.fromkeys(basis for basis in bases if basis != LISTED)])
+
+
+def version_rows(hosts: list[Json]) -> list[Json]:
+    """One row for each combination of versions, the commonest first, and in it the worst hosts first."""
+    alike: dict[tuple[str, ...], list[Json]] = {}
+    for host in sorted(hosts, key=lambda each: STATES.index(each["state"])):
+        alike.setdefault(tuple(host[key] for key in VERSIONS), []).append(host)
+    return [
+        {
+            **dict(zip(VERSIONS, versions)),
+            "hosts": members,
+            "states": ", ".join(f"{count} {state}" for state, count in Counter(h["state"] for h in members).items()),
+        }
+        for versions, members in sorted(alike.items(), key=lambda pair: -len(pair[1]))
+    ]
+
+
+def finding_groups(report: Json) -> dict[tuple[str, str], list[Json]]:
+    """By severity and check. Findings that differ only in their subject become one, with one command."""
+    alike: dict[tuple[str, ...], list[Json]] = {}
+    for each in report["findings"]:
+        alike.setdefault((each["severity"], each["check"], each["message"], each["command"]), []).append(each)
+    groups: dict[tuple[str, str], list[Json]] = {}
+    for (severity, check, message, command), members in alike.items():
+        limits = list(dict.fromkeys(each["limit"] for each in members))
+        # A long limit can go, unless the command would then reach hosts that were not audited, or give them consent.
+        widen = len(limits) > LONGEST_LIST and not report["hosts_left_out"] and "_allow_" not in command
+        run = limited(command, [] if widen else limits)
+        subjects = [each["subject"] for each in members]
+        groups.setdefault((severity, check), []).append({"subjects": subjects, "message": message, "run": run})
+    return groups

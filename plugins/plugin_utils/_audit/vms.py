@@ -1,0 +1,80 @@
+"""Judges the VMs that the providers list. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...module_utils._core.errors import some
+from ...module_utils._core.values import Json
+from .model import CRITICAL, STOPPED, WARNING, Tally, Vm, playbook
+
+HARDWARE = ("hardware_profile", "gpu_count", "capacity_type")
+
+
+def judge_vms(tally: Tally, members: Sequence[Vm]) -> None:
+    declared = {(each.provider, each.fleet, each.name): each for each in members}
+    for lister in (each for each in members if each.audited and each.lister == each.host):
+        found = tally.read(lister, lister.provider, f"the VMs on {lister.provider.title()}", billed=True)
+        if not found:
+            continue
+        offers = lister.readings.get("offers", {}).get("offers", ())
+        listed = {tuple(offer[key] for key in HARDWARE): offer["hourly_cost"] for offer in offers}
+        live: dict[str, list[str]] = {}
+        for vm in (each for each in found["vms"] if each["id"] not in tally.seen):
+            tally.seen.add(vm["id"])
+            member = declared.get((lister.provider, lister.fleet, vm["name"]))
+            if member is None or member.audited:
+                _judge_vm(tally, lister.provider, member, vm, listed.get(tuple(vm[key] for key in HARDWARE)))
+                if vm["status"] != "terminating":
+                    live.setdefault(vm["name"], []).append(vm["id"])
+        for name, ids in live.items():
+            if len(ids) > 1:
+                member = declared.get((lister.provider, lister.fleet, name))
+                subject = member.host if member else name
+                message = f"The VMs {some(ids)} have one mark, and each bills. Terminate all but one at the provider."
+                tally.find(CRITICAL, "twins", subject, message, playbook("site", "--check", "--limit", subject))
+        names = {vm["name"] for vm in found["vms"]} | set(found.get("ended_names", ()))
+        for member in members:
+            if member.lister == lister.host and member.present and member.name not in names:
+                _report_missing(tally, member)
+
+
+def _report_missing(tally: Tally, member: Vm) -> None:
+    """Report a VM that is gone before its time. It is bought again only with consent."""
+    first = "set gpu_vm_state: present and " if member.stopped else ""
+    message = f"The VM is declared, and does not exist. If its work is done, declare it absent. If not, {first}buy it."
+    command = playbook("site", "-e", "gpufleet_allow_replace=true")
+    tally.find(WARNING, "missing_vm", member.host, message, command, member.host)
+
+
+def _judge_vm(tally: Tally, provider: str, member: Vm | None, vm: Json, listed: float | None) -> None:
+    profile, subject = vm["hardware_profile"], member.host if member else vm["name"]
+    # Crusoe's names hold the size already.
+    kind = profile if "." in profile else f"{profile}.{vm['gpu_count']}x"
+    price = tally.price(kind, listed, member.hourly_price if member else None)
+    # Only Crusoe is known to charge nothing but the disks for a stopped VM.
+    if provider == "crusoe" and vm["status"] == STOPPED:
+        price = (0.0, STOPPED)
+    # Hosts like train-01 and train-02 are one pool in all but name, and a thousand bars would say nothing.
+    tally.charge(provider, f"{kind} {vm['capacity_type']}", f"{vm['name']} ({vm['id']})", kind, 1, price)
+    if member is None and vm["name"].startswith("rebuild-") and vm["expires_at"]:
+        message = f"It is a disposable VM of verify_rebuild. If that run has ended, reap it after {vm['expires_at']}."
+        tally.find(CRITICAL if vm["expired"] else WARNING, "undeclared", subject, message, playbook("reap"))
+    elif member is None:
+        message = (
+            f"The VM {vm['id']} has the fleet's mark, and no inventory declares it. "
+            "Add it to gpu_vms, with gpu_vm_state: absent if it is to go."
+        )
+        tally.find(CRITICAL, "undeclared", subject, message, playbook("site", "--limit", subject))
+    elif not member.present:
+        message = f"The VM {vm['id']} is declared absent, and still exists."
+        tally.find(CRITICAL, "undeclared", subject, message, playbook("site", "--limit", subject))
+    elif vm["expired"]:
+        message = f"The VM's lifetime ended at {vm['expires_at']}, and it still bills."
+        tally.find(CRITICAL, "ending", subject, message, playbook("reap"), subject)
+    elif member.stopped and vm["status"] == "ready":
+        message = f"The VM {vm['id']} is declared stopped, and still runs."
+        tally.find(CRITICAL, "undeclared", subject, message, playbook("site", "--limit", subject))
+    elif when := tally.ends_soon(vm["expires_at"]):
+        message = f"The VM's lifetime ends {when}. To keep it, raise gpu_vm_expires_after."
+        tally.find(WARNING, "ending", subject, message, playbook("site", "--tags", "capacity"), subject)

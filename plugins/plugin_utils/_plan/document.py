@@ -1,0 +1,232 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""One plan for the fleet: its stored form and its summary. Pure. docs/plans.md describes the format."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from ...module_utils._core.approval import inert, name_of
+from ...module_utils._core.errors import FleetError, some
+from ...module_utils._core.jobs import distinct_jobs
+from ...module_utils._core.options import as_duration
+from ...module_utils._core.steps import BILLABLE, DESTRUCTIVE
+from ...module_utils._core.times import LONGEST_LIFETIME
+from ...module_utils._core.values import Json, counted, format_time, parse_time
+from .._output.text import printable, step_notes
+
+FORMAT_VERSION = 1
+DEFAULT_LIFETIME = "24h"
+KINDS = {"create": "+", "change": "~", "replace": "-/+", "destroy": "-"}
+CREATING = ("create", "buy")
+# Where removing something lowers a bill.
+CAPACITY_MODULES = (
+    "aks_node_pools",
+    "crusoe_node_pool",
+    "crusoe_vm",
+    "ec2_capacity_reservation",
+    "karpenter_node_pool",
+    "lyceum_vm",
+)
+_PRICE = (int, float, type(None))
+_TEXTS = ("impact", "jobs", "consents", "outcomes", "warnings", "consequences")
+_STEP_FIELDS: Json = {
+    **dict.fromkeys(("host", "module", "account", "action", "target", "reason"), str),
+    **dict.fromkeys((*_TEXTS, "candidates"), list),
+    **dict.fromkeys(("price_ceiling", "upfront_cost"), _PRICE),
+    "deferred": bool,
+}
+
+
+def lifetime_of(text: object) -> timedelta:
+    try:
+        seconds = as_duration(str(text or "").strip() or DEFAULT_LIFETIME)
+    except ValueError:
+        seconds = 0
+    if not 0 < seconds <= LONGEST_LIFETIME:
+        raise FleetError(f"gpufleet_plan_lifetime is '{text}'. Write it like 90m, 8h or 2d: every plan expires.")
+    return timedelta(seconds=seconds)
+
+
+def build(
+    playbook: str,
+    steps: Iterable[Json],
+    failures: Mapping[str, str],
+    now: datetime,
+    life: timedelta,
+    leftovers: Iterable[str] = (),
+) -> Json:
+    merged = merge(steps)
+    by_host: dict[str, list[Json]] = {}
+    for step in merged:
+        by_host.setdefault(step["host"], []).append(step)
+    listed: list[Json] = [step | {"kind": _kind(step, own)} for _host, own in sorted(by_host.items()) for step in own]
+    savings = sum(step["hourly_saving"] or 0 for step in listed)
+    plan = {
+        "format_version": FORMAT_VERSION,
+        "id": uuid.uuid4().hex,
+        "playbook": playbook,
+        "created_at": format_time(now),
+        "expires_at": format_time(now + life),
+        "steps": listed,
+        "new_hosts": vm_hosts(listed, "create"),
+        "started_hosts": vm_hosts(listed, "start"),
+        "hourly_cost": {
+            "change": round(sum(step["hourly_cost"] or 0 for step in listed) - savings, 4),
+            "at_most": round(sum(step["price_ceiling"] or 0 for step in listed) - savings, 4),
+            "unpriced": [f"{step['host']}: {step['target']}" for step in listed if _is_unpriced(step)],
+        },
+        "jobs_at_risk": [
+            f"{host}: {job}"
+            for host, own in sorted(by_host.items())
+            for job in distinct_jobs(job for step in own for job in step["jobs"])
+        ],
+        "leftovers": list(dict.fromkeys(leftovers)),
+        "failures": [{"host": host, "message": message} for host, message in sorted(failures.items())],
+    }
+    return dict(inert(plan))
+
+
+def merge(steps: Iterable[Json]) -> list[Json]:
+    """A role may ask a module twice about the same thing, and a deferred step may follow a real one."""
+    merged: dict[tuple[str, ...], Json] = {}
+    for step in steps:
+        key = (step["host"], step["account"], step["action"], step["target"])
+        earlier = merged.get(key, step)
+        lists = (*_TEXTS, "needs", "unapproved")
+        real = earlier if step["deferred"] and not earlier["deferred"] else step
+        merged[key] = real | {name: list(dict.fromkeys([*earlier[name], *step[name]])) for name in lists}
+        merged[key]["jobs"] = distinct_jobs(merged[key]["jobs"])
+    return list(merged.values())
+
+
+def parse(given: Any, source: str) -> Json:
+    """A saved plan, from its JSON text or as data."""
+    try:
+        plan = json.loads(given if isinstance(given, (str, bytes)) else json.dumps(given))
+        if plan["format_version"] != FORMAT_VERSION:
+            raise FleetError(
+                f"{source} has format {printable(plan['format_version'])}, and this release reads {FORMAT_VERSION}. "
+                "Make the plan again with this release."
+            )
+        datetime.strptime(plan["expires_at"], "%Y-%m-%dT%H:%M:%S%z")
+        sound = plan["id"].isalnum() and isinstance(plan["playbook"], str) and isinstance(plan["steps"], list)
+        if sound and all(map(_is_step, plan["steps"])):
+            return dict(plan)
+    except (ValueError, TypeError, KeyError, AttributeError):
+        pass
+    raise FleetError(f"{source} is not a plan that gpufleet.core saved. Make one with --check, and pass it unchanged.")
+
+
+def expiry(plan: Json, now: datetime) -> str:
+    """Empty while the plan holds."""
+    return f"the plan expired at {plan['expires_at']}" if now >= parse_time(plan["expires_at"], "expires_at") else ""
+
+
+def summary(plan: Json) -> str:
+    steps, cost = plan["steps"], plan["hourly_cost"]
+    # A replacement is a removal and a creation, and counts once.
+    counts = {
+        kind: sum(step["kind"] == kind and not (kind == "replace" and step["action"] in CREATING) for step in steps)
+        for kind in KINDS
+    }
+    lines = [f"Plan: {', '.join(f'{count} to {kind}' for kind, count in counts.items())}."]
+    for kind, sign in KINDS.items():
+        if own := [step for step in steps if step["kind"] == kind]:
+            lines += ["", f"{kind.capitalize()}:", *_step_lines(sign, own)]
+    ceiling = f", at most {cost['at_most']:+.2f}" if cost["at_most"] != cost["change"] else ""
+    lines += ["", f"Hourly cost: {cost['change']:+.2f} USD{ceiling}."]
+    if cost["unpriced"]:
+        lines.append(f"  Not counted, for want of a price: {some(cost['unpriced'])}.")
+    lines += ["Jobs at risk:" if plan["jobs_at_risk"] else "Jobs at risk: none."]
+    lines += [f"  {job}" for job in plan["jobs_at_risk"]]
+    if plan["leftovers"]:
+        lines += ["Still billing, and no longer declared:", *(f"  {each}" for each in plan["leftovers"])]
+    if plan["new_hosts"]:
+        lines.append(f"New hosts, whose first set-up the plan covers: {', '.join(plan['new_hosts'])}.")
+    if started := ", ".join(plan["started_hosts"]):
+        lines.append(f"Stopped hosts, which the plan may pin and reboot once it has started them: {started}.")
+    if plan["failures"]:
+        lines.append(f"Incomplete, because {counted(len(plan['failures']), 'host')} could not be planned:")
+        lines += [f"  {each['host']}: {each['message']}" for each in plan["failures"]]
+    lines.append(f"Plan {plan['id']} can be applied until {plan['expires_at']}.")
+    return "\n".join(map(printable, lines))
+
+
+def difference(found: Json) -> list[str]:
+    """What a fresh plan needs beyond the approved one."""
+    lines = [
+        f"[{step['host']}] {step['action']} {step['target']}: {'; '.join(step['unapproved'])}."
+        for step in found["steps"]
+        if step["unapproved"]
+    ]
+    lines += [
+        f"[{step['host']}] {step['action']} {step['target']}: it now needs {' and '.join(step['needs'])}."
+        for step in found["steps"]
+        if step["needs"] and not step["unapproved"]
+    ]
+    lines += [f"[{each['host']}] cannot be planned: {each['message']}" for each in found["failures"]]
+    return list(map(printable, lines))
+
+
+def buyers(steps: Iterable[Json]) -> list[str]:
+    """The hosts for which something is bought that lasts."""
+    return sorted({step["host"] for step in steps if BILLABLE in step["impact"] and not step.get("test")})
+
+
+def vm_hosts(steps: Iterable[Json], *actions: str) -> list[str]:
+    return sorted({step["host"] for step in steps if step["module"].endswith("_vm") and step["action"] in actions})
+
+
+def _is_step(step: Json) -> bool:
+    return (
+        all(isinstance(step[name], kind) for name, kind in _STEP_FIELDS.items())
+        and all(isinstance(text, str) for name in _TEXTS for text in step[name])
+        and all(
+            isinstance(each["name"], str) and isinstance(each["hourly_cost"], _PRICE) for each in step["candidates"]
+        )
+        and (step["price_ceiling"] is not None or all(each["hourly_cost"] is None for each in step["candidates"]))
+    )
+
+
+def _is_unpriced(step: Json) -> bool:
+    if BILLABLE in step["impact"]:
+        return step["hourly_cost"] is None
+    return DESTRUCTIVE in step["impact"] and step["module"] in CAPACITY_MODULES and step["hourly_saving"] is None
+
+
+def _kind(step: Json, neighbours: Sequence[Json]) -> str:
+    def removes(each: Json) -> bool:
+        return DESTRUCTIVE in each["impact"] and each["action"] not in ("update", "shrink")
+
+    namesakes = [each for each in neighbours if name_of(each) == name_of(step)]
+    if step["action"] in CREATING:
+        return "replace" if any(map(removes, namesakes)) else "create"
+    if removes(step):
+        return "replace" if any(each["action"] in CREATING for each in namesakes) else "destroy"
+    return "replace" if "allow_replace" in step["consents"] else "change"
+
+
+def _step_lines(sign: str, steps: Sequence[Json]) -> list[str]:
+    """One line for all the hosts that take the same step. People approve this, so only harmless steps omit hosts."""
+    hosts: dict[tuple[bool, tuple[str, ...]], list[str]] = {}
+    for step in steps:
+        text = [f"{step['action']} {step['target']}: {step['reason']}{step_notes(step)}"]
+        if step["impact"] and step["account"]:
+            text.append(f"in {step['account']}")
+        text += [f"or else {each['name']}{_at(each['hourly_cost'])}" for each in step["candidates"][1:]]
+        text += step["consequences"]
+        text += [f"Warning: {each}" for each in step["warnings"] if each not in " ".join(step["consequences"])]
+        hosts.setdefault((bool(step["impact"] or step["consents"]), tuple(text)), []).append(step["host"])
+    lines = []
+    for (weighty, (first, *details)), names in hosts.items():
+        lines.append(f"  {sign} [{some(names, limit=len(names) if weighty else 5)}] {first}")
+        lines += [f"      {detail}" for detail in details]
+    return lines
+
+
+def _at(price: float | None) -> str:
+    return "" if price is None else f", at {price:.2f} USD/h"

@@ -1,0 +1,89 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Before an approved run changes anything: plan the fleet once more, and record that the plan is being spent."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+
+from ansible import constants as C
+
+from ...module_utils._core.errors import FleetError, some
+from ...module_utils._core.progress import BEAT_SECONDS
+from ...module_utils._core.values import Json, format_time
+from ...module_utils._journal.entry import JournalEntry
+from .._output.text import printable
+from .._vm.archive import write_json
+
+# Set for the rehearsal alone: a directory with the plan that it is held to, and where it leaves what it found.
+REHEARSAL_VARIABLE = "GPUFLEET_REHEARSAL"
+APPROVED, FOUND = "approved.json", "found.json"
+LONGEST_SECONDS = 4 * 3600
+
+
+def rehearse(plan: Json, answers: Sequence[str], say: Callable[[str], None]) -> Json:
+    """Run this very command in check mode, and return its plan. `answers` are for its password prompts.
+
+    A process of its own, because within this run check mode would leave its facts and groups to the real plays.
+    """
+    with tempfile.TemporaryDirectory(dir=C.DEFAULT_LOCAL_TMP) as name:
+        directory, started = Path(name), time.monotonic()
+        write_json(directory / APPROVED, plan)
+        # ansible-runner's callback would report the rehearsal's tasks as the job's own.
+        settings = {REHEARSAL_VARIABLE: name, "ANSIBLE_STDOUT_CALLBACK": "default", "ANSIBLE_NOCOLOR": "1"}
+        with (directory / "output").open("wb") as output:
+            # With no terminal of its own, it reads passwords from its input.
+            process = subprocess.Popen(
+                [sys.executable, sys.argv[0], "--check", *sys.argv[1:]],
+                env={**os.environ, **settings},
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        try:
+            typed: bytes | None = "".join(f"{answer}\n" for answer in answers).encode()
+            while process.poll() is None:
+                if (elapsed := time.monotonic() - started) > LONGEST_SECONDS:
+                    raise FleetError("Nothing was changed: planning again took too long. Try it with --check.")
+                say(f"comparing the fleet with the approved plan ({elapsed:.0f} s)")
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.communicate(typed, timeout=BEAT_SECONDS)
+                typed = None
+        finally:
+            process.terminate()
+        if not (directory / FOUND).exists():
+            lines = (directory / "output").read_text(errors="replace").partition("PLAY RECAP")[0].split()
+            raise FleetError(
+                "Nothing was changed, because the fleet could not be compared with the approved plan. "
+                f"Run with --check to see why. It ended with: {printable(' '.join(lines))[-600:]}"
+            )
+        return dict(json.loads((directory / FOUND).read_text()))
+
+
+def spend(entries: Mapping[str, JournalEntry]) -> None:
+    """Take the plan's one turn to buy, for every host or for none. Each host has its entry in its own journal."""
+    _require_unspent({host: entry.read() for host, entry in entries.items()})
+    for host, entry in entries.items():
+        entry.lock()
+        try:
+            _require_unspent({host: entry.read()})
+            entry.save({"spent_at": format_time(datetime.now(timezone.utc))})
+        finally:
+            entry.unlock()
+
+
+def _require_unspent(records: Mapping[str, Json]) -> None:
+    if spent := [f"{host} (at {record['spent_at']})" for host, record in records.items() if record.get("spent_at")]:
+        raise FleetError(
+            f"Nothing was changed. A plan buys once, and an earlier run has used this one for {some(spent)}. "
+            "Make a new plan with --check, and have that approved."
+        )

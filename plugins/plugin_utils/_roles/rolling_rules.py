@@ -1,0 +1,119 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The rules of a roll: which hosts it takes, which wait for a batch, and what stops it. Pure."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from ...module_utils._core.errors import FleetError, some
+from ...module_utils._core.steps import DISRUPTIVE
+from ...module_utils._core.values import Json
+
+RECORD_PATH = "/var/lib/gpufleet/rolling.json"
+RECORD_FORMAT = 1
+CLUSTER_GROUPS = ("eks_clusters", "cmk_clusters", "aks_clusters", "gpu_clusters")
+
+
+@dataclass(frozen=True)
+class Record:
+    """Stays on a host from before its drain until after its uncordon, so that a later run can finish the job."""
+
+    node: str | None = None
+    # False if somebody else had cordoned the node.
+    uncordon: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Record:
+        try:
+            fields = json.loads(text)
+            if fields["format"] == RECORD_FORMAT:
+                return cls(fields["node"], fields["uncordon"])
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise FleetError(
+            f"{RECORD_PATH} shows an unfinished change, but this version cannot read it. "
+            "Check the host and its node's cordon, delete that file, then run again."
+        )
+
+    def text(self) -> str:
+        return json.dumps({"format": RECORD_FORMAT, **asdict(self)})
+
+
+def hosts_to_pin(
+    hosts: Sequence[str], groups: Mapping[str, Collection[str]], sources: Sequence[str], limited: bool
+) -> list[str]:
+    """Hosts that were named on the command line are meant. An inventory file may hold any kind of machine."""
+    named = all("," in source for source in sources) or (limited and not groups.get("gpu_hosts"))
+    wanted = set(groups.get("all" if named else "gpu_hosts", ()))
+    wanted.difference_update(*(groups.get(name, ()) for name in CLUSTER_GROUPS))
+    if chosen := [host for host in hosts if host in wanted]:
+        return chosen
+    raise FleetError(
+        "There is no host to pin. Name the hosts, as in -i gpu01,gpu02, with the last comma, "
+        "or put them in the inventory's group gpu_hosts. With no such group, choose them with --limit."
+    )
+
+
+def batch_sizes(declared: Sequence[object]) -> list[str]:
+    """Ansible would take a size of 0, or an empty list, to mean every host at once."""
+    sizes = [str(size).strip() for size in declared]
+    if not sizes or not all(re.fullmatch(r"[1-9][0-9]*|([1-9][0-9]?|100)%", size) for size in sizes):
+        raise FleetError(f"rolling_batches must list counts or percentages above zero, like 1,25%. It is {sizes}.")
+    return sizes
+
+
+def is_disruptive(results: Sequence[Json]) -> bool:
+    """A new kernel interrupts nothing until the reboot, and needs a canary all the same."""
+    reboots = any(result.get("reboot_required") and result.get("loaded_version") for result in results)
+    return reboots or any(DISRUPTIVE in step["impact"] for result in results for step in result.get("plan", ()))
+
+
+def node_to_drain(drain: str, declared: str | None, hostname: str, kubelet: bool, record: Record | None) -> str | None:
+    if drain == "never":
+        return None
+    # The recorded name wins, since that is the node which is cordoned.
+    return (record and record.node) or declared or (hostname.lower() if kubelet or drain == "always" else None)
+
+
+def obstacles(results: Sequence[Json], node: str | None, has_connection: bool) -> list[str]:
+    """What would stop this host halfway through its batch, from the modules' results in check mode."""
+    steps = [step for result in results for step in result.get("plan", ())]
+    found = []
+    if work := [each for step in steps if "when_busy" in step.get("needs", ()) for each in step.get("busy", ())]:
+        found.append(
+            f"Work may be running: {some(dict.fromkeys(work))}. "
+            "Let it finish, or set gpufleet_when_busy to 'wait', or to 'evict' to interrupt it."
+        )
+    needs = {option for step in steps for option in step.get("needs", ())} - {"when_busy"}
+    if any(result.get("reboot_required") for result in results) and all(step["action"] != "reboot" for step in steps):
+        needs.add("allow_reboot")
+    if "allow_reboot" in needs:
+        found.append("The change needs a reboot, and the GPUs may not work until then: -e gpufleet_allow_reboot=true.")
+    if "approval" in needs:
+        found.append("The change goes beyond the approved plan. Make a new one with --check.")
+    found += [f"The change needs {option} to be true." for option in sorted(needs - {"allow_reboot", "approval"})]
+    if node and not has_connection:
+        found.append(
+            f"It is the Kubernetes node {node}, and must be drained. Name its cluster in rolling_connection, "
+            "such as {context: prod}, or set rolling_drain to 'never'."
+        )
+    return found
+
+
+def require_clear_road(failed: Collection[str], unread: Collection[str], stuck: Collection[str]) -> None:
+    """A host that an earlier run broke must stop this one too, or every rerun would cost another canary."""
+    if failed:
+        raise FleetError(
+            f"The roll stopped, because {some(failed)} failed. This batch and the later ones are untouched. "
+            "Mend the cause, or declare the old version, then run again."
+        )
+    causes = [f"{some(stuck)} cannot finish an earlier change"] * bool(stuck)
+    causes += [f"{some(unread)} could not be read, and an earlier change may be why"] * bool(unread)
+    if causes:
+        others = ":".join(f"!{host}" for host in (*stuck, *unread))
+        raise FleetError(
+            f"The roll did not start: {', and '.join(causes)}. Mend that, or go on with --limit 'all:{others}'."
+        )
