@@ -1,8 +1,22 @@
 ---
 # The part of validate.yml that starts no pod and buys no node, and so can be sliced.
 - name: Validate the hosts
-  ansible.builtin.import_playbook: validate.yml
+  hosts: "{{ query('gpufleet.core._next', 'hosts') }}"
+  gather_facts: false
+  strategy: linear
   vars:
-    __cluster_needs_test: false
-  # AWX deals out the whole inventory, so a slice may hold no GPU host. An empty inventory is still an error.
-  when: groups.gpu_hosts | default([]) | length > 0 or groups.all | length == 0
+    __playbook: validate_hosts
+  tasks:
+    - name: Begin
+      ansible.builtin.import_tasks: tasks/begin.yml
+
+    - name: Work, and sum up whatever happens
+      block:
+        - name: Stage software
+          ansible.builtin.import_tasks: tasks/stage.yml
+          vars:
+            __stage: software
+            __title: Validate
+      always:
+        - name: Sum up
+          ansible.builtin.import_tasks: tasks/summary.yml

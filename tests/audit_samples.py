@@ -78,7 +78,7 @@ def vms(declared, listed, provider="lyceum", **fields):
     """The first host is the one that lists them."""
     offer = {"hardware_profile": "h100", "gpu_count": 8, "capacity_type": "on-demand", "hourly_cost": 22.32}
     found = {provider: listed if listed is DOWN else {"vms": listed}, "offers": {"offers": [offer]}}
-    return [model.Vm(name, True, found, "research", provider, name, lister=declared[0], **fields) for name in declared]
+    return [model.Vm(name, True, found, "research", provider, name, read_by=declared[0], **fields) for name in declared]
 
 
 def host(name="gpu01", loaded=PIN, reboot=None, gpus=None, kernel="6.8.0-1021", requested=False, **driver):

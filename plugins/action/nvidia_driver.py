@@ -17,7 +17,7 @@ from ..module_utils._core.module import TIMEOUT_OPTION
 from ..module_utils._core.options import validated
 from ..module_utils._core.progress import BEAT_SECONDS
 from ..module_utils._core.values import Json
-from .run import ActionModule as RunAction
+from ..plugin_utils._task.module import ModuleAction
 
 display = Display()
 
@@ -25,11 +25,11 @@ display = Display()
 SHORTEST_SECONDS = 60
 
 
-class ActionModule(RunAction):
+class ActionModule(ModuleAction):
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         variables = task_vars or {}
         try:
-            approval = self._approval(variables)
+            approval = self.approval(variables)
         except FleetError as error:
             return {"failed": True, "msg": str(error)}
         declared = self._task.args

@@ -61,12 +61,6 @@ options:
     type: str
     choices: [all, create, terminate]
     default: all
-  preview:
-    description:
-      - Change nothing, and return the steps under C(preview), where they are not printed and count as no change.
-      - It is for a task that only decides what a later one must do.
-    type: bool
-    default: false
   on_failure:
     description:
       - What to do with a new VM that fails, or is not ready within O(wait_timeout). The task fails either way.
@@ -99,6 +93,10 @@ options:
         type: list
         elements: str
         required: true
+      job_ids:
+        description: The id by which an approved plan knows each entry of O(evidence.work). Defaults to its text.
+        type: list
+        elements: str
 """
 
     INFO = r"""

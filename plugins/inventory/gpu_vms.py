@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: gpu_vms
-short_description: A fleet's GPU VMs on Lyceum or Crusoe
+short_description: A fleet's GPU VMs
 version_added: 0.1.0
 description:
   - Lists the VMs that are running and were handed over, with what SSH needs to reach them. It writes nothing.
@@ -27,7 +27,7 @@ options:
     required: true
   providers:
     description:
-      - Maps V(lyceum) or V(crusoe) to the connection options of its modules.
+      - Maps each VM cloud, such as V(lyceum), to the connection options of its modules.
       - An empty value takes the credentials from the environment, as the modules do.
     type: dict
     required: true
@@ -67,11 +67,13 @@ from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructa
 from ansible.utils.unsafe_proxy import wrap_var
 
 from ..module_utils._core.deadline import Deadline
-from ..module_utils._core.errors import FleetError, unknown_key
+from ..module_utils._core.errors import FleetError, some, unknown_key
 from ..module_utils._core.module import INFO_TIMEOUT_SECONDS
 from ..module_utils._core.options import validated
 from ..module_utils._core.values import Json
-from ..module_utils._vm.info import INFO_OPTIONS, read_fleet
+from ..module_utils._fleet.providers import CLOUDS
+from ..module_utils._providers.vm_modules import list_vms
+from ..module_utils._vm.info import INFO_OPTIONS
 from ..plugin_utils._vm import rules
 
 
@@ -106,20 +108,20 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):  # type: i
 
     def _ask_providers(self) -> list[Json]:
         if not self.get_option("providers"):
-            raise FleetError("providers is empty. Name at least one, like {lyceum: {}}.")
+            raise FleetError(f"providers is empty. Name at least one of {some(CLOUDS)}.")
         return [vm for name, given in self.get_option("providers").items() for vm in self._ask(name, given or {})]
 
     def _ask(self, provider: str, connection: object) -> list[Json]:
-        if provider not in rules.CONNECTIONS:
-            raise unknown_key(provider, rules.CONNECTIONS, "providers")
-        rules.check_connection(provider, connection, f"providers.{provider}")
+        if provider not in CLOUDS:
+            raise unknown_key(provider, CLOUDS, "providers")
+        rules.check_connection(CLOUDS[provider], connection, f"providers.{provider}")
         owner = {name: self.get_option(name) for name in ("fleet", "journal") if self.get_option(name)}
         given = dict(connection) if isinstance(connection, Mapping) else {}
-        spec = INFO_OPTIONS | rules.CONNECTIONS[provider]
+        spec = INFO_OPTIONS | CLOUDS[provider].connection_options
         options = validated(spec, self.templar.template(given) | owner, f"providers.{provider}")
         secrets = {str(options[name]) for name in spec if spec[name].get("no_log") and options.get(name)}
         try:
-            found = read_fleet(provider, options, Deadline(INFO_TIMEOUT_SECONDS))
+            found = list_vms(CLOUDS[provider], options, Deadline(INFO_TIMEOUT_SECONDS))
             return [vm | {"provider": provider} for vm in found["vms"]]
         except FleetError as error:
             raise FleetError(remove_values(str(error), secrets)) from None

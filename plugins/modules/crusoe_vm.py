@@ -127,14 +127,12 @@ volumes:
   elements: str
 """
 
-from ..module_utils._providers.crusoe.vms import CRUSOE_VM_OPTIONS, CrusoeCloud
-from ..module_utils._vm.module import VmModule
-from ..module_utils._vm.reconciler import VmReconciler
+from ..module_utils._providers.crusoe.vms import CrusoeCloud
+from ..module_utils._providers.vm_modules import run_vm_module
 
 
 def main() -> None:
-    module = VmModule(CRUSOE_VM_OPTIONS)
-    module.converge(lambda options, deadline: VmReconciler(CrusoeCloud, options, deadline))
+    run_vm_module(CrusoeCloud)
 
 
 if __name__ == "__main__":

@@ -42,14 +42,12 @@ offers:
       hourly_cost: null
 """
 
-from ..module_utils._core.module import FleetModule
-from ..module_utils._providers.crusoe.vms import CRUSOE_OFFER_OPTIONS, CrusoeCloud
-from ..module_utils._vm.offers import AVAILABILITY_OPTIONS, list_offers
+from ..module_utils._providers.crusoe.vms import CrusoeCloud
+from ..module_utils._providers.vm_modules import run_availability_module
 
 
 def main() -> None:
-    module = FleetModule(AVAILABILITY_OPTIONS | CRUSOE_OFFER_OPTIONS)
-    module.report(lambda options, deadline: {"offers": list_offers(CrusoeCloud(options, deadline), options)})
+    run_availability_module(CrusoeCloud)
 
 
 if __name__ == "__main__":

@@ -46,14 +46,12 @@ ended_names:
   elements: str
 """
 
-from ..module_utils._core.module import FleetModule
-from ..module_utils._providers.crusoe.vms import CRUSOE_LISTING_OPTIONS
-from ..module_utils._vm.info import INFO_OPTIONS, read_fleet
+from ..module_utils._providers.crusoe.vms import CrusoeCloud
+from ..module_utils._providers.vm_modules import run_info_module
 
 
 def main() -> None:
-    module = FleetModule(INFO_OPTIONS | CRUSOE_LISTING_OPTIONS)
-    module.report(lambda options, deadline: read_fleet("crusoe", options, deadline))
+    run_info_module(CrusoeCloud)
 
 
 if __name__ == "__main__":

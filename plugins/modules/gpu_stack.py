@@ -164,8 +164,9 @@ from ..module_utils._cluster.gpu_stack.reconciler import StackReconciler
 from ..module_utils._cluster.helm.module import HelmModule
 from ..module_utils._cluster.helm.spec import HELM_OPTIONS
 from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
-from ..module_utils._kube.connection import CLUSTER_OPTIONS
+from ..module_utils._core.options import EMPTY_IS_NONE, SELECTOR
 from ..module_utils._kube.nodes.taints import DEFAULT_GPU_TAINT
+from ..module_utils._providers.clusters import CLUSTER_OPTIONS
 
 
 def main() -> None:
@@ -174,14 +175,14 @@ def main() -> None:
         "name": {"type": "str"},
         "namespace": {"type": "str"},
         "chart": {"type": "str"},
-        "driver_version": {"type": "raw"},
-        "toolkit_version": {"type": "raw"},
+        "driver_version": {"type": "raw", **EMPTY_IS_NONE},
+        "toolkit_version": {"type": "raw", **EMPTY_IS_NONE},
         "device_plugin_version": {"type": "raw"},
         "platform": {"type": "str", "choices": ["auto", *BRINGS], "default": "auto"},
         "hosts_with_driver": {"type": "list", "elements": "str"},
         "hosts_with_toolkit": {"type": "list", "elements": "str"},
-        "taint": {"type": "raw", "default": DEFAULT_GPU_TAINT},
-        "label_selector": {"type": "raw"},
+        "taint": {"type": "raw", "default": DEFAULT_GPU_TAINT, **EMPTY_IS_NONE},
+        "label_selector": {"type": "raw", **SELECTOR},
         "time_slicing": {"type": "int"},
         "mig_strategy": {"type": "str", "choices": ["none", "single", "mixed"]},
         "mig_profile": {"type": "str"},

@@ -129,7 +129,8 @@ plan:
 from ..module_utils._cluster.gpu_taint.reconciler import GpuTaintReconciler
 from ..module_utils._cluster.gpu_taint.spec import TAINT_OPTIONS
 from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, FleetModule
-from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._kube.connection import kubeconfig_secrets
+from ..module_utils._providers.clusters import CLUSTER_OPTIONS
 
 
 def main() -> None:

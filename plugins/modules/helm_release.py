@@ -107,7 +107,7 @@ from ..module_utils._cluster.helm.module import HelmModule
 from ..module_utils._cluster.helm.reconciler import ReleaseReconciler
 from ..module_utils._cluster.helm.spec import HELM_OPTIONS
 from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
-from ..module_utils._kube.connection import CLUSTER_OPTIONS
+from ..module_utils._providers.clusters import CLUSTER_OPTIONS
 
 
 def main() -> None:

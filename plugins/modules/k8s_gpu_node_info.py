@@ -42,12 +42,14 @@ nodes:
 
 from ..module_utils._cluster.nodes.info import list_gpu_nodes
 from ..module_utils._core.module import FleetModule
-from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._core.options import SELECTOR
+from ..module_utils._kube.connection import kubeconfig_secrets
 from ..module_utils._kube.nodes.selection import DEFAULT_GPU_SELECTOR
+from ..module_utils._providers.clusters import CLUSTER_OPTIONS
 
 
 def main() -> None:
-    options = {"label_selector": {"type": "raw", "default": DEFAULT_GPU_SELECTOR}}
+    options = {"label_selector": {"type": "raw", "default": DEFAULT_GPU_SELECTOR, **SELECTOR}}
     FleetModule(options | CLUSTER_OPTIONS, kubeconfig_secrets).report(list_gpu_nodes)
 
 

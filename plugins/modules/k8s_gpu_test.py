@@ -145,7 +145,8 @@ plan:
 from ..module_utils._cluster.gpu_test.reconciler import GpuTestReconciler
 from ..module_utils._cluster.gpu_test.spec import TEST_OPTIONS, TEST_RULES
 from ..module_utils._core.module import TIMEOUT_OPTION, FleetModule
-from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._kube.connection import kubeconfig_secrets
+from ..module_utils._providers.clusters import CLUSTER_OPTIONS
 
 
 def main() -> None:

@@ -65,8 +65,9 @@ plan:
 
 from ..module_utils._cluster.nodes.drain import DrainReconciler
 from ..module_utils._core.module import BUSY_OPTION, TIMEOUT_OPTION, FleetModule
-from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._kube.connection import kubeconfig_secrets
 from ..module_utils._kube.nodes.selection import SELECTION_OPTIONS, SELECTION_RULES
+from ..module_utils._providers.clusters import CLUSTER_OPTIONS
 
 
 def main() -> None:

@@ -60,10 +60,11 @@ plan:
   elements: dict
 """
 
+from ..module_utils._cluster.nodes.taint import TaintReconciler
 from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, FleetModule
-from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._kube.connection import kubeconfig_secrets
 from ..module_utils._kube.nodes.selection import SELECTION_OPTIONS, SELECTION_RULES
-from ..module_utils._kube.nodes.tainting import TaintReconciler
+from ..module_utils._providers.clusters import CLUSTER_OPTIONS
 
 
 def main() -> None:

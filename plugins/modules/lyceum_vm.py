@@ -112,14 +112,12 @@ volumes:
   elements: str
 """
 
-from ..module_utils._providers.lyceum.vms import LYCEUM_VM_OPTIONS, LyceumCloud
-from ..module_utils._vm.module import VmModule
-from ..module_utils._vm.reconciler import VmReconciler
+from ..module_utils._providers.lyceum.vms import LyceumCloud
+from ..module_utils._providers.vm_modules import run_vm_module
 
 
 def main() -> None:
-    module = VmModule(LYCEUM_VM_OPTIONS)
-    module.converge(lambda options, deadline: VmReconciler(LyceumCloud, options, deadline))
+    run_vm_module(LyceumCloud)
 
 
 if __name__ == "__main__":

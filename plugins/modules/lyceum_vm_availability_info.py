@@ -37,15 +37,12 @@ offers:
       hourly_cost: 22.32
 """
 
-from ..module_utils._core.module import FleetModule
-from ..module_utils._providers.lyceum.client import LYCEUM_OPTIONS
 from ..module_utils._providers.lyceum.vms import LyceumCloud
-from ..module_utils._vm.offers import AVAILABILITY_OPTIONS, list_offers
+from ..module_utils._providers.vm_modules import run_availability_module
 
 
 def main() -> None:
-    module = FleetModule(AVAILABILITY_OPTIONS | LYCEUM_OPTIONS)
-    module.report(lambda options, deadline: {"offers": list_offers(LyceumCloud(options, deadline), options)})
+    run_availability_module(LyceumCloud)
 
 
 if __name__ == "__main__":

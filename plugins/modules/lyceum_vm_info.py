@@ -40,14 +40,12 @@ ended_names:
   elements: str
 """
 
-from ..module_utils._core.module import FleetModule
-from ..module_utils._providers.lyceum.client import LYCEUM_OPTIONS
-from ..module_utils._vm.info import INFO_OPTIONS, read_fleet
+from ..module_utils._providers.lyceum.vms import LyceumCloud
+from ..module_utils._providers.vm_modules import run_info_module
 
 
 def main() -> None:
-    module = FleetModule(INFO_OPTIONS | LYCEUM_OPTIONS)
-    module.report(lambda options, deadline: read_fleet("lyceum", options, deadline))
+    run_info_module(LyceumCloud)
 
 
 if __name__ == "__main__":

@@ -152,6 +152,7 @@ problems:
 """
 
 from ..module_utils._core.module import FleetModule
+from ..module_utils._core.options import EMPTY_IS_NONE
 from ..module_utils._host.inspection.containers import CONTAINER_OPTIONS
 from ..module_utils._host.inspection.info import describe_host
 from ..module_utils._host.toolkit.engines import PROGRAMS
@@ -161,8 +162,8 @@ EXPECTATIONS = {
     "gpu_model": {"type": "str"},
     "gpu_memory_mib": {"type": "int"},
     "engines": {"type": "list", "elements": "str", "choices": sorted(PROGRAMS)},
-    "driver_version": {"type": "raw"},
-    "toolkit_version": {"type": "raw"},
+    "driver_version": {"type": "raw", **EMPTY_IS_NONE},
+    "toolkit_version": {"type": "raw", **EMPTY_IS_NONE},
 }
 OPTIONS = {
     "expect": {"type": "dict", "options": EXPECTATIONS},

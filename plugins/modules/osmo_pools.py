@@ -139,9 +139,10 @@ from ..module_utils._core.module import (
     WAIT_OPTION,
     FleetModule,
 )
-from ..module_utils._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..module_utils._kube.connection import kubeconfig_secrets
 from ..module_utils._providers.azure.osmo.reconciler import OsmoReconciler
 from ..module_utils._providers.azure.osmo.spec import OSMO_OPTIONS
+from ..module_utils._providers.clusters import CLUSTER_OPTIONS
 
 
 def main() -> None:

@@ -3,8 +3,8 @@
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.api import Kind
-from ansible_collections.gpufleet.core.plugins.module_utils._kube.connection import CLUSTER_OPTIONS, connect
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.objects import apply_step, draft
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.clusters import CLUSTER_OPTIONS, connect
 from driver import validated
 from plans.checker import Checker
 from plans.edits import Editor

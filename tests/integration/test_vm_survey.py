@@ -6,8 +6,9 @@ from dataclasses import asdict
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._fleet.survey.survey import take_survey
-from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.declarations import member_of
-from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.variables import host_settings, plain
+from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory.survey import member_of
+from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.reading import plain
+from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.variables import host_settings
 from vm_driver import actions, idle
 
 

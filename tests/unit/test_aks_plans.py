@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait, steps_in
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.karpenter import POOL_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.pods import Pod
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.state import Node
-from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pool_map import POOL_LABEL, parse_pools
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pool_map import parse_pools
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.live import LivePool, Subnet, VmSize
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.plan import plan_pools
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.spec import AksSpec, osmo_options

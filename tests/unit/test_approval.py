@@ -151,7 +151,7 @@ def extension(fee, held):
 
 
 @pytest.mark.parametrize(("held_then", "held_now"), [(True, True), (False, True), (False, False)])
-@pytest.mark.parametrize("phase", ["rehearsal", "admitted"])
+@pytest.mark.parametrize("phase", ["recheck", "admitted"])
 def test_an_extension_costs_no_more_than_was_approved(held_then, held_now, phase):
     policy = held_to(extension(1000, held_then), **{phase: True})
 
@@ -164,7 +164,7 @@ def test_an_extension_costs_no_more_than_was_approved(held_then, held_now, phase
 
 def test_a_deferred_step_is_rehearsed_like_any_other():
     grow = Step("grow", "node pool p", "to 2", None, (BILLABLE,), after={"count": 2}, deferred=True)
-    policy, worse = held_to(grow, END, rehearsal=True), replace(grow, impact=(DESTRUCTIVE,))
+    policy, worse = held_to(grow, END, recheck=True), replace(grow, impact=(DESTRUCTIVE,))
 
     assert policy.unapproved(replace(grow, deferred=False)) == []
     assert "settings differ" in policy.unapproved(replace(grow, after={"count": 200}))[0]
@@ -177,7 +177,7 @@ def test_a_placeholder_does_not_hide_a_real_step(order):
     edit = Step("update", "EC2NodeClass gpu", "replaces n1, n2", None, (DISRUPTIVE,), after={"image": "a"})
     steps = [edit, Step("update", edit.target, "it must select the reservation", deferred=True)][::order]
     [merged] = planned(*map(noted, steps))["steps"]
-    policy = held_to(*steps, rehearsal=True)
+    policy = held_to(*steps, recheck=True)
 
     assert (merged["reason"], merged["deferred"], merged["impact"]) == (edit.reason, False, [DISRUPTIVE])
     assert [policy.lacking(step) for step in (*steps, replace(edit, after={"image": "b"}))] == [[], [], ["approval"]]
@@ -192,7 +192,7 @@ def test_a_reboot_that_is_all_that_remains_names_its_jobs_and_can_be_approved():
     real = driver_plan.plan_driver(allowed, replace(world, packages=replace(world.packages, busy=jobs)))[-1]
 
     assert planned(noted(listed))["jobs_at_risk"] == ["a: train (pid 7)"]
-    assert (real.action, held_to(listed, rehearsal=True).lacking(real)) == ("reboot", [])
+    assert (real.action, held_to(listed, recheck=True).lacking(real)) == ("reboot", [])
     assert driver_plan.withheld_reboot(allowed, world, lambda: jobs) == []
     assert driver_plan.withheld_reboot(spec, replace(world, loaded=None), lambda: jobs) == []
 
@@ -232,14 +232,14 @@ def test_what_a_dry_run_makes_up_is_no_change_of_settings():
         outcome = manifest | {"spec": {"image": image, "selector": selector}}
         return apply_step(Kind("batch/v1", "Job", "jobs"), Draft(manifest, None, outcome), "Job j")
 
-    policy = held_to(creation("a", "uid-1"), rehearsal=True)
+    policy = held_to(creation("a", "uid-1"), recheck=True)
 
     assert [policy.lacking(creation(image, "uid-2")) for image in "ab"] == [[], ["approval"]]
 
 
 def test_an_incidental_step_needs_an_approved_one_in_its_account():
-    assert held_to(END, rehearsal=True).unapproved(EVICT) == []
-    assert held_to(END, account="theirs", rehearsal=True).unapproved(EVICT) == ["it is not in the plan"]
+    assert held_to(END, recheck=True).unapproved(EVICT) == []
+    assert held_to(END, account="theirs", recheck=True).unapproved(EVICT) == ["it is not in the plan"]
     assert held_to(END, account="theirs", admitted=True).unapproved(EVICT) == []
 
 

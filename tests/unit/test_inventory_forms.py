@@ -18,7 +18,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.poo
     find_secrets,
     osmo_options,
 )
-from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.pools import provider_of
+from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory.providers import provider_of
 from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.variables import ENTRIES, known_variables
 from inventory_forms import edited, meaning, places
 

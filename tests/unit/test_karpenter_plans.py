@@ -7,22 +7,15 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait
 from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger import Ledger
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.karpenter import CAPACITY_TYPE_LABEL, Claim
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.state import FOR_REMOVAL, Node
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.objects import Draft
-from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.compute import (
-    AUTO_MODE,
-    CAPACITY_TYPE_LABEL,
-    SELF_MANAGED,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.compute import AUTO_MODE, SELF_MANAGED
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.ec2 import Reservation, Size
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.karpenter import manifests
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.karpenter.plan import plan_pool, replicas_for
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.karpenter.spec import POOL_OPTIONS, PoolSpec
-from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.karpenter.world import (
-    Chain,
-    Claim,
-    PoolWorld,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.karpenter.world import Chain, PoolWorld
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.reservations.plan import (
     ReservationWorld,
     describe,

@@ -15,9 +15,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline impor
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.access import FILES, Access, bearer
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.api import NODE, Kube
-from ansible_collections.gpufleet.core.plugins.module_utils._kube.connection import CLUSTER_OPTIONS, connect
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.kubeconfig import read_access, read_contexts
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.login import library_access
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.clusters import CLUSTER_OPTIONS, connect
 from lab.web import Reply, json_reply, serving
 
 SERVER = "https://cluster.test:6443"

@@ -16,7 +16,6 @@ from ansible_collections.gpufleet.core.plugins.module_utils._host.driver import 
     spec,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils._host.inspection import validation
-from ansible_collections.gpufleet.core.plugins.module_utils._host.inspection.pins import KEYS
 from ansible_collections.gpufleet.core.plugins.module_utils._host.packages import dnf, dnf_files
 from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.model import (
     FileChange,
@@ -27,6 +26,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.openp
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.gpus import KernelModule
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.host import Platform
 from ansible_collections.gpufleet.core.plugins.plugin_utils._validation import baseline
+from ansible_collections.gpufleet.core.plugins.plugin_utils._validation.rules import KEYS
 
 VERSION = "580.178.04"
 UBUNTU = Platform("ubuntu", "24.04", "aarch64", "6.8.0-1-aws")

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.marks import M
 from ansible_collections.gpufleet.core.plugins.module_utils._core.policy import Policy
 from ansible_collections.gpufleet.core.plugins.module_utils._core.runner import Runner
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.config import Config
-from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.manager import OsmoKeeper
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.manager import OsmoManager
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.plan import (
     OsmoWorld,
     live_work,
@@ -240,7 +240,7 @@ def test_min_count_changes_nothing_where_autoscaling_is_unset(run):
 
 def test_later_work_counts_for_a_node_pool_that_cannot_be_closed(osmo):
     spec = OsmoSpec.from_options({"url": osmo.url, "token": TOKEN}, Mark("lab", "robotics", ""), {})
-    keeper = OsmoKeeper(spec, Deadline(20), connect=lambda: None)
+    keeper = OsmoManager(spec, Deadline(20), connect=lambda: None)
     assert plan_close(keeper.observe(), spec, "gpu") == []
     osmo.workflows["later"] = {"name": "later", "user": "bo", "pool": "default", "status": "RUNNING"}
 
@@ -318,7 +318,7 @@ def test_the_wait_is_behind_a_fence_and_later_work_on_the_shared_pool_does_not_p
 def test_later_work_does_not_make_a_dropped_pool_s_nodes_busy_again(osmo, run):
     run(BOTH)
     spec = OsmoSpec.from_options({"url": osmo.url, "token": TOKEN}, Mark("lab", "robotics", ""), {})
-    keeper = OsmoKeeper(spec, Deadline(20), connect=lambda: None)
+    keeper = OsmoManager(spec, Deadline(20), connect=lambda: None)
     keeper.observe()
     osmo.workflows["early"] = {"name": "early", "user": "bo", "pool": "default", "status": "RUNNING"}
     for piece in (plan_close, plan_drop):

@@ -52,8 +52,8 @@ def test_what_would_stop_a_host_halfway_is_found_beforehand():
         ("auto", None, False, None, None),
         ("auto", None, True, None, "gpu01"),
         ("auto", "n1", False, None, "n1"),
-        ("auto", "n1", False, rules.Record("n0", uncordon=True), "n0"),
-        ("always", None, False, rules.Record(), "gpu01"),
+        ("auto", "n1", False, rules.RollRecord("n0", uncordon=True), "n0"),
+        ("always", None, False, rules.RollRecord(), "gpu01"),
         ("never", "n1", True, None, None),
     ],
 )
@@ -64,7 +64,7 @@ def test_which_node_is_drained(drain, declared, kubelet, record, node):
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 2, "node": null, "uncordon": false}', '{"format": 1}'])
 def test_an_unreadable_record_is_never_taken_for_a_finished_change(text):
     with pytest.raises(FleetError, match="unfinished change"):
-        rules.Record.parse(text)
+        rules.RollRecord.parse(text)
 
 
 def test_a_host_that_an_earlier_run_may_have_broken_holds_the_roll_back():

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .errors import some
-from .jobs import unnamed
+from .jobs import job_ids, unnamed
 from .steps import BILLABLE, DISRUPTIVE, Step
 from .values import Json
 
@@ -35,11 +35,6 @@ def needs_approval(step: Step) -> bool:
     return bool(step.impact or step.busy)
 
 
-def name_of(entry: Json) -> str:
-    """The target without its id, which a replacement shares with what it replaces."""
-    return str(entry["target"].partition(" (")[0])
-
-
 def entry_for(step: Step, account: str, hide: Callable[[Any], Any]) -> Json:
     """A step as a plan holds it. `hide` masks secrets, which stay out of the digest too."""
 
@@ -54,9 +49,11 @@ def entry_for(step: Step, account: str, hide: Callable[[Any], Any]) -> Json:
     prices = [each.hourly_cost for each in choices] or [step.hourly_cost]
     words = {
         "account": account,
-        "target": step.target,
+        "target": step.label,
+        "name": step.target,
         "reason": step.reason,
         "jobs": list(step.busy),
+        "job_ids": job_ids(step.busy),
         "warnings": [step.warning] if step.warning else [],
         "consequences": list(dict.fromkeys(consent.consequence for consent in step.consents)),
     }
@@ -81,7 +78,7 @@ class Approval:
 
     steps: tuple[Json, ...] = ()
     # This is the check run before an approved one, so it sees the fleet from where the plan saw it.
-    rehearsal: bool = False
+    recheck: bool = False
     # This run has found, before it changed anything, that the plan covers all that the fleet needs.
     admitted: bool = False
     # This task sets up machines, and the plan buys or starts some for this host.
@@ -103,13 +100,13 @@ class Approval:
         approved = self.matching(entry)
         if self.void or not approved or approved["account"] != entry["account"]:
             return set()
-        namesakes = (each for each in self._in_account_of(entry) if name_of(each) == name_of(entry))
+        namesakes = (each for each in self._in_account_of(entry) if each["name"] == entry["name"])
         return {option for each in namesakes for option in each["consents"]}
 
     def objections(self, step: Step, entry: Json, interrupts: bool) -> list[str]:
         """How the step goes beyond the plan. `interrupts` is false if the run waits for work to end."""
         # A harmless step needs no approval, but one that the plan lists must still be the one that people read.
-        if not (needs_approval(step) or (self.rehearsal and not step.quiet and self.matching(entry))):
+        if not (needs_approval(step) or (self.recheck and not step.quiet and self.matching(entry))):
             return []
         if self.void:
             return [self.void]
@@ -123,7 +120,7 @@ class Approval:
         if approved["account"] != entry["account"]:
             return [f"it acts in {entry['account']}, and the plan names {approved['account']}"]
         found = self._excess(approved, entry)
-        if interrupts and (jobs := unnamed(entry["jobs"], approved["jobs"])):
+        if interrupts and (jobs := unnamed(entry["jobs"], entry["job_ids"], approved["job_ids"])):
             found.append(f"it would interrupt work that the plan does not name: {some(jobs)}")
         return found
 
@@ -138,7 +135,7 @@ class Approval:
 
     def _excess(self, approved: Json, entry: Json) -> list[str]:
         # A deferred step rests on the host's other steps, and may turn out to be as weighty as they are.
-        basis = self.steps if approved["deferred"] and not self.rehearsal else [approved]
+        basis = self.steps if approved["deferred"] and not self.recheck else [approved]
         allowed = {word for each in basis for word in each["impact"]}
         if more := [word for word in entry["impact"] if word not in allowed]:
             return [f"it is now {' and '.join(more)}"]

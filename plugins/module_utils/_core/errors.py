@@ -27,6 +27,26 @@ class Throttled(ServiceError):
         super().__init__(message, status, code, transient=True)
 
 
+class Unreachable(ServiceError):
+    """The service did not answer at all."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, transient=True)
+
+
+class NotAllowed(FleetError):
+    """A step needs something that the user has not given. `needs` lists those options, or is ["approval"]."""
+
+    def __init__(self, message: str, needs: Iterable[str]) -> None:
+        super().__init__(message)
+        self.needs = list(dict.fromkeys(needs))
+
+    @property
+    def refused(self) -> str:
+        """Name the kind of refusal, as a module's result does: approval, consent or busy."""
+        return "approval" if "approval" in self.needs else "busy" if self.needs == ["when_busy"] else "consent"
+
+
 class TimedOut(FleetError):
     """The task's deadline passed."""
 
@@ -49,6 +69,13 @@ def some(names: Iterable[str], limit: int = 10) -> str:
 def unknown_key(key: str, known: Iterable[str], place: str) -> FleetError:
     """The error for a key that is not one of the known ones."""
     choices = sorted(known)
-    nearest = get_close_matches(key, choices, n=1)
+    nearest = get_close_matches(key, choices, n=1, cutoff=0.65)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"The valid keys are {', '.join(choices)}."
     return FleetError(f"Unknown key '{key}' in {place}. {hint}")
+
+
+def cause_of(error: BaseException | None, *kinds: type[BaseException]) -> BaseException | None:
+    """Find the first exception of one of these kinds among an error and those that led to it."""
+    while error and not isinstance(error, kinds):
+        error = error.__cause__ or error.__context__
+    return error

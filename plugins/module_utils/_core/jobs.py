@@ -1,32 +1,30 @@
-"""How a running job is named in refusals and plans. Pure.
-
-People read the description. An approval compares only the id, which a later job of the same name does not share and
-which stays the same as the job ages.
-"""
+"""How a running job is named in refusals and plans."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
-
-_ID = re.compile(r" \[id ([\w.:-]+)\]$")
+from collections.abc import Collection, Iterable
 
 
-def job(description: str, job_id: str) -> str:
-    return f"{description} [id {job_id}]"
+class Job(str):
+    """A job's description, with an `id` that stays the same as it ages and that no later job shares."""
+
+    id: str
+
+    def __new__(cls, description: str, job_id: str = "") -> Job:
+        job = super().__new__(cls, description)
+        job.id = job_id or description
+        return job
 
 
-def identity(text: str) -> str:
-    """Return a job's id. A doubt about whether work runs has none, and is compared whole."""
-    found = _ID.search(text)
-    return found[1] if found else text
+def job(description: str, job_id: str) -> Job:
+    return Job(f"{description} [id {job_id}]", job_id)
 
 
-def distinct_jobs(jobs: Iterable[str]) -> list[str]:
-    return list({identity(each): each for each in jobs}.values())
+def job_ids(jobs: Iterable[str]) -> list[str]:
+    """List what an approval compares. A doubt about whether work runs has no id, and is compared whole."""
+    return [each.id if isinstance(each, Job) else each for each in jobs]
 
 
-def unnamed(jobs: Iterable[str], approved: Iterable[str]) -> list[str]:
-    """Return the jobs that are not among the approved ones."""
-    named = set(map(identity, approved))
-    return [each for each in jobs if identity(each) not in named]
+def unnamed(jobs: Iterable[str], ids: Iterable[str], approved_ids: Collection[str]) -> list[str]:
+    """Return the jobs whose ids are not among the approved ones."""
+    return [each for each, job_id in zip(jobs, ids) if job_id not in approved_ids]

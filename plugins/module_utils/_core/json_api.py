@@ -1,18 +1,85 @@
-"""One HTTP request with a JSON body, for the providers that have no client library."""
+"""The client for every JSON-over-HTTP service that has no library of its own."""
 
 from __future__ import annotations
 
 import json
+import re
 import ssl
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cache
 from http.client import HTTPException, IncompleteRead
+from typing import ClassVar
 from urllib.error import HTTPError
-from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, HTTPSHandler, OpenerDirector, Request, build_opener
 
-from .errors import ServiceError
+from .deadline import Deadline
+from .errors import ServiceError, Throttled, Unreachable
 from .limits import MIB, REPLY_BYTES, read_reply, reply_too_large
 from .values import Json
+
+_PLAIN_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w.~/-]*)?", re.ASCII)
+LONGEST_DETAIL = 400
+
+
+def is_plain_url(url: str) -> bool:
+    """Say whether a URL has no login, query or odd character, and so can be shown in an error."""
+    return bool(_PLAIN_URL.fullmatch(url))
+
+
+class JsonApi(ABC):
+    """Sends single requests to one service, and turns its errors into `ServiceError`. The subclass retries."""
+
+    title: ClassVar[str]
+    # The option that sets the service's address.
+    url_option: ClassVar[str]
+    # What to do about an error, by its HTTP status.
+    advice: ClassVar[Mapping[int, str]]
+
+    def __init__(self, url: str, deadline: Deadline) -> None:
+        self.url = url
+        self._deadline = deadline
+
+    @abstractmethod
+    def explain(self, document: Json, status: int) -> tuple[str, str]:
+        """Read an error's body. Return the service's own words, without secrets, and a code to tell it apart by."""
+
+    def send(self, method: str, path: str, headers: Mapping[str, str], body: Json | None, seconds: float = 0) -> Json:
+        """Send one request, and return the JSON object that answers it. `seconds` lengthens its time-out."""
+        data = None if body is None else json.dumps(body).encode()
+        headers = {"Content-Type": "application/json", "User-Agent": "gpufleet.core", **headers}
+        request = Request(self.url + path, data, headers, method=method)
+        try:
+            content = _exchange(request, max(seconds, self._deadline.request_timeout))
+        except HTTPError as error:
+            raise self._translate(error) from error
+        except (OSError, HTTPException) as error:
+            raise Unreachable(
+                f"No answer from {self.title} at {self.url} ({getattr(error, 'reason', type(error).__name__)}). "
+                f"Check {self.url_option}, and that this machine can reach it."
+            ) from error
+        try:
+            return dict(json.loads(content) or {})
+        except (ValueError, TypeError, RecursionError):
+            raise self.unexpected() from None
+
+    def unexpected(self) -> ServiceError:
+        """Make the error for a reply that this service would never give."""
+        return ServiceError(
+            f"{self.url} does not answer as {self.title}'s API. Check {self.url_option}.", transient=True
+        )
+
+    def _translate(self, error: HTTPError) -> ServiceError:
+        try:
+            document = dict(json.loads(error.read(MIB)))
+        except (ValueError, TypeError, RecursionError, OSError, HTTPException):
+            document = {}
+        words, code = self.explain(document, error.code)
+        detail = (words or str(error.reason))[:LONGEST_DETAIL].rstrip(".")
+        message = f"{self.title} answered {error.code}: {detail}. {self.advice.get(error.code, '')}".strip()
+        if error.code == 429:
+            return Throttled(message, error.code, code)
+        return ServiceError(message, error.code, code, transient=error.code >= 500 or error.code == 408)
 
 
 class _NoRedirects(HTTPRedirectHandler):
@@ -28,32 +95,12 @@ def _opener() -> OpenerDirector:
     return build_opener(_NoRedirects, HTTPSHandler(context=ssl.create_default_context()))
 
 
-def send(method: str, url: str, headers: dict[str, str], body: Json | None, timeout: float) -> bytes:
-    """The reply's body. Raises HTTPError for an error status, and OSError or HTTPException if there is no answer."""
-    data = None if body is None else json.dumps(body).encode()
-    headers = {"Content-Type": "application/json", "User-Agent": "gpufleet.core", **headers}
-    with _opener().open(Request(url, data, headers, method=method), timeout=timeout) as reply:
-        service = urlsplit(url).netloc
+def _exchange(request: Request, timeout: float) -> bytes:
+    with _opener().open(request, timeout=timeout) as reply:
         if (reply.length or 0) > REPLY_BYTES:
-            raise reply_too_large(service)
-        content = read_reply(reply.read, service)
+            raise reply_too_large(request.host)
+        content = read_reply(reply.read, request.host)
         # Read in pieces, a body that breaks off raises nothing.
         if reply.length:
             raise IncompleteRead(b"", reply.length)
         return content
-
-
-def error_document(error: HTTPError) -> Json:
-    """Empty if the body of the error is no JSON object, is too long for a message, or breaks off."""
-    try:
-        return dict(json.loads(error.read(MIB)))
-    except (ValueError, TypeError, RecursionError, OSError, HTTPException):
-        return {}
-
-
-def no_answer(service: str, address: str, option: str, error: Exception) -> ServiceError:
-    return ServiceError(
-        f"No answer from {service} at {address} ({getattr(error, 'reason', type(error).__name__)}). "
-        f"Check {option}, and that this machine can reach it.",
-        transient=True,
-    )

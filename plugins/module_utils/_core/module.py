@@ -14,8 +14,8 @@ from ansible.module_utils.common.parameters import remove_values
 
 from .approval import APPROVAL_ARGUMENT, STEPS_RESULT, Approval
 from .deadline import Deadline
-from .errors import FleetError, some
-from .options import tidied
+from .errors import FleetError, NotAllowed, some
+from .options import SECONDS, tidied
 from .policy import Policy
 from .runner import Reconciler, Runner
 from .values import Json
@@ -33,7 +33,7 @@ TENANT_OPTIONS: Json = {"fleet": {"type": "str"}, **FLEET_MOVE_OPTION}
 ADOPT_OPTION: Json = {"allow_adopt": {"type": "bool", "default": False}}
 STATE_OPTION: Json = {"state": {"type": "str", "choices": ["present", "absent"], "default": "present"}}
 WAIT_OPTION: Json = {"wait": {"type": "bool", "default": True}}
-TIMEOUT_OPTION: Json = {"wait_timeout": {"type": "int", "default": 1200}}
+TIMEOUT_OPTION: Json = {"wait_timeout": {"type": "int", "default": 1200, **SECONDS}}
 BUSY_OPTION: Json = {"when_busy": {"type": "str", "choices": ["fail", "wait", "evict"], "default": "fail"}}
 REPLACE_OPTION: Json = {"allow_replace": {"type": "bool", "default": False}}
 
@@ -68,6 +68,7 @@ class FleetModule(AnsibleModule):  # type: ignore[misc]  # Ansible ships no type
                 gathered = {STEPS_RESULT: runner.entries()} if self._plan.get("gather") else {}
         except FleetError as error:
             failure = str(error)
+            refusal = {"refused": error.refused, "needs": error.needs} if isinstance(error, NotAllowed) else {}
         else:
             self.exit_json(**runner.result(self._diff), **gathered)
             return
@@ -75,7 +76,7 @@ class FleetModule(AnsibleModule):  # type: ignore[misc]  # Ansible ships no type
         result = runner.result(self._diff) if runner else {}
         if result.get("changed") and result.get("billing"):
             failure += f" Billing meanwhile: {some(result['billing'])}."
-        self.fail_json(msg=failure, **result)
+        self.fail_json(msg=failure, **result, **refusal)
 
     def report(self, read: Callable[[Json, Deadline], Json]) -> None:
         """Run a module that only reads."""

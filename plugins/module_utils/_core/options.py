@@ -18,18 +18,23 @@ from ansible.module_utils.parsing.convert_bool import boolean
 
 from .errors import FleetError, unknown_key
 from .times import seconds_in
-from .values import Json, label_value
+from .values import Json, dig, label_value
 
 T = TypeVar("T")
 
-# One name means one thing everywhere, so the end of an option's name says what its type cannot.
-DURATION_UNITS = {"timeout": 1, "interval": 1, "hours": 3600}
-COMMANDS = ("command", "args")
-# Spaces and commas belong to their text.
-VERBATIM = (*COMMANDS, "user_data", "rules", "paths", "dest")
-LABELS = ("labels", "tags", "selector")
-# Empty means none, or is an error. It never means the default.
-EMPTY_COUNTS = ("taint", "label_selector", "gpu_selector", "driver_version", "toolkit_version")
+
+def form(name: str) -> Json:
+    """Make the part of an argument spec that says how an option may be written, where its type cannot."""
+    return {"context": {"form": name}}
+
+
+# A duration, in which a bare number counts this unit.
+SECONDS, HOURS = form("seconds"), form("hours")
+# Text whose spaces and commas are its own, and a list of such words that no shell splits.
+VERBATIM, COMMAND = form("verbatim"), form("command")
+LABELS = form("labels")
+# For these two an empty value means "none", or is an error. It never means the default.
+SELECTOR, EMPTY_IS_NONE = form("selector"), form("empty_is_none")
 
 
 def validated(spec: Json, given: Mapping[str, Any], place: str) -> Json:
@@ -46,9 +51,9 @@ def tidied(spec: Json, given: Mapping[str, Any], place: str = "") -> Json:
     clean = {}
     for key, value in by_name(given, place).items():
         if key not in names:
-            raise unknown_key(key, spec, place or "the options")
+            raise _misplaced(key, spec, place or "the options")
         rules, path = spec[names[key]], f"{place}.{key}" if place else key
-        if not is_unset(key, value):
+        if not is_unset(rules, value):
             clean[key] = tidy(path, rules, value)
         elif rules.get("required"):
             raise FleetError(f"{path} is empty. Give it a value.")
@@ -56,20 +61,20 @@ def tidied(spec: Json, given: Mapping[str, Any], place: str = "") -> Json:
 
 
 def tidy(path: str, rules: Json, value: object) -> Any:
-    """One option's clean form. `path` ends in its name."""
+    """Return one option's clean form. `path` names it in errors."""
     kind = rules.get("type", "str")
     if is_blank(value):
         return None if value is None else ""
     if kind == "list":
-        return [_item(path, rules, item) for item in read(path, lambda given: _list(path, given), value)]
-    if kind == "dict" or (kind == "raw" and is_named(path, LABELS) and isinstance(value, Mapping)):
+        return [_item(path, rules, item) for item in read(path, lambda given: _list(rules, given), value)]
+    if kind == "dict" or (has_form(rules, SELECTOR) and isinstance(value, Mapping)):
         mapping = read(path, as_mapping, value, secret=True)
         if "options" in rules:
             return tidied(rules["options"], mapping, path)
-        return as_labels(mapping, path) if is_named(path, LABELS) else mapping
-    if rules.get("no_log") or (is_named(path, VERBATIM) and isinstance(value, str)):
+        return as_labels(mapping, path) if has_form(rules, LABELS, SELECTOR) else mapping
+    if rules.get("no_log") or (has_form(rules, VERBATIM) and isinstance(value, str)):
         return value
-    return read(path, _reader(path, kind, rules.get("choices")), value)
+    return read(path, _reader(rules), value)
 
 
 def read(path: str, reader: Callable[[Any], T], value: object, secret: bool = False) -> T:
@@ -91,16 +96,16 @@ def about(place: str) -> Iterator[None]:
         raise FleetError(f"{place}: {error}") from None
 
 
-def is_named(path: str, endings: Collection[str]) -> bool:
-    return f"_{path.rpartition('.')[2]}".endswith(tuple(f"_{ending}" for ending in endings))
+def has_form(rules: Json, *forms: Json) -> bool:
+    return any(dig(rules, "context", "form") == each["context"]["form"] for each in forms)
+
+
+def is_unset(rules: Json, value: object) -> bool:
+    return is_blank(value) and not has_form(rules, SELECTOR, EMPTY_IS_NONE)
 
 
 def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
-
-
-def is_unset(name: str, value: object) -> bool:
-    return is_blank(value) and not is_named(name, EMPTY_COUNTS)
 
 
 def by_name(mapping: Mapping[Any, T], place: str) -> dict[str, T]:
@@ -183,12 +188,12 @@ def as_mapping(value: object) -> dict[Any, Any]:
 def as_labels(mapping: Mapping[Any, Any], place: str) -> dict[str, str | None]:
     """Labels or tags. A null stays, since it may remove one."""
     return {
-        key: None if value is None else read(f"{place}.{key}", as_label, value)
+        key: None if value is None else read(f"{place}.{key}", as_label_value, value)
         for key, value in by_name(mapping, place).items()
     }
 
 
-def as_label(value: object) -> str:
+def as_label_value(value: object) -> str:
     return label_value(value) if isinstance(value, bool) else as_text(value)
 
 
@@ -196,23 +201,24 @@ def _letters(value: object) -> str:
     return re.sub(r"[\s_-]", "", str(value)).lower()
 
 
-def _list(path: str, value: object) -> list[Any]:
-    if not is_named(path, VERBATIM):
+def _list(rules: Json, value: object) -> list[Any]:
+    if not has_form(rules, VERBATIM, COMMAND):
         return as_list(value)
-    if is_named(path, COMMANDS) and isinstance(value, str) and re.search(r"[\s,]", value.strip()):
+    if has_form(rules, COMMAND) and isinstance(value, str) and re.search(r"[\s,]", value.strip()):
         raise ValueError("a list of words, like [python, train.py], because no shell splits it")
     return list(value) if isinstance(value, (list, tuple)) else [as_text(value) if isinstance(value, str) else value]
 
 
 def _item(path: str, rules: Json, item: object) -> Any:
-    if is_named(path, VERBATIM):
+    if has_form(rules, VERBATIM, COMMAND):
         return item
     return tidy(path, {**rules, "type": rules.get("elements", "raw")}, item)
 
 
-def _reader(path: str, kind: str, choices: Collection[str] | None) -> Callable[[Any], Any]:
-    unit = next((seconds for ending, seconds in DURATION_UNITS.items() if is_named(path, [ending])), None)
-    if unit and kind in ("int", "float", "raw"):
+def _reader(rules: Json) -> Callable[[Any], Any]:
+    kind, choices = rules.get("type", "str"), rules.get("choices")
+    if has_form(rules, SECONDS, HOURS):
+        unit = 3600 if has_form(rules, HOURS) else 1
         return lambda value: _duration(value, unit, whole=kind == "int")
     if choices:
         return lambda value: as_choice(value, choices)
@@ -230,3 +236,11 @@ def _duration(value: object, unit: int, whole: bool) -> float:
 def _raw(value: object) -> object:
     """Its own parser judges it, and so sees a version that YAML read as a number."""
     return value.strip() if isinstance(value, str) and "\n" not in value.strip() else value
+
+
+def _misplaced(key: str, spec: Json, place: str) -> FleetError:
+    """Make the error for an unknown key, which may be a known one that is not indented far enough."""
+    for parent, rules in spec.items():
+        if key in rules.get("options", ()):
+            return FleetError(f"Unknown key '{key}' in {place}. It belongs under '{parent}', so indent it there.")
+    return unknown_key(key, spec, place)

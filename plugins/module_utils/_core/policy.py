@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .approval import Approval, entry_for
-from .errors import FleetError, some
+from .errors import NotAllowed, some
 from .steps import Step
 from .values import Json
 
@@ -55,13 +55,11 @@ class Policy:
         refused = [step for step in steps if self.lacking(step)]
         if not refused:
             return
-        if beyond := [f"{s.action} {s.target} ({'; '.join(why)})" for s in refused if (why := self.unapproved(s))]:
-            raise FleetError(
-                f"Refusing to go beyond the approved plan: {some(beyond)}. "
-                "Make a new plan with --check, and have that approved."
-            )
+        if beyond := [f"{s.action} {s.label} ({'; '.join(why)})" for s in refused if (why := self.unapproved(s))]:
+            advice = "Make a new plan with --check, and have that approved."
+            raise NotAllowed(f"Refusing to go beyond the approved plan: {some(beyond)}. {advice}", ["approval"])
         last = refused[-1]
-        sentences = [f"Refusing to {last.action} {last.target}."]
+        sentences = [f"Refusing to {last.action} {last.label}."]
         if work := work_at_risk([step for step in refused if "when_busy" in self.lacking(step)]):
             advice = (
                 "Let it finish, or set when_busy to 'wait', or to 'evict' to interrupt it."
@@ -71,7 +69,7 @@ class Policy:
             sentences.append(f"Work may be running: {some(work)}. {advice}")
         consents = (consent for step in refused for consent in step.consents if consent.option in self.lacking(step))
         sentences += [f"{c.consequence} Set {c.option} to true to allow that." for c in dict.fromkeys(consents)]
-        raise FleetError(" ".join(sentences))
+        raise NotAllowed(" ".join(sentences), (option for step in refused for option in self.lacking(step)))
 
 
 def work_at_risk(steps: Sequence[Step]) -> list[str]:

@@ -11,14 +11,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-from .._journal.records import CarryOver, ResourceRecord
 from .approval import needs_approval
 from .deadline import Deadline
-from .errors import FleetError, Replan, ServiceError, TimedOut, some
+from .errors import FleetError, NotAllowed, Replan, ServiceError, TimedOut, some
 from .policy import Policy, work_at_risk
-from .steps import BILLABLE, Plan, Step, Wait, steps_in
+from .steps import BILLABLE, Plan, SelfContained, Step, Wait, steps_in
 from .values import Json
 
 World = TypeVar("World")
@@ -26,6 +25,13 @@ World = TypeVar("World")
 THREADS = 8
 # How long a step that succeeded may take to show in what we observe.
 READ_BACK_SECONDS = 60.0
+
+
+class JournalRecord(Protocol):
+    """A reconciler's record in the journal."""
+
+    def prepared(self, plan: Plan) -> Plan:
+        """Put the record's own steps before a plan, or refuse the plan."""
 
 
 class Reconciler(ABC, Generic[World]):
@@ -37,8 +43,10 @@ class Reconciler(ABC, Generic[World]):
     account = ""
     # False if it is only told of work, and so cannot wait for it.
     sees_work = True
+    # True if what it creates or starts is a host, which the same run goes on to set up.
+    makes_hosts = False
     # Its records in the journal. The runner carries them over, and buys nothing on a private one.
-    records: Sequence[ResourceRecord] = ()
+    records: Sequence[JournalRecord] = ()
 
     @abstractmethod
     def observe(self) -> World:
@@ -57,8 +65,8 @@ class Reconciler(ABC, Generic[World]):
         """The module's return values. Also called after a failure, with the last world seen."""
 
     def saving(self, step: Step, world: World) -> float | None:
-        """By how much the step lowers the hourly cost, if that is known. Asked only for a fleet's plan."""
-        return None
+        """Say by how much a step lowers the hourly cost, or None if that is unknown. Only a fleet's plan asks."""
+        return 0.0
 
     def withheld(self, world: World) -> list[Step]:
         """Steps that `plan` leaves out for want of an option. A fleet's plan lists them, so they can be approved."""
@@ -89,7 +97,7 @@ class Settled(Reconciler[Json]):
         return [self._blocked] if self._blocked else []
 
     def apply(self, step: Step) -> None:
-        raise FleetError(f"Cannot {step.action} {step.target}: {step.reason}.")
+        raise FleetError(f"Cannot {step.action} {step.label}: {step.reason}.")
 
     def result(self, world: Json) -> Json:
         return dict(world)
@@ -135,7 +143,7 @@ class Runner(Generic[World]):
         result["plan"] = [self._describe(step) for step in steps]
         warnings = [*result.get("warnings", ()), *(step.warning for step in steps if step.warning)]
         warnings += [
-            f"The run ended before it saw the outcome of '{step.action} {step.target}', which may be billing. "
+            f"The run ended before it saw the outcome of '{step.action} {step.label}', which may be billing. "
             "Run again to find out."
             for step in self._unseen
         ]
@@ -144,8 +152,8 @@ class Runner(Generic[World]):
             result["cleanup_failed"] = True
         if with_diff and steps:
             result["diff"] = {
-                "before": {step.target: step.before for step in reversed(steps) if step.before is not None},
-                "after": {step.target: step.after for step in steps if step.after is not None},
+                "before": {step.label: step.before for step in reversed(steps) if step.before is not None},
+                "after": {step.label: step.after for step in steps if step.after is not None},
             }
         return result
 
@@ -158,6 +166,7 @@ class Runner(Generic[World]):
             | {
                 "hourly_saving": self._saving(step, self._world),
                 "test": not self._reconciler.leaves_changes,
+                "makes_host": self._reconciler.makes_hosts,
                 "needs": self._policy.lacking(step),
                 "unapproved": self._policy.unapproved(step),
             }
@@ -172,14 +181,14 @@ class Runner(Generic[World]):
         return plan
 
     def _take(self, step: Step) -> None:
-        if isinstance(step.change, CarryOver):
-            step.change.record.carry_over()
+        if isinstance(step.change, SelfContained):
+            step.change.carry_out()
         else:
             self._reconciler.apply(step)
 
     def _saving(self, step: Step, world: World) -> float | None:
         try:
-            return self._reconciler.saving(step, world) if step.impact else None
+            return self._reconciler.saving(step, world) if step.impact else 0.0
         except ServiceError:
             # The plan then lists the step as having no known price.
             return None
@@ -202,7 +211,7 @@ class Runner(Generic[World]):
         if isinstance(plan[0], Wait):
             self._deadline.pause(plan[0].awaited)
         elif work and not all(step.fence for step in stage):
-            self._deadline.pause(f"work to finish: {some(work)}")
+            self._await_work(work)
         elif stage[0].handed_over:
             self._taken += stage
             return False
@@ -210,15 +219,21 @@ class Runner(Generic[World]):
             self._apply(stage)
         return True
 
+    def _await_work(self, work: list[str]) -> None:
+        try:
+            self._deadline.pause(f"work to finish: {some(work)}")
+        except TimedOut as error:
+            raise NotAllowed(str(error), ["when_busy"]) from None
+
     def _untried(self, steps: list[Step]) -> list[Step]:
-        return [step for step in steps if step.change not in self._changes_made.get((step.action, step.target), ())]
+        return [step for step in steps if step.change not in self._changes_made.get((step.action, step.label), ())]
 
     def _apply(self, stage: list[Step]) -> None:
         untried = self._untried(stage)
         if not untried:
             self._await_read_back(stage[0])
             return
-        activity = f"{untried[0].action} {some((step.target for step in untried), limit=3)}"
+        activity = f"{untried[0].action} {some((step.label for step in untried), limit=3)}"
         if self._deadline.remaining <= 0 and not untried[0].quiet:
             if self._awaited:
                 self._deadline.pause(self._awaited)
@@ -230,7 +245,7 @@ class Runner(Generic[World]):
         for step in (step for step, error in zip(untried, errors) if error is None):
             self._taken.append(step)
             self._unseen += [step] if BILLABLE in step.impact else []
-            self._changes_made.setdefault((step.action, step.target), []).append(step.change)
+            self._changes_made.setdefault((step.action, step.label), []).append(step.change)
         self._last_change = time.monotonic()
         for error in errors:
             if error is not None and not isinstance(error, Replan):
@@ -244,10 +259,10 @@ class Runner(Generic[World]):
         """A step that comes back after it ran is a stale read, or a fight with someone else. Never repeat it."""
         if time.monotonic() - self._last_change > READ_BACK_SECONDS:
             raise FleetError(
-                f"The step '{step.action} {step.target}' succeeded, but the change does not show: {step.reason}. "
+                f"The step '{step.action} {step.label}' succeeded, but the change does not show: {step.reason}. "
                 "Find what undoes it, then run again."
             )
-        self._deadline.pause(f"{step.target} to show the change")
+        self._deadline.pause(f"{step.label} to show the change")
 
     def _observe_again(self) -> World:
         """The service has answered once, so an outage now is worth sitting out."""
@@ -266,10 +281,13 @@ class Runner(Generic[World]):
             self._cleanup_failed = True
             note = f"Cleaning up then failed too: {error}"
         if note:
-            raise FleetError(f"{cause} {note}") from cause
+            message = f"{cause} {note}"
+            raise (
+                NotAllowed(message, cause.needs) if isinstance(cause, NotAllowed) else FleetError(message)
+            ) from cause
 
     def _describe(self, step: Step) -> Json:
-        entry: Json = {"action": step.action, "target": step.target, "reason": step.reason, "impact": list(step.impact)}
+        entry: Json = {"action": step.action, "target": step.label, "reason": step.reason, "impact": list(step.impact)}
         if BILLABLE in step.impact:
             entry["hourly_cost"] = step.hourly_cost
         if step.deferred and self._policy.check_mode:
@@ -280,6 +298,10 @@ class Runner(Generic[World]):
             entry["busy"] = list(step.busy)
         if needs := self._policy.lacking(step):
             entry["needs"] = needs
+        if needs and step.busy:
+            entry["needs_when_idle"] = self._policy.lacking(replace(step, busy=()))
+        if step.resource_id:
+            entry["id"] = step.resource_id
         return entry
 
 
@@ -287,7 +309,7 @@ def _each_once(steps: Iterable[Step]) -> list[Step]:
     """A step that was tried on several candidates is listed once, as it last ran."""
     once: dict[tuple[str, str], Step] = {}
     for step in steps:
-        earlier = once.get((step.action, step.target), step)
+        earlier = once.get((step.action, step.label), step)
         # A harmless sequel must not hide what the first step did, or the consent that it needs.
         hides = (earlier.impact or earlier.consents) and not (step.impact or step.consents)
         listed = earlier if hides else step
@@ -295,5 +317,5 @@ def _each_once(steps: Iterable[Step]) -> list[Step]:
             listed = replace(
                 step, reason=f"{earlier.reason}; {step.reason}", before=earlier.before, after=earlier.after
             )
-        once[step.action, step.target] = listed
+        once[step.action, step.label] = listed
     return list(once.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Union
@@ -11,6 +12,8 @@ from .values import Json
 BILLABLE = "billable"
 DISRUPTIVE = "disruptive"
 DESTRUCTIVE = "destructive"
+# The reason for a creation that needs no other. A real run does not repeat it.
+MISSING = "it does not exist"
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,20 @@ class Step:
     upfront_cost: float | None = None
     # What an approval compares in place of `after`, if that holds values that are made up anew in each check run.
     asked_for: Any = None
+    # The provider's id for the target, where a replacement or a twin may share its name.
+    resource_id: str = ""
+
+    @property
+    def label(self) -> str:
+        """Name the target for people, with its id if it has one."""
+        return with_id(self.target, self.resource_id)
+
+
+class SelfContained(ABC):
+    """A change that carries itself out, with no help from the reconciler."""
+
+    @abstractmethod
+    def carry_out(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -71,10 +88,20 @@ class Wait:
     """Nothing can be done until the world moves. `awaited` completes "waiting for ..."."""
 
     awaited: str
+    resource_id: str = ""
 
 
 Stage = Union[Step, tuple[Step, ...], Wait]
 Plan = list[Stage]
+
+
+def with_id(name: str, resource_id: str | None) -> str:
+    return f"{name} ({resource_id})" if resource_id else name
+
+
+def unpriced_saving(step: Step) -> float | None:
+    """Say what a step saves where machines have no known price: an unknown amount if it removes some, else nothing."""
+    return None if {DISRUPTIVE, DESTRUCTIVE} <= set(step.impact) else 0.0
 
 
 def together(steps: Iterable[Step]) -> Plan:

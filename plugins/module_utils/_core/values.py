@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
 from typing import Any
@@ -58,3 +59,8 @@ def merged(base: Any, overrides: Any) -> Any:
     for key, value in overrides.items():
         result[key] = merged(result.get(key), value)
     return {key: value for key, value in result.items() if value is not None}
+
+
+def version_order(version: str) -> list[int]:
+    """Return a key that sorts versions by their numbers, so that 1.10 comes after 1.9."""
+    return [int(number) for number in re.findall(r"\d+", version)]

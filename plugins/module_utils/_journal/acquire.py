@@ -2,45 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Protocol
 
-from .._core.errors import FleetError, Replan, ServiceError
+from .._core.errors import Replan, ServiceError
 from .._core.values import Json
 from .acquire_plan import Create, Record, Release
 from .entry import JournalEntry
 from .lease import is_epoch
 from .ledger import Attempt, Ledger, Sighting, Status
+from .send import Refused, Sent, send_once
 
 
-class Refused(FleetError):
-    """The provider definitely made nothing. `try_next` says whether another candidate could do better."""
+class Seller(Protocol):
+    """The two calls by which something is bought and given back."""
 
-    def __init__(self, message: str, code: str, try_next: bool) -> None:
-        super().__init__(message)
-        self.code = code
-        self.try_next = try_next
-
-
-class Provider(Protocol):
     def create(self, request: Json, token: str) -> str:
         """Send one request and return the id. Raises Refused, or ServiceError when the outcome is unknown."""
 
     def release(self, resource_id: str) -> None:
         """End the resource. Safe to repeat."""
-
-
-@contextlib.contextmanager
-def once_sent(what: str) -> Iterator[None]:
-    """Around the journal write that follows a request. If that fails, its message is all that tells of the request."""
-    try:
-        yield
-    except FleetError as error:
-        raise FleetError(f"{error} By then {what}, which may be billing. The next run looks for it.") from error
 
 
 def attempts_in(content: Json) -> tuple[Attempt, ...]:
@@ -52,7 +36,7 @@ def attempts_in(content: Json) -> tuple[Attempt, ...]:
 
 
 class Acquirer:
-    def __init__(self, provider: Provider, entry: JournalEntry, account: str, settle_timeout: float) -> None:
+    def __init__(self, provider: Seller, entry: JournalEntry, account: str, settle_timeout: float) -> None:
         self._provider = provider
         self._entry = entry
         self._account = account
@@ -81,26 +65,25 @@ class Acquirer:
 
     def _create(self, create: Create) -> None:
         token = create.again.token if create.again else uuid.uuid4().hex
-        intent = Attempt(token, self._account, create.request, Status.SENT, time.time())
-        self._note(intent)
+        intent = Attempt(token, self._account, create.request, Status.SENT, 0)
+
+        def record(sent: Sent) -> None:
+            # A VM's or a reservation's age counts from its request, and not from the answer.
+            at = self.tried[token].sent_at if sent.id else sent.at
+            status = Status.CREATED if sent.id else Status.SENT
+            self._note(replace(intent, status=status, sent_at=at, id=sent.id or None, error=sent.error))
+
         try:
-            # Throttling can outlast both the lease and the time for which others look for our token.
-            with self._entry.deadline.before_retries(lambda: self._note(replace(intent, sent_at=time.time()))):
-                resource_id = self._provider.create(create.request, token)
+            send_once(
+                self._entry, f"with the token {token}", lambda: self._provider.create(create.request, token), record
+            )
         except Refused as refusal:
             # Bad credentials on a second send say nothing about what the first one did.
             if refusal.try_next or not create.again:
-                self._note(replace(intent, status=Status.REFUSED, error=refusal.code))
+                self._note(replace(self.tried[token], status=Status.REFUSED, error=refusal.code))
             if refusal.try_next:
                 raise Replan from None
             raise
-        except ServiceError as error:
-            # It may have acted at any moment until now, so the search for its token starts now.
-            with once_sent(f"a request had gone out with the token {token}"):
-                self._note(replace(intent, sent_at=time.time(), error=error.code or "no reply"))
-            return
-        with once_sent(f"the provider had made {resource_id}"):
-            self._note(replace(intent, status=Status.CREATED, id=resource_id))
 
     def _release(self, release: Release) -> None:
         self._entry.renew()

@@ -44,7 +44,7 @@ def plan_holding(ledger: Ledger, target: str, requests: Sequence[Json], describe
     plan = _record(ledger, target, attempts) + plan
 
     if pending := [seen for seen in holdings if seen.phase is Phase.PENDING]:
-        return [*plan, Wait(f"{target} ({pending[0].id}) to leave the state '{pending[0].state}'")]
+        return [*plan, Wait(f"{target} ({pending[0].id}) to leave the state '{pending[0].state}'", pending[0].id)]
     if holdings:
         return plan + _settle_twins(ledger, target, attempts)
     if ledger.held_id():
@@ -85,7 +85,7 @@ def plan_release(ledger: Ledger, target: str, describe: Callable[[Sighting], Jso
     for seen in ledger.billing():
         if seen.phase is Phase.PENDING:
             plan.append(Wait(f"{target} ({seen.id}) to leave the state '{seen.state}', so that it can be cancelled"))
-        plan.append(replace(release_step(target, seen, "it is no longer declared"), before=describe(seen)))
+        plan.append(replace(release_step(target, seen, "it is no longer wanted"), before=describe(seen)))
     return plan
 
 
@@ -117,11 +117,11 @@ def _tidy(ledger: Ledger, target: str, wanted: Sequence[Json]) -> tuple[tuple[At
             attempts.append(replace(attempt, status=Status.ABANDONED))
             continue
         elif attempt.open and attempt.id and not seen:
-            plan.append(Wait(f"the provider to show {target} ({attempt.id}), which may be billing"))
+            plan.append(Wait(f"the provider to show {target} ({attempt.id}), which may be billing", attempt.id))
         elif seen and attempt.open and seen.phase is Phase.FAILED:
             plan.append(Step("clean up", target, "it failed", Release(seen.id, Status.FAILED), quiet=True))
         elif seen and seen.may_bill and attempt.status is Status.RELEASED:
-            plan.append(Wait(f"the provider to confirm that {target} ({seen.id}) has ended"))
+            plan.append(Wait(f"the provider to confirm that {target} ({seen.id}) has ended", seen.id))
         attempts.append(attempt)
     return tuple(attempts), plan
 
@@ -141,7 +141,7 @@ def _settle_twins(ledger: Ledger, target: str, attempts: Sequence[Attempt]) -> P
         if twin.id in made_here and not twin.in_use:
             plan.append(replace(release_step(target, twin, f"it is an unused twin of {oldest.id}"), incidental=True))
         elif ledger.settling(twin.created):
-            plan.append(Wait(f"the run that made {twin.id}, a twin of {target} ({oldest.id}), to cancel it"))
+            plan.append(Wait(f"the run that made {twin.id}, a twin of {target} ({oldest.id}), to cancel it", oldest.id))
         else:
             raise FleetError(
                 f"There is more than one {target}, and each is billing: "
@@ -166,4 +166,4 @@ def consent_to_rebuy(lost_id: str | None) -> Consent:
 
 
 def release_step(target: str, seen: Sighting, reason: str) -> Step:
-    return Step("cancel", f"{target} ({seen.id})", reason, Release(seen.id, Status.RELEASED), (DESTRUCTIVE,))
+    return Step("cancel", target, reason, Release(seen.id, Status.RELEASED), (DESTRUCTIVE,), resource_id=seen.id)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from .._core.marks import Mark, as_label
+from .._core.deadline import Deadline
+from .._core.marks import Mark
 from .._core.values import Json
-from .._vm.label import digest
+from .._kube.access import Access
 
 VM, POOL, RESERVATION, BLOCK = "VM", "node pool", "reservation", "Capacity Block"
-EKS, AKS, CMK = "eks", "aks", "cmk"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Item:
     # For a pool, the Capacity Block that it selects. For a block, the end that it is to reach.
     block: str = ""
     extend_to: str = ""
+    # The price of one machine, if the inventory states it.
+    hourly_price: float | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Member:
     fleet: str
     former_fleet: str = ""
     cluster: str = ""
-    # An AWS Region or an Azure resource group. Empty if the inventory leaves it open.
+    # Where the cluster's name is unique, such as a region or a resource group. Empty if the inventory leaves it open.
     scope: str = ""
     # None if the host's variables cannot be read, so that it may declare anything in its cluster.
     items: tuple[Item, ...] | None = ()
@@ -94,6 +97,8 @@ class Holding:
     # It has expired, or was ended from outside, so buying it again takes consent.
     ended: bool = False
     end_date: str = ""
+    machines: int = 1
+    address: str = ""
     # False for a pool without a mark, which only the journal can tie to a fleet.
     is_marked: bool = True
     # The keys under which the journal has seen it declared.
@@ -101,13 +106,35 @@ class Holding:
     # Set if only the journal shows it: the account that it was bought in.
     recorded_in: str | None = None
     hourly_cost: Callable[[], float | None] = field(default=lambda: None, compare=False)
+    # Spells a name as this provider's marks do.
+    spell: Callable[[str], str] = field(default=str, compare=False)
 
     def spelt(self, text: str) -> str:
-        return spelt(self.provider, text)
+        return text and self.spell(text)
 
 
-def spelt(provider: str, text: str) -> str:
-    """Spell a name as this provider's marks do."""
-    if not text or provider in (EKS, AKS):
+@dataclass(frozen=True)
+class Listing:
+    holdings: tuple[Holding, ...] = ()
+    # The way into the member's cluster, which may keep its journal.
+    cluster: Callable[[], Access] | None = None
+
+
+class Surveyor(ABC):
+    """Lists what one provider holds under our marks."""
+
+    provider: str
+    # For each kind of journal record that stands for a purchase, the kind of holding that it buys.
+    record_kinds: Mapping[str, str] = {}
+
+    @abstractmethod
+    def listing(self, member: Member, deadline: Deadline) -> Listing:
+        """List every fleet's holdings that the member's credentials can see."""
+
+    def spell(self, text: str) -> str:
+        """Spell a name as this provider's marks do."""
         return text
-    return as_label(text) if provider == CMK else digest(text)
+
+    def confirm(self, recorded: Holding, connection: Json, deadline: Deadline) -> Holding | None:
+        """Ask about what only a journal shows. Return None if it has gone, and it as it is in another account."""
+        return recorded

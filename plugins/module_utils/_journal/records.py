@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .._core.deadline import Deadline
 from .._core.errors import FleetError
 from .._core.marks import Mark
-from .._core.steps import BILLABLE, Plan, Step, steps_in
+from .._core.steps import BILLABLE, Plan, SelfContained, Step, steps_in
 from .._core.values import Json
 from .entry import JournalEntry
 from .ledger import Status
@@ -37,8 +37,11 @@ class Journal:
 
 
 @dataclass(frozen=True)
-class CarryOver:
+class CarryOver(SelfContained):
     record: ResourceRecord
+
+    def carry_out(self) -> None:
+        self.record.carry_over()
 
 
 class ResourceRecord(JournalEntry):
@@ -65,7 +68,7 @@ class ResourceRecord(JournalEntry):
         """Put the carrying over before the plan, and refuse a purchase that another operator could repeat."""
         for step in steps_in(plan):
             if self._why_private and BILLABLE in step.impact and step.action in PURCHASES:
-                raise FleetError(f"Refusing to {step.action} {step.target}: {self._why_private}")
+                raise FleetError(f"Refusing to {step.action} {step.label}: {self._why_private}")
         if not self._behind:
             return plan
         reason = f"it is at {', '.join(entry.location for entry in self._behind)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http.client import responses
@@ -38,6 +39,14 @@ SECRET = Kind("v1", "Secret", "secrets", namespaced=True)
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
 NODE = Kind("v1", "Node", "nodes")
 EVENT = Kind("v1", "Event", "events", namespaced=True)
+
+
+class UndeclaredFields(ServiceError):
+    """An object does not fit its kind's schema. `fields` lists the paths that the schema lacks."""
+
+    def __init__(self, message: str, status: int, fields: list[str]) -> None:
+        super().__init__(message, status)
+        self.fields = fields
 
 
 class Kube:
@@ -152,15 +161,16 @@ class Kube:
         code = document.get("reason", "")
         message = f"Kubernetes at {self.host} answered {status}: {document.get('message') or responses.get(status)}"
         if status == 401:
-            message += ". Renew the credentials. On EKS, the AWS identity needs an access entry in the cluster."
+            message += ". Renew the credentials. A managed cluster must also list the identity, as in an access entry."
         budgets = [cause for cause in dig(document, "details", "causes", default=()) if cause.get("reason") == BUDGET]
         if budgets:
             return ServiceError(" ".join(cause.get("message", "") for cause in budgets), status, BUDGET)
         if status == 429:
             return Throttled(message, status, code)
         # Server-side apply reports a field that the schema lacks with status 500.
-        transient = status >= 500 and "failed to create typed patch" not in message
-        return ServiceError(message, status, code, transient)
+        if "failed to create typed patch" in (said := str(document.get("message"))):
+            return UndeclaredFields(message, status, re.findall(r"(\S+): field not declared in schema", said))
+        return ServiceError(message, status, code, transient=status >= 500)
 
 
 def _api_root(api_version: str) -> str:

@@ -1,11 +1,10 @@
-"""Finding a cluster and credentials for it: kubernetes.core's options, or an EKS, AKS or Crusoe cluster's name."""
+"""Connects to a cluster with kubernetes.core's options, and checks that it is the cluster that was meant."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -14,16 +13,8 @@ from ansible.module_utils.basic import env_fallback
 
 from .._core.deadline import Deadline
 from .._core.environment import variable
-from .._core.errors import FleetError, ServiceError, some
+from .._core.errors import FleetError, some
 from .._core.values import Json, dig
-from .._providers.aws.client import AWS_OPTIONS, Aws
-from .._providers.aws.eks import eks_access
-from .._providers.azure.client import Azure
-from .._providers.azure.cluster import AksCluster
-from .._providers.azure.login import AZURE_OPTIONS
-from .._providers.crusoe.client import Crusoe
-from .._providers.crusoe.cluster import CmkCluster
-from .._providers.crusoe.config import CRUSOE_OPTIONS
 from .access import Access, temporary_file
 from .api import NAMESPACE, Kube
 from .kubeconfig import NO_IMPERSONATION, is_content, read_access, read_contexts
@@ -48,20 +39,6 @@ KUBE_OPTIONS: Json = {
     **_option("proxy"),
     **_option("no_proxy"),
 }
-PROVIDER_CLUSTERS = ("eks_cluster", "aks_cluster", "cmk_cluster")
-# For a module that works on any cluster.
-CLUSTER_OPTIONS: Json = {
-    **KUBE_OPTIONS,
-    **AWS_OPTIONS,
-    **AZURE_OPTIONS,
-    **CRUSOE_OPTIONS,
-    "aks_cluster": {"type": "str"},
-    "resource_group": {"type": "str"},
-    "eks_cluster": {"type": "str"},
-    "cmk_cluster": {"type": "str"},
-    "cluster_name": {"type": "str"},
-    "cluster_uid": {"type": "str"},
-}
 
 
 def kubeconfig_secrets(options: Json) -> Iterator[str]:
@@ -80,18 +57,8 @@ def kubeconfig_secrets(options: Json) -> Iterator[str]:
                 yield str(dig(setting, "value", default=""))
 
 
-def connect(options: Json, deadline: Deadline) -> Kube:
-    """Connect a module that takes CLUSTER_OPTIONS."""
-    given = [option for option in PROVIDER_CLUSTERS if options[option]]
-    if len(given) > 1:
-        raise FleetError(f"{given[0]} and {given[1]} name two clusters. Give one of them.")
-    if options["aks_cluster"]:
-        cluster = AksCluster(Azure(options, deadline), options["resource_group"], options["aks_cluster"])
-        return connect_aks(options, deadline, cluster)
-    if options["cmk_cluster"]:
-        return connect_cmk(options, deadline, CmkCluster(Crusoe(options, deadline), options["cmk_cluster"].strip()))
-    if options["eks_cluster"]:
-        return connect_eks(options, deadline, Aws(options, deadline), options["eks_cluster"])
+def connect_as_configured(options: Json, deadline: Deadline) -> Kube:
+    """Connect with a kubeconfig or an address, and prove that it leads to `cluster_name` if that is given."""
     name, uid = ((options[key] or "").strip() for key in ("cluster_name", "cluster_uid"))
     context = _context_for(name, options) if name else None
     kube = Kube(_configured(options | {"context": context or options["context"]}), deadline)
@@ -105,7 +72,7 @@ def _context_for(name: str, options: Json) -> str | None:
     if options["host"]:
         return None
     # Installers write admin@NAME. A cloud's names repeat across projects, so those need the context to be given.
-    clouds = r"|arn:aws[\w-]*:eks:[\w-]+:\d+:cluster/|gke_[^_]+_[^_]+_" if options["context"] else ""
+    clouds = r"|arn:[\w:-]+:cluster/|gke_[^_]+_[^_]+_" if options["context"] else ""
     pattern = re.compile(rf"([^@]+@{clouds})?{re.escape(name)}")
     matching = [
         context["name"]
@@ -135,69 +102,28 @@ def _require_uid(kube: Kube, name: str, expected: str) -> None:
         )
 
 
-def connect_eks(options: Json, deadline: Deadline, aws: Aws, name: str) -> Kube:
-    """Connect to the named EKS cluster, and to no other, whatever kubeconfig lies around."""
-    access = eks_access(aws, name)
-    authority = Path(access.ca_cert or "").read_bytes()
-    given = _given_connection(options, deadline, f"EKS cluster {name}", access.host, authority, "Region")
-    return given or Kube(_as_given(access, options), deadline)
-
-
-def connect_cmk(options: Json, deadline: Deadline, cluster: CmkCluster) -> Kube:
-    """Connect to this Crusoe cluster, and to no other, whatever kubeconfig lies around."""
-    access, title = cluster.access(), f"Crusoe cluster {cluster.name}"
-    if given := _given_connection(options, deadline, title, access.address, access.authority, "project"):
-        return given
-
-    return Kube(_issued(options, access.address, access.authority, (access.certificate, access.key)), deadline)
-
-
-def connect_aks(options: Json, deadline: Deadline, cluster: AksCluster) -> Kube:
-    """Connect to this AKS cluster, and to no other, and prove that it answers."""
-    access, title = cluster.access(), f"AKS cluster {cluster.name}"
-    kube = _given_connection(options, deadline, title, access.address, access.authority, "resource group")
-    if not kube:
-        identity = (access.certificate, access.key) if access.key else None
-        issued = _issued(options, access.address, access.authority, identity)
-        if access.application and not (issued.token or options["client_cert"]):
-            issued = replace(issued, token=partial(cluster.azure.login.header, access.application))
-        kube = Kube(issued, deadline)
-    try:
-        kube.kinds("policy/v1")
-    except ServiceError as error:
-        if error.status == 401:
-            raise FleetError(f"The {title} does not accept this identity. Check that it is of its tenant.") from error
-        if error.status or not cluster.private or kube.host not in str(error) or not error.transient:
-            raise
-        raise FleetError(
-            f"The {title} is private, and its endpoint {kube.host} cannot be reached from this machine. "
-            "Connect the VPN, run from a peered network, or set proxy. Nothing was changed."
-        ) from error
-    return kube
-
-
-def _issued(options: Json, address: str, authority: bytes, identity: tuple[bytes, bytes] | None = None) -> Access:
+def issued_access(options: Json, address: str, authority: bytes, identity: tuple[bytes, bytes] | None = None) -> Access:
     """The way in that a provider hands out, under the user's own settings. `identity` is a certificate and its key."""
     access = Access(address, ca_cert=temporary_file(authority))
     if identity and not (options["api_key"] or options["client_cert"]):
         access = replace(access, client_cert=temporary_file(identity[0]), client_key=temporary_file(identity[1]))
-    return _as_given(access, options)
+    return with_own_settings(access, options)
 
 
 def _configured(options: Json) -> Access:
     complete = options["host"] and (options["api_key"] or options["client_cert"])
     access = Access() if complete else read_access(options["kubeconfig"], options["context"] or None)
-    return _as_given(access, options)
+    return with_own_settings(access, options)
 
 
-def _as_given(access: Access, options: Json) -> Access:
+def with_own_settings(access: Access, options: Json) -> Access:
     # To pass over these variables of kubernetes.core would be to act with more rights than were meant.
     if variable("K8S_AUTH_IMPERSONATE_USER", "K8S_AUTH_IMPERSONATE_GROUPS"):
         raise FleetError(f"A K8S_AUTH_IMPERSONATE_ variable asks to impersonate another user, {NO_IMPERSONATION}")
     return access.overridden(options)
 
 
-def _given_connection(
+def given_connection(
     options: Json, deadline: Deadline, title: str, endpoint: str, authority: bytes, scope: str
 ) -> Kube | None:
     """The user's own way to a provider's cluster, if there is one, once it is shown to lead there."""

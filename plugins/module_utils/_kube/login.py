@@ -1,4 +1,4 @@
-"""The logins that only Kubernetes' own library can do: a kubeconfig's plugin, and a pod's account."""
+"""Signs in to a cluster through Kubernetes' own library, from a kubeconfig or with a pod's account."""
 
 from __future__ import annotations
 
@@ -115,6 +115,6 @@ class _Login:
             cause = str(error) if isinstance(error, config.ConfigException) else type(error).__name__
             raise FleetError(
                 f"Cannot load the {name}: {cause.rstrip('.')}. Give a valid kubeconfig and context, "
-                "or host and api_key, or the name of an EKS, AKS or Crusoe cluster."
+                "or host and api_key, or the name of a managed cluster."
             ) from error
         self.settings = settings

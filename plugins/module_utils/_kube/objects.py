@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .._core.errors import FleetError, ServiceError, some
-from .._core.steps import Step
+from .._core.steps import MISSING, Step
 from .._core.values import Json
 from .api import Kind, Kube
 
@@ -64,7 +64,7 @@ def apply_step(kind: Kind, draft: Draft, target: str, force: bool = True) -> Ste
     before, after = draft.current and comparable(draft.current), comparable(draft.outcome)
     if before == after:
         return None
-    reason = f"these differ: {some(_differences(before, after), limit=5)}" if before else "it does not exist"
+    reason = f"these differ: {some(_differences(before, after), limit=5)}" if before else MISSING
     # A dry run makes up parts of some new objects, such as a Job's selector. It makes up nothing in a Secret.
     asked_for = None if before or kind.kind == "Secret" else draft.manifest
     if kind.kind == "Secret":

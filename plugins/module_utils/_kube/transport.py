@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlencode
 
 from ansible.module_utils.basic import missing_required_lib
 
-from .._core.errors import FleetError, ServiceError
+from .._core.errors import FleetError, ServiceError, Unreachable
 from .._core.limits import read_reply
 from .._core.runner import THREADS
 from .._core.values import Json
@@ -67,9 +67,8 @@ class Transport:
             advice = "Check the address, and that this machine can reach it: a private endpoint needs a route."
             if isinstance(error, exceptions.ProxyError):
                 advice = "The proxy did not let the request through. Check proxy or HTTPS_PROXY, and its password."
-            raise ServiceError(
-                f"No answer from the Kubernetes API at {host} ({type(error).__name__}). {advice}", transient=True
-            ) from error
+            message = f"No answer from the Kubernetes API at {host} ({type(error).__name__}). {advice}"
+            raise Unreachable(message) from error
         except ValueError:
             # http.client quotes the header that it refuses.
             raise FleetError("The cluster's token is not one line of ASCII. Check api_key or the kubeconfig.") from None

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from .._kube.access import Access
 
 
+# The options of a task that a named journal's store may sign in with.
+STORE_OPTIONS = AWS_OPTIONS
+
+
 def journal_location(options: Json) -> str:
     """Return the journal that the user has named, if any."""
     return str(options.get("journal") or "").strip() or variable("GPUFLEET_JOURNAL")

@@ -1,4 +1,4 @@
-"""What the reconciler needs from a provider. A new provider is one subclass of `Cloud`."""
+"""What the VM reconciler needs from a provider, which supplies one subclass of `Cloud`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from enum import Enum
+from typing import ClassVar
 
 from .._core.deadline import Deadline
 from .._core.errors import FleetError, ServiceError
@@ -65,8 +66,16 @@ class Vm:
 
 
 class Cloud(ABC):
-    provider: str
-    user: str
+    # The value of gpu_vm_provider, which also begins the names of its three modules.
+    provider: ClassVar[str]
+    # The login on its VMs.
+    user: ClassVar[str]
+    # The options for its credentials, those that only its VM module has, and those that narrow a list of offers.
+    connection_options: ClassVar[Json]
+    vm_options: ClassVar[Json]
+    offer_options: ClassVar[Json]
+    lists_prices = True
+    bills_when_stopped = True
     can_rename = False
     needs_location = False
 
@@ -103,11 +112,6 @@ class Cloud(ABC):
 
     def set_power(self, vm_id: str, running: bool) -> None:
         raise FleetError(f"The VM {vm_id} is stopped, and {self.provider} cannot start it. Terminate it, or ask them.")
-
-
-def made_nothing(error: ServiceError) -> bool:
-    """Whether a create was certainly turned down. A conflict may be with our own earlier request."""
-    return error.status is not None and 400 <= error.status < 500 and error.status not in (408, 409)
 
 
 @contextlib.contextmanager

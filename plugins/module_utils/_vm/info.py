@@ -1,4 +1,4 @@
-"""Lists a fleet's VMs."""
+"""Lists a fleet's VMs, and what a provider sells."""
 
 from __future__ import annotations
 
@@ -6,33 +6,24 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 from .._core.deadline import Deadline
-from .._core.environment import with_fallbacks
-from .._core.errors import FleetError
 from .._core.marks import Mark
 from .._core.module import MOVE_OPTIONS, OWNER_OPTIONS
-from .._core.values import Json, named
+from .._core.values import Json, distinct, named
 from .._journal.acquire_plan import plan_accounting
 from .._journal.entry import record_key
-from .._providers.crusoe.vms import CRUSOE_LISTING_OPTIONS, CrusoeCloud
-from .._providers.journals import open_journal
-from .._providers.lyceum.vms import LYCEUM_VM_OPTIONS, LyceumCloud
+from .._journal.records import Journal
 from .cloud import Cloud, State
 from .label import Label, digest
 from .records import VmRecord, record_kind
 from .world import VmWorld
 
 INFO_OPTIONS: Json = OWNER_OPTIONS | MOVE_OPTIONS | {"name": {"type": "str"}}
-PROVIDERS: dict[str, tuple[type[Cloud], Json]] = {
-    "lyceum": (LyceumCloud, LYCEUM_VM_OPTIONS),
-    "crusoe": (CrusoeCloud, CRUSOE_LISTING_OPTIONS),
-}
 
 
-def read_fleet(provider_name: str, options: Json, deadline: Deadline) -> Json:
+def read_fleet(cloud: Cloud, journal: Journal, options: Json, deadline: Deadline) -> Json:
     """List the VMs that may be billing, and the names whose rental has ended."""
     fleet = named(options.get("fleet"), "fleet")
     only = None if options.get("name") is None else named(options["name"], "name")
-    cloud, journal = connect(provider_name, options, deadline), open_journal(options, deadline)
     account, listing = cloud.account(), cloud.listing()
     prefix = record_key(fleet, record_kind(cloud)).removesuffix(".json") + "/"
     keys = [] if only else [key.removeprefix(prefix) for key in journal.keys(prefix) if key.endswith(".json")]
@@ -56,9 +47,15 @@ def read_fleet(provider_name: str, options: Json, deadline: Deadline) -> Json:
     return {"vms": sorted(shown, key=lambda vm: (vm["name"], vm["created_at"] or "")), "ended_names": ended}
 
 
-def connect(provider_name: str, options: Json, deadline: Deadline) -> Cloud:
-    """Connect to a provider. An option that is left out comes from its environment variable."""
-    if provider_name not in PROVIDERS:
-        raise FleetError(f"There is no VM provider '{provider_name}'. Choose {' or '.join(PROVIDERS)}.")
-    cloud, known = PROVIDERS[provider_name]
-    return cloud(with_fallbacks(options, known), deadline)
+AVAILABILITY_OPTIONS: Json = {"hardware_profile": {"type": "list", "elements": "str"}, "gpu_count": {"type": "int"}}
+
+
+def list_offers(cloud: Cloud, options: Json) -> list[Json]:
+    profiles = distinct(options["hardware_profile"])
+    return [
+        vars(offer.hardware) | {"available": offer.available, "hourly_cost": offer.hourly_cost}
+        for offer in cloud.offers()
+        if (not profiles or any(map(offer.hardware.is_a, profiles)))
+        and options["gpu_count"] in (None, offer.hardware.gpu_count)
+        and options.get("location") in (None, offer.hardware.location)
+    ]

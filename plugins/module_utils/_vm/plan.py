@@ -18,6 +18,7 @@ from .retire_plan import (
     is_protected,
     refuse_if_protected,
     refuse_to_wait_in_vain,
+    step_on,
     target_of,
     termination,
     work_on,
@@ -63,7 +64,7 @@ def plan_vm(spec: VmSpec, world: VmWorld) -> Plan:
     return plan
 
 
-def keeper_of(spec: VmSpec, world: VmWorld) -> Vm | None:
+def current_vm(spec: VmSpec, world: VmWorld) -> Vm | None:
     """The VM that stays. Of twins the oldest wins, so that runs with different journals agree."""
     fitting = [vm for vm in world.billing if not world.is_leaving(vm) and not spec.differences(vm.hardware)]
     # An older twin that shows up late must not unseat the VM that people already work on.
@@ -81,12 +82,12 @@ def _stops_short(spec: VmSpec, world: VmWorld) -> bool:
     return spec.replace_phase == "create" and bool(_outdated(spec, world))
 
 
-def _require_ready_successor(spec: VmSpec, world: VmWorld, keeper: Vm | None) -> None:
+def _require_ready_successor(spec: VmSpec, world: VmWorld, current: Vm | None) -> None:
     """Work could start on the old VM, unseen by the evidence, while we waited for a successor."""
     outdated = _outdated(spec, world)
     if spec.replace_phase != "terminate" or spec.state != "present" or not outdated:
         return
-    if keeper.id not in world.answering if keeper else spec.create_before_destroy:
+    if current.id not in world.answering if current else spec.create_before_destroy:
         raise FleetError(
             f"{target_of(spec, outdated[0])} stays, because it has no successor that is ready. "
             "Run the replacement again from its start."
@@ -119,19 +120,19 @@ def _absent(spec: VmSpec, world: VmWorld) -> Plan:
 def _present(spec: VmSpec, world: VmWorld) -> Plan:
     if world.has_ended and not (spec.allow_replace and spec.state == "present"):
         return plan_accounting(world.ledger, spec.target) + confirmations(spec, world)
-    keeper = keeper_of(spec, world)
-    others = frozenset(vm.id for vm in world.billing if vm is not keeper)
+    current = current_vm(spec, world)
+    others = frozenset(vm.id for vm in world.billing if vm is not current)
     world = replace(world, ledger=replace(world.ledger, outdated=others))
     outdated = _outdated(spec, world)
-    if spec.state == "stopped" and not keeper:
+    if spec.state == "stopped" and not current:
         plan_accounting(world.ledger, spec.target)  # The wrong account is the better explanation.
         raise FleetError(f"There is no {spec.target} with this hardware to stop. Run with state: present first.")
     replacing = [stage for vm in outdated for stage in _replacement(spec, world, vm)]
-    _require_ready_successor(spec, world, keeper)
-    if keeper:
+    _require_ready_successor(spec, world, current)
+    if current:
         # The ledger's own wait for a pending VM would hold back what must happen meanwhile.
-        books = [stage for stage in plan_holding(world.ledger, spec.target, (), str) if not _awaits(stage, keeper)]
-        keeping = _twins(spec, world, keeper) + _keeping(spec, world, keeper)
+        books = [stage for stage in plan_holding(world.ledger, spec.target, (), str) if not _awaits(stage, current)]
+        keeping = _twins(spec, world, current) + _keeping(spec, world, current)
         if any(isinstance(step.change, Terminate) and step.change.failure for step in steps_in(keeping)):
             # The successor has failed. The old VM stays, and its guards must not hold up the clean-up.
             return books + keeping
@@ -157,7 +158,7 @@ def _with_consents_of(replacing: Plan, buying: Plan) -> Plan:
 
 
 def _awaits(stage: object, vm: Vm) -> bool:
-    return isinstance(stage, Wait) and vm.id in stage.awaited
+    return isinstance(stage, Wait) and stage.resource_id == vm.id
 
 
 def _buying(spec: VmSpec, world: VmWorld) -> Plan:
@@ -222,19 +223,19 @@ def _adoption_by_id(spec: VmSpec, world: VmWorld) -> Plan:
         return []
     warning = None if world.can_rename else f"{vm.id} cannot be given our mark, so only the journal knows it is ours."
     change = Annotate(vm.id, note)
-    return [Step("adopt", target_of(spec, vm), "its id was given", change, after=_terms(note), warning=warning)]
+    return [step_on(spec, vm, "adopt", "its id was given", change, after=_terms(note), warning=warning)]
 
 
-def _twins(spec: VmSpec, world: VmWorld, keeper: Vm) -> Plan:
+def _twins(spec: VmSpec, world: VmWorld, current: Vm) -> Plan:
     staying = [vm for vm in world.billing if not world.is_leaving(vm) and not spec.differences(vm.hardware)]
     plan: Plan = []
     # Our own go first, or they would bill for as long as another run's twin remains.
-    for twin in sorted((vm for vm in staying if vm is not keeper), key=lambda vm: not world.is_unused(vm)):
+    for twin in sorted((vm for vm in staying if vm is not current), key=lambda vm: not world.is_unused(vm)):
         if world.is_unused(twin):
             change = Terminate(twin.id, Status.RELEASED)
-            plan += termination(spec, world, twin, change, f"it is an unused twin of {keeper.id}")
+            plan += termination(spec, world, twin, change, f"it is an unused twin of {current.id}")
         elif world.ledger.settling(twin.created):
-            plan.append(Wait(f"the run that made {twin.id}, a twin of {target_of(spec, keeper)}, to terminate it"))
+            plan.append(Wait(f"the run that made {twin.id}, a twin of {target_of(spec, current)}, to terminate it"))
         elif not steps_in(plan):
             raise FleetError(
                 f"There is more than one {spec.target}, and each is billing: {some(vm.id for vm in staying)}. "
@@ -273,21 +274,24 @@ def _keeping(spec: VmSpec, world: VmWorld, vm: Vm) -> Plan:
 
 def _bookkeeping(spec: VmSpec, world: VmWorld, vm: Vm, note: Note) -> Plan:
     """Bring the journal up to date and, where the provider can rename a VM, the mark and terms in its name."""
-    target, known = target_of(spec, vm), world.note(vm)
+    known = world.note(vm)
     lifetime = max(1, round(note.expires_at - vm.created)) if note.expires_at else 0
     label = label_for(spec.mark, world.token(vm), Terms(note.protected, lifetime))
     annotate, rename = Annotate(vm.id, note), Rename(vm.id, label)
     plan: Plan = []
     if not world.is_known(vm):
-        plan.append(Step("adopt", target, "it has our mark", annotate, after=_terms(note)))
+        plan.append(step_on(spec, vm, "adopt", "it has our mark", annotate, after=_terms(note)))
     if _terms(note) != _terms(known) and world.knows_terms(vm):
         change = rename if world.can_rename else annotate
-        return [*plan, Step("update", target, "its terms differ", change, before=_terms(known), after=_terms(note))]
+        return [
+            *plan,
+            step_on(spec, vm, "update", "its terms differ", change, before=_terms(known), after=_terms(note)),
+        ]
     if world.is_known(vm) and world.notes.get(vm.id) != note:
         plan.append(_quiet(spec, annotate))
     if world.can_rename and vm.label != label:
         reason = f"its name at the provider, '{vm.label}', lacks our mark or its terms"
-        plan.append(Step("rename", target, reason, rename, before=vm.label, after=label))
+        plan.append(step_on(spec, vm, "rename", reason, rename, before=vm.label, after=label))
     return plan
 
 
@@ -317,11 +321,16 @@ def _stopping(spec: VmSpec, world: VmWorld, vm: Vm) -> Plan:
     plan: Plan = [Wait(f"{target} to leave the state '{vm.status}'")] if vm.state is State.PENDING else []
     change, work = Power(vm.id, running=False), work_on(spec, world, vm)
     reason = "it is declared stopped"
-    return [*plan, Step("stop", target, reason, change, (DISRUPTIVE,), before="running", after="stopped", busy=work)]
+    return [
+        *plan,
+        step_on(spec, vm, "stop", reason, change, (DISRUPTIVE,), before="running", after="stopped", busy=work),
+    ]
 
 
 def _start(spec: VmSpec, world: VmWorld, vm: Vm) -> Step:
     target, cost = target_of(spec, vm), market.cost_of(spec, world.offers, vm.hardware)
     if obstacle := market.over_ceiling(spec, cost):
         raise FleetError(f"Refusing to start {target}: {obstacle.replace('_', ' ')}. {market.ADVICE[obstacle]}.")
-    return Step("start", target, "it is stopped", Power(vm.id, running=True), (BILLABLE,), cost, "stopped", "running")
+    return step_on(
+        spec, vm, "start", "it is stopped", Power(vm.id, running=True), (BILLABLE,), cost, "stopped", "running"
+    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 from .._core.deadline import Deadline
@@ -15,11 +14,11 @@ from .._core.values import Json
 from .._journal.acquire import Acquirer
 from .._journal.acquire_plan import Create, Record
 from .._journal.ledger import Attempt, Status
-from .._providers.journals import open_journal
+from .._journal.records import Journal
 from . import market
 from .cloud import Cloud, Offer, State, Vm, time_text
 from .label import Terms, is_marked, label_for
-from .plan import Annotate, Fail, Power, Rename, awaits_ssh, keeper_of, plan_vm
+from .plan import Annotate, Fail, Power, Rename, awaits_ssh, current_vm, plan_vm
 from .records import VmRecord
 from .retire_plan import Terminate
 from .spec import VmSpec
@@ -35,12 +34,13 @@ class VmReconciler(Reconciler[VmWorld]):
     """Also the provider for its own acquirer."""
 
     sees_work = False
+    makes_hosts = True
 
-    def __init__(self, connect: Callable[[Json, Deadline], Cloud], options: Json, deadline: Deadline) -> None:
-        self._spec = spec = VmSpec.from_options(options)
+    def __init__(self, spec: VmSpec, cloud: Cloud, journal: Journal, deadline: Deadline) -> None:
+        self._spec = spec
         self._deadline = deadline
-        self._cloud = connect(options, deadline)
-        self._record = VmRecord(self._cloud, open_journal(options, deadline), spec.mark, deadline)
+        self._cloud = cloud
+        self._record = VmRecord(self._cloud, journal, spec.mark, deadline)
         self.records = [self._record.entry]
         self._account = self._cloud.account()
         self.account = f"account {self._account}"
@@ -56,15 +56,15 @@ class VmReconciler(Reconciler[VmWorld]):
 
     def observe(self) -> VmWorld:
         spec, world = self._spec, self._look()
-        keeper = keeper_of(spec, world)
-        if self._offers is None and spec.state == "present" and (keeper is None or keeper.state is State.STOPPED):
+        current = current_vm(spec, world)
+        if self._offers is None and spec.state == "present" and (current is None or current.state is State.STOPPED):
             self._offers = tuple(self._cloud.offers())
             # Another run may have just taken the last of the stock, for this very name.
             return self.observe()
         # Giving up is final: the termination may be under way by the time the port answers.
-        if keeper and awaits_ssh(spec, world) and not self._out_of_time:
-            if keeper.state is State.READY and keeper.host and ssh_answers(keeper.host, keeper.port):
-                world = replace(world, answering=frozenset([keeper.id]))
+        if current and awaits_ssh(spec, world) and not self._out_of_time:
+            if current.state is State.READY and current.host and ssh_answers(current.host, current.port):
+                world = replace(world, answering=frozenset([current.id]))
             elif self._deadline.remaining < LAST_MOMENT_SECONDS:
                 self._out_of_time = True
                 self._deadline.seconds += CLEAN_UP_SECONDS
@@ -96,9 +96,9 @@ class VmReconciler(Reconciler[VmWorld]):
         spec = self._spec
         attempts = self._attempts(world)
         unseen = [each.id for each in attempts if each.open and each.id and each.id not in world.vms]
-        vm = keeper_of(spec, world) or next(iter(world.billing), None)
+        vm = current_vm(spec, world) or next(iter(world.billing), None)
         described = world.describe(vm, spec.mark.fleet, spec.name, self._cloud.user) if vm else None
-        if unseen and not keeper_of(spec, world):
+        if unseen and not current_vm(spec, world):
             described = world.describe(
                 Vm(unseen[0], State.PENDING, "not shown"), spec.mark.fleet, spec.name, self._cloud.user
             )
@@ -123,7 +123,7 @@ class VmReconciler(Reconciler[VmWorld]):
     def saving(self, step: Step, world: VmWorld) -> float | None:
         change = step.change
         if not isinstance(change, (Terminate, Power)) or step.action == "start":
-            return None
+            return 0.0
         vm = world.vms[change.id]
         if vm.state is State.STOPPED:
             return 0.0

@@ -23,7 +23,7 @@ PHASES = {State.READY: Phase.LIVE, State.STOPPED: Phase.LIVE, State.TERMINATED: 
 ENDINGS = (None, Status.RELEASED.value, Status.FAILED.value, Status.LOST.value)
 
 
-def record_kind(cloud: Cloud) -> str:
+def record_kind(cloud: Cloud | type[Cloud]) -> str:
     return f"{cloud.provider}-vm"
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from .._core.errors import FleetError, some
 from .._core.policy import work_at_risk
-from .._core.steps import DESTRUCTIVE, Consent, Plan, Step, Wait, steps_in
+from .._core.steps import DESTRUCTIVE, Consent, Plan, Step, Wait, steps_in, with_id
 from .._journal.ledger import Status
 from .cloud import Vm
 from .spec import VmSpec
@@ -26,7 +27,12 @@ class Terminate:
 
 
 def target_of(spec: VmSpec, vm: Vm) -> str:
-    return f"{spec.target} ({vm.id})"
+    return with_id(spec.target, vm.id)
+
+
+def step_on(spec: VmSpec, vm: Vm, action: str, *details: Any, **more: Any) -> Step:
+    """Make a step on an existing VM."""
+    return replace(Step(action, spec.target, *details, **more), resource_id=vm.id)
 
 
 def is_protected(spec: VmSpec, world: VmWorld, vm: Vm) -> bool:
@@ -65,9 +71,10 @@ def refuse_to_wait_in_vain(spec: VmSpec, plan: Plan) -> None:
 
 def termination(spec: VmSpec, world: VmWorld, vm: Vm, change: Terminate, reason: str, *consents: Consent) -> Plan:
     warning = f"The volumes of {vm.id} outlive it and go on billing: {some(vm.volumes)}." if vm.volumes else None
-    step = Step(
+    step = step_on(
+        spec,
+        vm,
         "terminate",
-        target_of(spec, vm),
         reason,
         change,
         (DESTRUCTIVE,),

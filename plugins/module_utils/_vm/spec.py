@@ -6,8 +6,10 @@ import math
 from dataclasses import dataclass
 
 from .._core.errors import FleetError
+from .._core.jobs import Job
 from .._core.marks import Mark
 from .._core.module import BUSY_OPTION, MOVE_OPTIONS, OWNER_OPTIONS, REPLACE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
+from .._core.options import SECONDS
 from .._core.ssh_keys import public_key
 from .._core.times import LONGEST_LIFETIME, seconds_in
 from .._core.values import Json, distinct, named
@@ -32,15 +34,15 @@ VM_OPTIONS: Json = {
     "hourly_price": {"type": "float"},
     "create_before_destroy": {"type": "bool", "default": False},
     "replace_phase": {"type": "str", "choices": ["all", "create", "terminate"], "default": "all"},
-    "preview": {"type": "bool", "default": False},
     "on_failure": {"type": "str", "choices": ["terminate", "keep"], "default": "terminate"},
-    "settle_timeout": {"type": "float", "default": 180},
+    "settle_timeout": {"type": "float", "default": 180, **SECONDS},
     "evidence": {
         "type": "dict",
         "options": {
             "id": {"type": "str", "required": True},
             "checked_at": {"type": "float", "required": True},
             "work": {"type": "list", "elements": "str", "required": True},
+            "job_ids": {"type": "list", "elements": "str"},
         },
     },
 }
@@ -52,6 +54,13 @@ class Evidence:
     id: str
     checked_at: float
     work: tuple[str, ...]
+
+    @classmethod
+    def from_option(cls, seen: Json) -> Evidence:
+        ids = seen.get("job_ids") or seen["work"]
+        if len(ids) != len(seen["work"]):
+            raise FleetError("evidence.job_ids must have one id for each entry of evidence.work. Or leave it out.")
+        return cls(seen["id"], seen["checked_at"], tuple(map(Job, seen["work"], ids)))
 
 
 @dataclass(frozen=True)
@@ -106,7 +115,7 @@ class VmSpec:
             settle_timeout=options["settle_timeout"] or cls.settle_timeout,
             wait=options["wait"],
             waits_for_work=options["when_busy"] == "wait",
-            evidence=Evidence(seen["id"], seen["checked_at"], tuple(seen["work"])) if seen else None,
+            evidence=Evidence.from_option(seen) if seen else None,
             allow_replace=options["allow_replace"],
         )
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import socket
 
-SECONDS = 3.0
+ANSWER_SECONDS = 3.0
 
 
 def ssh_answers(host: str, port: int) -> bool:
     """A provider's proxy accepts connections before the VM does, so only the greeting counts."""
     try:
-        with socket.create_connection((host, port), SECONDS) as connection, connection.makefile("rb") as stream:
+        with socket.create_connection((host, port), ANSWER_SECONDS) as connection, connection.makefile("rb") as stream:
             # A server may send a few other lines first.
             return any(stream.readline(256).startswith(b"SSH-") for _line in range(5))
     except (OSError, ValueError, OverflowError):

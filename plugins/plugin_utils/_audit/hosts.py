@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ...module_utils._core.errors import some
 from ...module_utils._core.values import Json
-from .model import CRITICAL, UNKNOWN, WARNING, Member, Tally, playbook
+from .._output.commands import playbook
+from .model import CRITICAL, UNKNOWN, WARNING, Member, Tally
 
 # The worst first.
 UNHEALTHY, OFF_PIN, REBOOT, UNREAD, FINE = STATES = ("unhealthy", "off pin", "awaits reboot", "unknown", "ok")
@@ -58,6 +59,9 @@ def _judge_pin(tally: Tally, host: Member, noun: str, pin: Json) -> None:
     wanted, converge = pin["declared_version"], playbook("site", "--tags", "hosts")
     if pin["versions"] != [wanted]:
         drift = f"The {noun} is {some(pin['versions']) or 'not installed'}, and its pin is {wanted}."
+        # A driver that is loaded gives way to another only through a reboot.
+        if noun == SUBJECTS["driver"] and pin["versions"]:
+            converge = playbook("site", "--tags", "hosts", "-e", "gpufleet_allow_reboot=true")
         tally.find(WARNING, "off_pin", host.host, drift, converge, host.host)
     elif not pin["held"]:
         drift = f"The {noun} is at {wanted} but not held there, so an upgrade can move it."
@@ -66,7 +70,9 @@ def _judge_pin(tally: Tally, host: Member, noun: str, pin: Json) -> None:
         tally.unknown(host, f"the {noun}'s repository", pin["why_not"])
     elif not pin["downloadable"]:
         message = f"A rebuild would fail. {pin['why_not']} Change the pin, or point it at a mirror."
-        tally.find(CRITICAL, "pin_unavailable", host.host, message, f"{converge} --check", host.host)
+        tally.find(
+            CRITICAL, "pin_unavailable", host.host, message, playbook("site", "--tags", "hosts", "--check"), host.host
+        )
 
 
 def _judge_gpus(tally: Tally, host: Member, found: Json, excused: bool) -> None:

@@ -7,9 +7,10 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, ClassVar
 
 from ...module_utils._core.values import Json, parse_time
+from .._output.commands import playbook
 
 CRITICAL, UNKNOWN, WARNING = SEVERITIES = ("critical", "unknown", "warning")
 # Where a price comes from. Spot is counted at the On-Demand price, which it does not exceed.
@@ -34,21 +35,31 @@ class Member:
 
 @dataclass(frozen=True)
 class Cluster(Member):
-    # The pools and blocks that are to exist.
+    """A cluster with no provider that we know. Each provider's subclass judges its pools."""
+
+    # Whether each pool has taints of its own, in place of one for the cluster.
+    pools_choose_taints: ClassVar[bool] = False
+
+    # The pools that are to exist.
     pools: frozenset[str] = frozenset()
-    blocks: frozenset[str] = frozenset()
-    # The price of one reserved instance, where a pool states it.
-    pool_prices: Mapping[str, float] = field(default_factory=dict)
-    # None for a cluster without OSMO.
-    osmo_pools: frozenset[str] | None = None
     # Empty if the cluster is to have none.
     taint_key: str = "nvidia.com/gpu"
     # How the cluster is reached, for the commands in findings. Each is empty if the inventory leaves it open.
-    region: str = ""
-    profile: str = ""
     journal: str = ""
     kubeconfig: str = ""
     context: str = ""
+
+    @classmethod
+    def judge(cls, tally: Tally, clusters: Sequence[Any]) -> None:
+        """Price and judge the pools of all this provider's clusters, which may share an account."""
+
+    def declares(self, entry: Json) -> bool:
+        """Say whether a journal record is for something that this cluster declares."""
+        return False
+
+    def account_options(self, with_cluster: bool) -> dict[str, str]:
+        """Return the options by which a command reaches this cluster's account, and perhaps the cluster itself."""
+        return {f"{self.provider}_cluster": self.name} if with_cluster else {}
 
 
 @dataclass(frozen=True)
@@ -57,7 +68,7 @@ class Vm(Member):
     stopped: bool = False
     hourly_price: float | None = None
     # The host that lists this VM's account for all who share it.
-    lister: str = ""
+    read_by: str = ""
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,8 @@ class Fleet:
     hosts: Sequence[Member] = ()
     # One for each journal, with its reading under `journal`.
     journals: Sequence[Member] = ()
+    # The title of each provider that bills, in the report's order.
+    titles: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -146,10 +159,6 @@ class Tally:
         if hours is None or hours > self.horizon_hours:
             return None
         return f"in {max(0.0, hours):.1f} h, at {end}"
-
-
-def playbook(name: str, *arguments: str) -> str:
-    return shlex.join(["ansible-playbook", f"gpufleet.core.{name}", *arguments])
 
 
 def kubectl(cluster: Cluster, *arguments: str) -> str:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
 from ...module_utils._core.values import Json, format_time
-from .._providers.aws.audit import judge_eks
-from .clusters import judge_aks, judge_cmk, judge_nodes
+from .._output.commands import limited
+from .clusters import judge_nodes
 from .hosts import judge_host
 from .journal import judge_journals
 from .model import CRITICAL, SEVERITIES, UNKNOWN, Charge, Fleet, Tally
@@ -18,15 +17,12 @@ from .vms import judge_vms
 FORMAT_VERSION = 1
 # What is unknown may be critical, so no threshold lets it pass.
 FAILS_ON = {"never": (), "critical": (CRITICAL, UNKNOWN), "warning": SEVERITIES}
-# The providers that bill. A plain cluster has none that we know.
-BILLING = ("eks", "aks", "cmk", "lyceum", "crusoe")
 
 
 def audit(fleet: Fleet, tally: Tally) -> Json:
-    judge_eks(tally, [cluster for cluster in fleet.clusters if cluster.provider == "eks"])
+    for kind in dict.fromkeys(type(cluster) for cluster in fleet.clusters):
+        kind.judge(tally, [cluster for cluster in fleet.clusters if type(cluster) is kind])
     for cluster in (each for each in fleet.clusters if each.audited):
-        if judge := {"aks": judge_aks, "cmk": judge_cmk}.get(cluster.provider):
-            judge(tally, cluster)
         judge_nodes(tally, cluster)
     judge_vms(tally, fleet.vms)
     hosts = [judge_host(tally, host) for host in fleet.hosts if host.audited]
@@ -44,16 +40,13 @@ def audit(fleet: Fleet, tally: Tally) -> Json:
         "counts": {severity: counts[severity] for severity in SEVERITIES},
         "spend": {
             **_total(tally.charges, bool(tally.unread)),
-            "providers": [_provider(name, tally) for name in BILLING if name in providers],
+            "providers": [
+                _provider(name, tally) | {"title": title} for name, title in fleet.titles.items() if name in providers
+            ],
         },
         "findings": [{**asdict(each), "run": limited(each.command, [each.limit])} for each in findings],
         "hosts": hosts,
     }
-
-
-def limited(command: str, hosts: Sequence[str]) -> str:
-    names = ",".join(dict.fromkeys(filter(None, hosts)))
-    return f"{command} --limit {shlex.quote(names)}" if names else command
 
 
 def summary(report: Json) -> Json:

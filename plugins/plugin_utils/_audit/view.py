@@ -5,25 +5,18 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from pathlib import Path
 
 import jinja2
 
 from ...module_utils._core.errors import some
 from ...module_utils._core.values import Json, counted
-from .._output.text import printable, table
+from .._output.commands import limited
+from .._output.text import HOURS_A_MONTH, printable, table
+from .._settings.variables import ROLES
 from .hosts import STATES
 from .model import LISTED
-from .report import limited
 
-TEMPLATE = Path(__file__).resolve().parents[2] / "roles/audit/templates/report.html.j2"
-TITLES = {
-    "eks": "AWS EKS",
-    "aks": "Azure AKS",
-    "cmk": "Crusoe Kubernetes",
-    "lyceum": "Lyceum VMs",
-    "crusoe": "Crusoe VMs",
-}
+TEMPLATE = ROLES / "audit/templates/report.html.j2"
 VERSIONS = ("driver", "toolkit", "kernel")
 # More than this many findings of one kind are left to the JSON and the page.
 LONGEST_LIST = 10
@@ -34,13 +27,14 @@ def terminal_text(report: Json) -> str:
     spend, parts = report["spend"], []
     rows = []
     for provider in spend["providers"]:
-        title = TITLES[provider["provider"]]
-        rows += [[title, pool["pool"], pool["machines"], money(pool), notes(pool)] for pool in provider["pools"]]
+        title = provider["title"]
+        rows += [[title, pool["pool"], pool["machines"], money(pool), pool_notes(pool)] for pool in provider["pools"]]
         if provider["unread"] or not provider["pools"]:
             rows.append([title, None, None, *(("unknown", "not read") if provider["unread"] else ("0.00", ""))])
     if rows:
         rows.append(["Total", "", spend["machines"], money(spend), ""])
-        parts.append(table(["PROVIDER", "POOL", "MACHINES", "USD/H", "NOTE"], rows))
+        monthly = f"\nThat is {spend['hourly_cost'] * HOURS_A_MONTH:,.0f} USD a month." if spend["hourly_cost"] else ""
+        parts.append(table(["PROVIDER", "POOL", "MACHINES", "USD/H", "NOTE"], rows) + monthly)
     if report["hosts"]:
         rows = [
             [*(row[key] or "unknown" for key in VERSIONS), len(row["hosts"]), row["states"]]
@@ -62,11 +56,11 @@ def page(report: Json) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(money=money, notes=notes, some=some, counted=counted)
+    environment.filters.update(money=money, notes=pool_notes, some=some, counted=counted)
     costs = [pool["hourly_cost"] or 0 for provider in report["spend"]["providers"] for pool in provider["pools"]]
     return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
         report,
-        titles=TITLES,
+        titles={each["provider"]: each["title"] for each in report["spend"]["providers"]},
         states=STATES,
         largest_cost=max(costs, default=0) or 1,
         version_rows=version_rows(report["hosts"]),
@@ -86,7 +80,7 @@ def money(total: Json) -> str:
     return f"{total['hourly_cost']:,.2f}" + ("" if total["complete"] else " + unknown")
 
 
-def notes(pool: Json) -> str:
+def pool_notes(pool: Json) -> str:
     idle = [f"{pool['idle_cost']:,.2f} idle"] if pool["idle_cost"] else []
     unpriced = some(dict.fromkeys(each["machine_type"] for each in pool["charges"] if each["hourly_cost"] is None))
     bases = (each["basis"] + (f" for {unpriced}" if each["hourly_cost"] is None else "") for each in pool["charges"])

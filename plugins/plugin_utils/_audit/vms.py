@@ -6,36 +6,38 @@ from collections.abc import Sequence
 
 from ...module_utils._core.errors import some
 from ...module_utils._core.values import Json
-from .model import CRITICAL, STOPPED, WARNING, Tally, Vm, playbook
+from ...module_utils._fleet.providers import CLOUDS
+from .._output.commands import playbook
+from .model import CRITICAL, STOPPED, WARNING, Tally, Vm
 
 HARDWARE = ("hardware_profile", "gpu_count", "capacity_type")
 
 
 def judge_vms(tally: Tally, members: Sequence[Vm]) -> None:
     declared = {(each.provider, each.fleet, each.name): each for each in members}
-    for lister in (each for each in members if each.audited and each.lister == each.host):
-        found = tally.read(lister, lister.provider, f"the VMs on {lister.provider.title()}", billed=True)
+    for reader in (each for each in members if each.audited and each.read_by == each.host):
+        found = tally.read(reader, reader.provider, f"the VMs on {reader.provider.title()}", billed=True)
         if not found:
             continue
-        offers = lister.readings.get("offers", {}).get("offers", ())
+        offers = reader.readings.get("offers", {}).get("offers", ())
         listed = {tuple(offer[key] for key in HARDWARE): offer["hourly_cost"] for offer in offers}
         live: dict[str, list[str]] = {}
         for vm in (each for each in found["vms"] if each["id"] not in tally.seen):
             tally.seen.add(vm["id"])
-            member = declared.get((lister.provider, lister.fleet, vm["name"]))
+            member = declared.get((reader.provider, reader.fleet, vm["name"]))
             if member is None or member.audited:
-                _judge_vm(tally, lister.provider, member, vm, listed.get(tuple(vm[key] for key in HARDWARE)))
+                _judge_vm(tally, reader.provider, member, vm, listed.get(tuple(vm[key] for key in HARDWARE)))
                 if vm["status"] != "terminating":
                     live.setdefault(vm["name"], []).append(vm["id"])
         for name, ids in live.items():
             if len(ids) > 1:
-                member = declared.get((lister.provider, lister.fleet, name))
+                member = declared.get((reader.provider, reader.fleet, name))
                 subject = member.host if member else name
                 message = f"The VMs {some(ids)} have one mark, and each bills. Terminate all but one at the provider."
                 tally.find(CRITICAL, "twins", subject, message, playbook("site", "--check", "--limit", subject))
         names = {vm["name"] for vm in found["vms"]} | set(found.get("ended_names", ()))
         for member in members:
-            if member.lister == lister.host and member.present and member.name not in names:
+            if member.read_by == reader.host and member.present and member.name not in names:
                 _report_missing(tally, member)
 
 
@@ -49,11 +51,10 @@ def _report_missing(tally: Tally, member: Vm) -> None:
 
 def _judge_vm(tally: Tally, provider: str, member: Vm | None, vm: Json, listed: float | None) -> None:
     profile, subject = vm["hardware_profile"], member.host if member else vm["name"]
-    # Crusoe's names hold the size already.
+    # Some clouds' profiles hold the size already.
     kind = profile if "." in profile else f"{profile}.{vm['gpu_count']}x"
     price = tally.price(kind, listed, member.hourly_price if member else None)
-    # Only Crusoe is known to charge nothing but the disks for a stopped VM.
-    if provider == "crusoe" and vm["status"] == STOPPED:
+    if vm["status"] == STOPPED and not CLOUDS[provider].bills_when_stopped:
         price = (0.0, STOPPED)
     # Hosts like train-01 and train-02 are one pool in all but name, and a thousand bars would say nothing.
     tally.charge(provider, f"{kind} {vm['capacity_type']}", f"{vm['name']} ({vm['id']})", kind, 1, price)

@@ -8,23 +8,18 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 
 from ...module_utils._core.errors import FleetError, some, unknown_key
-from ...module_utils._core.options import about, is_blank, tidy, validated
+from ...module_utils._core.options import is_blank
 from ...module_utils._core.values import Json
 from ...module_utils._host.driver.spec import driver_version, toolkit_version
-from ...module_utils._kube.nodes.taints import DEFAULT_GPU_TAINT
-from ...module_utils._providers.aws.blocks.spec import BlockSpec
-from ...module_utils._providers.aws.karpenter.spec import PoolSpec
-from ...module_utils._providers.crusoe.pools import spec as crusoe
-from ...module_utils._vm.spec import VmSpec
-from .._providers.pools import KUBERNETES, aks_pools, declared_pools, eks_blocks, eks_pools, osmo_settings, provider_of
-from .._settings.variables import ENTRIES, FLEET_VARIABLES, Lookup, known_variables, role_options
+from .._inventory.providers import CLUSTER_PROVIDERS, provider_of
+from .._providers.base import ClusterProvider
+from .._settings.reading import Settings
+from .._settings.variables import FLEET_VARIABLES, ROLE_VARIABLES, VARIABLES
 from .._validation.rules import compile_rules
-from .._vm import rules as _gpu_vm
+from .._vm.rules import declared
 
 ROLE_OUTPUTS = {
-    "aks_changed_pools",
-    "cmk_changed_pools",
-    "eks_changed_pools",
+    *(f"{provider.role}_changed_pools" for provider in CLUSTER_PROVIDERS),
     "gpu_stack_result",
     "gpu_taint_result",
     "gpu_vm_info",
@@ -51,6 +46,12 @@ def check_groups(wanted: Collection[str], groups: Mapping[str, Collection[str]],
     # Ansible's INI reader takes the mark for a part of the first line.
     if any(host.startswith("\ufeff") for host in hosts):
         raise FleetError("An INI inventory begins with a byte-order mark. Save it as UTF-8 without one.")
+    for group in (each for each in groups if each != "all"):
+        for name in filter(VARIABLES.__contains__, groups[group]):
+            raise FleetError(
+                f"The inventory lists {name} as a host of {group}, but it is a variable. "
+                "Indent it under its host, or put it under the group's vars."
+            )
     doubts = [
         f"The playbook does not know the group '{name}'. Did you mean '{nearest[0]}'?"
         for name in groups
@@ -67,7 +68,7 @@ def check_groups(wanted: Collection[str], groups: Mapping[str, Collection[str]],
 
 def check_names(names: Iterable[str]) -> list[str]:
     """Refuse an unknown variable under one of our prefixes or close to one of our names, and warn of a look-alike."""
-    names, known, doubts = list(names), set(known_variables()), []
+    names, known, doubts = list(names), set(VARIABLES), []
     # Elsewhere a user's own gpu_provider is no slip.
     if not any(name.startswith("gpu_vm_") and name not in ROLE_OUTPUTS for name in names):
         known = {name for name in known if not name.startswith("gpu_vm_")}
@@ -83,7 +84,7 @@ def check_names(names: Iterable[str]) -> list[str]:
         # In a short name, two swapped letters are a large part.
         if alike and (sorted(name) == sorted(alike[0]) or get_close_matches(name, alike, cutoff=NEAR_MISS)):
             raise FleetError(f"Unknown variable '{name}'. Did you mean '{alike[0]}'?")
-        if role := next((each for each in role_options() if name.startswith(f"{each}_")), None):
+        if role := next((each for each in ROLE_VARIABLES if name.startswith(f"{each}_")), None):
             hint = f"Did you mean '{alike[0]}'? " if alike else ""
             raise FleetError(
                 f"Unknown variable '{name}'. {hint}The prefix {role}_ is our role's, and 'ansible-doc -t role "
@@ -94,89 +95,57 @@ def check_names(names: Iterable[str]) -> list[str]:
     return doubts
 
 
-def check_role(role: str, value: Lookup) -> None:
-    """`value` gives a variable's value, or None if it is not set."""
-    if role not in role_options():
-        raise unknown_key(role, role_options(), "roles")
-    for name, rules in role_options()[role].items():
-        if rules.get("required") and is_blank(value(name)):
-            raise FleetError(f"{name} is not set, and the role {role} needs it. Set it in the inventory.")
-    if check := ROLE_CHECKS.get(role):
+def check_host(
+    variables: Json, value: Settings, roles: Iterable[str], is_template: Callable[[object], bool]
+) -> list[str]:
+    """Refuse what is wrong in one host's variables, as far as these roles need them. Returns warnings."""
+    doubts = check_names(variables)
+    # A template may rest on a later task, and is checked when it is read.
+    for name in (name for name in VARIABLES if name in variables and not is_template(variables[name])):
+        value(name)
+    for role in roles:
+        for name in (name for name, rules in ROLE_VARIABLES[role].items() if rules.get("required")):
+            if is_blank(value(name)):
+                raise _missing(name, role, variables)
+        _check_role(role, value)
+    return doubts
+
+
+def _missing(name: str, role: str, variables: Json) -> FleetError:
+    if name not in variables:
+        return FleetError(f"{name} is not set, and the role {role} needs it. Set it in the inventory.")
+    keys = {
+        key for provider in CLUSTER_PROVIDERS if name == f"{provider.role}_node_pools" for key in provider.pool_keys
+    }
+    for other, written in variables.items():
+        if isinstance(written, Mapping) and written and set(written) <= keys:
+            return FleetError(f"{name} is empty, and '{other}' beside it looks like a pool. Indent it under {name}.")
+    return FleetError(f"{name} is empty, and the role {role} needs it. If its lines follow, indent them under it.")
+
+
+def _check_role(role: str, value: Settings) -> None:
+    provider = provider_of(value)
+    if any(each.role == role for each in CLUSTER_PROVIDERS):
+        if not isinstance(provider, ClusterProvider) or provider.role != role:
+            raise FleetError(
+                f"The role {role} cannot manage a cluster of {provider.group}. Put the host in {role}_clusters."
+            )
+        if not provider.fleet(value):
+            raise FleetError("gpufleet_name is not set. Set it in the inventory: it marks what this fleet owns.")
+        provider.check(value)
+    elif check := {"gpu_vm": declared, "nvidia_driver": _check_driver, "validate_host": _check_pins}.get(role):
         check(value)
 
 
-def _identity(role: str, value: Lookup) -> Json:
-    if (provider := provider_of(value)) != role:
-        group = "gpu_clusters" if provider == KUBERNETES else f"{provider}_clusters"
-        raise FleetError(f"The role {role} cannot manage a cluster of {group}. Put the host in {role}_clusters.")
-    fleet = value(f"{role}_fleet") or value("gpufleet_name")
-    if is_blank(fleet):
-        raise FleetError("gpufleet_name is not set. Set it in the inventory: it marks what this fleet owns.")
-    cluster = value(f"{role}_cluster_name") or value("inventory_hostname")
-    return {"fleet": str(fleet), "cluster": str(cluster), "fleet_moved_from": value("gpufleet_moved_from")}
-
-
-def _check_eks(value: Lookup) -> None:
-    identity = _identity("eks", value)
-    for variable, declared, parse in (
-        ("eks_node_pools", eks_pools(value), PoolSpec.from_options),
-        ("eks_capacity_blocks", eks_blocks(value), BlockSpec.from_options),
-    ):
-        for name, entry in declared.items():
-            checked = validated(ENTRIES[variable], entry, f"{variable}.{name}")
-            with about(f"In {variable}.{name}"):
-                parse(checked | identity | {"name": name})
-
-
-def _check_aks(value: Lookup) -> None:
-    _identity("aks", value)
-    pools = aks_pools(value)
-    # The rest of OSMO's rules need the live pools, or differ in a teardown, and so are left to the module.
-    overridden = [name for name, pool in pools.items() if pool.osmo and pool.osmo.get("enabled") is not False]
-    if not osmo_settings(value) and overridden:
-        raise FleetError(f"aks_node_pools has OSMO overrides for {some(overridden)}, but no OSMO. Set osmo_url.")
-
-
-def _check_cmk(value: Lookup) -> None:
-    taints = (value("cmk_gpu_taint"), value("gpufleet_gpu_taint"), DEFAULT_GPU_TAINT)
-    shared = _identity("cmk", value) | {"gpu_taint": next(taint for taint in taints if taint is not None)}
-    for name, pool in declared_pools("cmk", value).items():
-        place = f"cmk_node_pools.{name}"
-        options = validated(ENTRIES["cmk_node_pools"], pool, place)
-        with about(f"In {place}"):
-            spec = crusoe.CrusoePoolSpec.from_options(options | shared | {"name": name})
-        if spec.present and not spec.product_name:
-            raise FleetError(f"In {place}: product_name is not set. Give the VM type, such as h100-80gb-sxm-ib.8x.")
-
-
-def check_vm(declaration: _gpu_vm.Declaration) -> None:
-    place = "the gpu_vm_ variables"
-    options = validated(_gpu_vm.MODULE_OPTIONS[declaration.provider], declaration.options, place)
-    with about(f"In {place}"):
-        VmSpec.from_options(options)
-
-
-def _check_host(value: Lookup) -> None:
+def _check_pins(value: Settings) -> None:
     for name, check in (("nvidia_driver_version", driver_version), ("nvidia_toolkit_version", toolkit_version)):
         if value(name) is not None:
             check(value(name), name)
-    compile_rules(tidy("validate_host_rules", {"type": "list"}, value("validate_host_rules")) or ())
+    compile_rules(value("validate_host_rules") or ())
 
 
-def _check_driver(value: Lookup) -> None:
+def _check_driver(value: Settings) -> None:
     if is_blank(value("nvidia_driver_version")) and value("nvidia_driver_state") != "absent":
         raise FleetError(
             "nvidia_driver_version is not set. Give the exact version: -e nvidia_driver_version=580.178.04"
         )
-
-
-# What a role's argument spec cannot say.
-ROLE_CHECKS: dict[str, Callable[[Lookup], object]] = {
-    "aks": _check_aks,
-    "cmk": _check_cmk,
-    "eks": _check_eks,
-    "gpu_vm": lambda value: check_vm(_gpu_vm.declared(value)),
-    "nvidia_driver": _check_driver,
-    "validate_cluster": provider_of,
-    "validate_host": _check_host,
-}

@@ -3,12 +3,30 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from ...module_utils._core.errors import some
+from ...module_utils._core.steps import MISSING
 from ...module_utils._core.values import Json
 
 LONGEST_PLAN = 25
+HOURS_A_MONTH = 730
+_IRREGULAR = {
+    "build": "built",
+    "buy": "bought",
+    "grow": "grew",
+    "hold": "held",
+    "rebuild": "rebuilt",
+    "run": "ran",
+    "set": "set",
+    "shrink": "shrank",
+    "unhold": "unheld",
+    "write": "wrote",
+    "cancel": "cancelled",
+    **{verb: f"{verb}{verb[-1]}ed" for verb in ("drop", "pin", "stop", "unpin", "retag")},
+}
 
 
 def printable(value: object) -> str:
@@ -23,13 +41,27 @@ def plan_lines(plan: Sequence[Json], check_mode: bool) -> list[str]:
     return lines
 
 
-def attempt_lines(attempts: Sequence[Json]) -> list[str]:
-    """The candidates that were passed over."""
-    return [
-        printable(f"tried {each['instance_type']} in {each['availability_zone']}: {each['outcome'].replace('_', ' ')}")
-        for each in attempts
+def passed_over(result: Json) -> list[str]:
+    """Describe the candidates that a module tried or considered, and did not get."""
+    reservations = [
+        (f"{each['instance_type']} in {each['availability_zone']}", each["outcome"])
+        for each in result.get("attempts", ())
         if each["outcome"] not in ("active", "not_asked")
     ]
+    vms = [
+        (f"{each['gpu_count']} x {each['hardware_profile']}, {each['capacity_type']}", each["outcome"])
+        for each in takewhile(
+            lambda each: each["outcome"] not in ("available", "created"), result.get("candidates", ())
+        )
+    ]
+    return [printable(f"tried {what}: {outcome.replace('_', ' ')}") for what, outcome in (*reservations, *vms)]
+
+
+def past(action: str) -> str:
+    """Put a step's verb into the past tense."""
+    verb, _space, rest = action.partition(" ")
+    regular = verb + "d" if verb.endswith("e") else re.sub(r"(?<![aeiou])y$", "i", verb) + "ed"
+    return f"{_IRREGULAR.get(verb, regular)} {rest}".strip()
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -39,8 +71,10 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 def _step_line(step: Json, check_mode: bool) -> str:
-    verb = "would" if check_mode else "did"
-    return printable(f"{verb} {step['action']} {step['target']}: {step['reason']}{step_notes(step)}")
+    if check_mode:
+        return printable(f"would {step['action']} {step['target']}: {step['reason']}{step_notes(step)}")
+    reason = "" if step["reason"] == MISSING else f": {step['reason']}"
+    return printable(f"{past(step['action'])} {step['target']}{reason}{step_notes(step)}")
 
 
 def step_notes(step: Json) -> str:

@@ -1,40 +1,30 @@
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""One plan for the fleet: its stored form and its summary. Pure. docs/plans.md describes the format."""
+"""One plan for the fleet: its stored form. Pure. docs/plans.md describes the format."""
 
 from __future__ import annotations
 
 import json
+import re
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from ...module_utils._core.approval import inert, name_of
-from ...module_utils._core.errors import FleetError, some
-from ...module_utils._core.jobs import distinct_jobs
+from ...module_utils._core.approval import inert
+from ...module_utils._core.errors import FleetError
 from ...module_utils._core.options import as_duration
 from ...module_utils._core.steps import BILLABLE, DESTRUCTIVE
 from ...module_utils._core.times import LONGEST_LIFETIME
-from ...module_utils._core.values import Json, counted, format_time, parse_time
-from .._output.text import printable, step_notes
+from ...module_utils._core.values import Json, format_time, parse_time
+from .._output.text import printable
 
 FORMAT_VERSION = 1
 DEFAULT_LIFETIME = "24h"
-KINDS = {"create": "+", "change": "~", "replace": "-/+", "destroy": "-"}
 CREATING = ("create", "buy")
-# Where removing something lowers a bill.
-CAPACITY_MODULES = (
-    "aks_node_pools",
-    "crusoe_node_pool",
-    "crusoe_vm",
-    "ec2_capacity_reservation",
-    "karpenter_node_pool",
-    "lyceum_vm",
-)
 _PRICE = (int, float, type(None))
-_TEXTS = ("impact", "jobs", "consents", "outcomes", "warnings", "consequences")
+_TEXTS = ("impact", "jobs", "job_ids", "consents", "outcomes", "warnings", "consequences")
 _STEP_FIELDS: Json = {
-    **dict.fromkeys(("host", "module", "account", "action", "target", "reason"), str),
+    **dict.fromkeys(("host", "module", "account", "action", "target", "name", "reason"), str),
     **dict.fromkeys((*_TEXTS, "candidates"), list),
     **dict.fromkeys(("price_ceiling", "upfront_cost"), _PRICE),
     "deferred": bool,
@@ -51,7 +41,7 @@ def lifetime_of(text: object) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-def build(
+def build_plan(
     playbook: str,
     steps: Iterable[Json],
     failures: Mapping[str, str],
@@ -80,9 +70,7 @@ def build(
             "unpriced": [f"{step['host']}: {step['target']}" for step in listed if _is_unpriced(step)],
         },
         "jobs_at_risk": [
-            f"{host}: {job}"
-            for host, own in sorted(by_host.items())
-            for job in distinct_jobs(job for step in own for job in step["jobs"])
+            f"{host}: {job}" for host, own in sorted(by_host.items()) for job in _jobs_by_id(own).values()
         ],
         "leftovers": list(dict.fromkeys(leftovers)),
         "failures": [{"host": host, "message": message} for host, message in sorted(failures.items())],
@@ -99,11 +87,12 @@ def merge(steps: Iterable[Json]) -> list[Json]:
         lists = (*_TEXTS, "needs", "unapproved")
         real = earlier if step["deferred"] and not earlier["deferred"] else step
         merged[key] = real | {name: list(dict.fromkeys([*earlier[name], *step[name]])) for name in lists}
-        merged[key]["jobs"] = distinct_jobs(merged[key]["jobs"])
+        jobs = _jobs_by_id([earlier, step])
+        merged[key] |= {"jobs": list(jobs.values()), "job_ids": list(jobs)}
     return list(merged.values())
 
 
-def parse(given: Any, source: str) -> Json:
+def parse_plan(given: Any, source: str) -> Json:
     """A saved plan, from its JSON text or as data."""
     try:
         plan = json.loads(given if isinstance(given, (str, bytes)) else json.dumps(given))
@@ -114,6 +103,8 @@ def parse(given: Any, source: str) -> Json:
             )
         datetime.strptime(plan["expires_at"], "%Y-%m-%dT%H:%M:%S%z")
         sound = plan["id"].isalnum() and isinstance(plan["playbook"], str) and isinstance(plan["steps"], list)
+        sound = sound and all(isinstance(plan[key], list) for key in ("new_hosts", "started_hosts"))
+        plan["steps"] = [_with_identities(step) for step in plan["steps"]]
         if sound and all(map(_is_step, plan["steps"])):
             return dict(plan)
     except (ValueError, TypeError, KeyError, AttributeError):
@@ -124,36 +115,6 @@ def parse(given: Any, source: str) -> Json:
 def expiry(plan: Json, now: datetime) -> str:
     """Empty while the plan holds."""
     return f"the plan expired at {plan['expires_at']}" if now >= parse_time(plan["expires_at"], "expires_at") else ""
-
-
-def summary(plan: Json) -> str:
-    steps, cost = plan["steps"], plan["hourly_cost"]
-    # A replacement is a removal and a creation, and counts once.
-    counts = {
-        kind: sum(step["kind"] == kind and not (kind == "replace" and step["action"] in CREATING) for step in steps)
-        for kind in KINDS
-    }
-    lines = [f"Plan: {', '.join(f'{count} to {kind}' for kind, count in counts.items())}."]
-    for kind, sign in KINDS.items():
-        if own := [step for step in steps if step["kind"] == kind]:
-            lines += ["", f"{kind.capitalize()}:", *_step_lines(sign, own)]
-    ceiling = f", at most {cost['at_most']:+.2f}" if cost["at_most"] != cost["change"] else ""
-    lines += ["", f"Hourly cost: {cost['change']:+.2f} USD{ceiling}."]
-    if cost["unpriced"]:
-        lines.append(f"  Not counted, for want of a price: {some(cost['unpriced'])}.")
-    lines += ["Jobs at risk:" if plan["jobs_at_risk"] else "Jobs at risk: none."]
-    lines += [f"  {job}" for job in plan["jobs_at_risk"]]
-    if plan["leftovers"]:
-        lines += ["Still billing, and no longer declared:", *(f"  {each}" for each in plan["leftovers"])]
-    if plan["new_hosts"]:
-        lines.append(f"New hosts, whose first set-up the plan covers: {', '.join(plan['new_hosts'])}.")
-    if started := ", ".join(plan["started_hosts"]):
-        lines.append(f"Stopped hosts, which the plan may pin and reboot once it has started them: {started}.")
-    if plan["failures"]:
-        lines.append(f"Incomplete, because {counted(len(plan['failures']), 'host')} could not be planned:")
-        lines += [f"  {each['host']}: {each['message']}" for each in plan["failures"]]
-    lines.append(f"Plan {plan['id']} can be applied until {plan['expires_at']}.")
-    return "\n".join(map(printable, lines))
 
 
 def difference(found: Json) -> list[str]:
@@ -178,7 +139,17 @@ def buyers(steps: Iterable[Json]) -> list[str]:
 
 
 def vm_hosts(steps: Iterable[Json], *actions: str) -> list[str]:
-    return sorted({step["host"] for step in steps if step["module"].endswith("_vm") and step["action"] in actions})
+    return sorted({step["host"] for step in steps if step["makes_host"] and step["action"] in actions})
+
+
+def _jobs_by_id(steps: Iterable[Json]) -> dict[str, str]:
+    return {job_id: job for step in steps for job_id, job in zip(step["job_ids"], step["jobs"])}
+
+
+def _with_identities(step: Json) -> Json:
+    """Migrate a step that 0.2.0 or an earlier release saved, which has a name and its jobs' ids only inside texts."""
+    ids = [found[1] if (found := re.search(r" \[id ([\w.:-]+)\]$", job)) else job for job in step["jobs"]]
+    return {"name": step["target"].partition(" (")[0], "job_ids": ids, **step}
 
 
 def _is_step(step: Json) -> bool:
@@ -195,38 +166,16 @@ def _is_step(step: Json) -> bool:
 def _is_unpriced(step: Json) -> bool:
     if BILLABLE in step["impact"]:
         return step["hourly_cost"] is None
-    return DESTRUCTIVE in step["impact"] and step["module"] in CAPACITY_MODULES and step["hourly_saving"] is None
+    return DESTRUCTIVE in step["impact"] and step["hourly_saving"] is None
 
 
 def _kind(step: Json, neighbours: Sequence[Json]) -> str:
     def removes(each: Json) -> bool:
         return DESTRUCTIVE in each["impact"] and each["action"] not in ("update", "shrink")
 
-    namesakes = [each for each in neighbours if name_of(each) == name_of(step)]
+    namesakes = [each for each in neighbours if each["name"] == step["name"]]
     if step["action"] in CREATING:
         return "replace" if any(map(removes, namesakes)) else "create"
     if removes(step):
         return "replace" if any(each["action"] in CREATING for each in namesakes) else "destroy"
     return "replace" if "allow_replace" in step["consents"] else "change"
-
-
-def _step_lines(sign: str, steps: Sequence[Json]) -> list[str]:
-    """One line for all the hosts that take the same step. People approve this, so only harmless steps omit hosts."""
-    hosts: dict[tuple[bool, tuple[str, ...]], list[str]] = {}
-    for step in steps:
-        text = [f"{step['action']} {step['target']}: {step['reason']}{step_notes(step)}"]
-        if step["impact"] and step["account"]:
-            text.append(f"in {step['account']}")
-        text += [f"or else {each['name']}{_at(each['hourly_cost'])}" for each in step["candidates"][1:]]
-        text += step["consequences"]
-        text += [f"Warning: {each}" for each in step["warnings"] if each not in " ".join(step["consequences"])]
-        hosts.setdefault((bool(step["impact"] or step["consents"]), tuple(text)), []).append(step["host"])
-    lines = []
-    for (weighty, (first, *details)), names in hosts.items():
-        lines.append(f"  {sign} [{some(names, limit=len(names) if weighty else 5)}] {first}")
-        lines += [f"      {detail}" for detail in details]
-    return lines
-
-
-def _at(price: float | None) -> str:
-    return "" if price is None else f", at {price:.2f} USD/h"

@@ -17,19 +17,19 @@ from pathlib import Path
 from ansible import constants as C
 
 from ...module_utils._core.errors import FleetError, some
+from ...module_utils._core.files import write_json
 from ...module_utils._core.progress import BEAT_SECONDS
 from ...module_utils._core.values import Json, format_time
 from ...module_utils._journal.entry import JournalEntry
 from .._output.text import printable
-from .._vm.archive import write_json
 
-# Set for the rehearsal alone: a directory with the plan that it is held to, and where it leaves what it found.
-REHEARSAL_VARIABLE = "GPUFLEET_REHEARSAL"
+# Set for the recheck alone: a directory with the plan that it is held to, and where it leaves what it found.
+RECHECK_VARIABLE = "GPUFLEET_RECHECK"
 APPROVED, FOUND = "approved.json", "found.json"
 LONGEST_SECONDS = 4 * 3600
 
 
-def rehearse(plan: Json, answers: Sequence[str], say: Callable[[str], None]) -> Json:
+def recheck(plan: Json, answers: Sequence[str], say: Callable[[str], None]) -> Json:
     """Run this very command in check mode, and return its plan. `answers` are for its password prompts.
 
     A process of its own, because within this run check mode would leave its facts and groups to the real plays.
@@ -37,8 +37,8 @@ def rehearse(plan: Json, answers: Sequence[str], say: Callable[[str], None]) -> 
     with tempfile.TemporaryDirectory(dir=C.DEFAULT_LOCAL_TMP) as name:
         directory, started = Path(name), time.monotonic()
         write_json(directory / APPROVED, plan)
-        # ansible-runner's callback would report the rehearsal's tasks as the job's own.
-        settings = {REHEARSAL_VARIABLE: name, "ANSIBLE_STDOUT_CALLBACK": "default", "ANSIBLE_NOCOLOR": "1"}
+        # ansible-runner's callback would report the recheck's tasks as the job's own.
+        settings = {RECHECK_VARIABLE: name, "ANSIBLE_STDOUT_CALLBACK": "default", "ANSIBLE_NOCOLOR": "1"}
         with (directory / "output").open("wb") as output:
             # With no terminal of its own, it reads passwords from its input.
             process = subprocess.Popen(

@@ -11,14 +11,14 @@ from dataclasses import asdict, dataclass
 from ...module_utils._core.errors import FleetError, some
 from ...module_utils._core.steps import DISRUPTIVE
 from ...module_utils._core.values import Json
+from .._inventory.providers import CLUSTER_GROUPS
 
 RECORD_PATH = "/var/lib/gpufleet/rolling.json"
 RECORD_FORMAT = 1
-CLUSTER_GROUPS = ("eks_clusters", "cmk_clusters", "aks_clusters", "gpu_clusters")
 
 
 @dataclass(frozen=True)
-class Record:
+class RollRecord:
     """Stays on a host from before its drain until after its uncordon, so that a later run can finish the job."""
 
     node: str | None = None
@@ -26,7 +26,7 @@ class Record:
     uncordon: bool = False
 
     @classmethod
-    def parse(cls, text: str) -> Record:
+    def parse(cls, text: str) -> RollRecord:
         try:
             fields = json.loads(text)
             if fields["format"] == RECORD_FORMAT:
@@ -42,11 +42,16 @@ class Record:
         return json.dumps({"format": RECORD_FORMAT, **asdict(self)})
 
 
+def is_host_list(sources: Sequence[str]) -> bool:
+    """Say whether the inventory is only hosts that were named on the command line."""
+    return all("," in source for source in sources)
+
+
 def hosts_to_pin(
     hosts: Sequence[str], groups: Mapping[str, Collection[str]], sources: Sequence[str], limited: bool
 ) -> list[str]:
     """Hosts that were named on the command line are meant. An inventory file may hold any kind of machine."""
-    named = all("," in source for source in sources) or (limited and not groups.get("gpu_hosts"))
+    named = is_host_list(sources) or (limited and not groups.get("gpu_hosts"))
     wanted = set(groups.get("all" if named else "gpu_hosts", ()))
     wanted.difference_update(*(groups.get(name, ()) for name in CLUSTER_GROUPS))
     if chosen := [host for host in hosts if host in wanted]:
@@ -65,13 +70,38 @@ def batch_sizes(declared: Sequence[object]) -> list[str]:
     return sizes
 
 
+def batches_of(unfinished: Sequence[str], waiting: Sequence[str], sizes: Sequence[str]) -> list[list[str]]:
+    """Put the queued hosts in order: each unfinished one alone, then the others in batches. The last size repeats."""
+    counts = [
+        max(1, int(size[:-1]) * (len(unfinished) + len(waiting)) // 100) if size.endswith("%") else int(size)
+        for size in sizes
+    ]
+    batches, rest = [[host] for host in unfinished], list(waiting)
+    while rest:
+        count = counts.pop(0) if len(counts) > 1 else counts[0]
+        batches.append(rest[:count])
+        rest = rest[count:]
+    return batches
+
+
+def needs_of(results: Sequence[Json]) -> set[str]:
+    """Return the options that the modules' plans lack, or "approval"."""
+    steps = [step for result in results for step in result.get("plan", ())]
+    needs = {option for step in steps for option in step.get("needs", ())}
+    if any(result.get("reboot_required") for result in results) and all(step["action"] != "reboot" for step in steps):
+        needs.add("allow_reboot")
+    return needs
+
+
 def is_disruptive(results: Sequence[Json]) -> bool:
     """A new kernel interrupts nothing until the reboot, and needs a canary all the same."""
     reboots = any(result.get("reboot_required") and result.get("loaded_version") for result in results)
     return reboots or any(DISRUPTIVE in step["impact"] for result in results for step in result.get("plan", ()))
 
 
-def node_to_drain(drain: str, declared: str | None, hostname: str, kubelet: bool, record: Record | None) -> str | None:
+def node_to_drain(
+    drain: str, declared: str | None, hostname: str, kubelet: bool, record: RollRecord | None
+) -> str | None:
     if drain == "never":
         return None
     # The recorded name wins, since that is the node which is cordoned.
@@ -87,9 +117,7 @@ def obstacles(results: Sequence[Json], node: str | None, has_connection: bool) -
             f"Work may be running: {some(dict.fromkeys(work))}. "
             "Let it finish, or set gpufleet_when_busy to 'wait', or to 'evict' to interrupt it."
         )
-    needs = {option for step in steps for option in step.get("needs", ())} - {"when_busy"}
-    if any(result.get("reboot_required") for result in results) and all(step["action"] != "reboot" for step in steps):
-        needs.add("allow_reboot")
+    needs = needs_of(results) - {"when_busy"}
     if "allow_reboot" in needs:
         found.append("The change needs a reboot, and the GPUs may not work until then: -e gpufleet_allow_reboot=true.")
     if "approval" in needs:
@@ -107,7 +135,7 @@ def require_clear_road(failed: Collection[str], unread: Collection[str], stuck: 
     """A host that an earlier run broke must stop this one too, or every rerun would cost another canary."""
     if failed:
         raise FleetError(
-            f"The roll stopped, because {some(failed)} failed. This batch and the later ones are untouched. "
+            f"The roll stopped, because {some(failed)} failed. This host is untouched. "
             "Mend the cause, or declare the old version, then run again."
         )
     causes = [f"{some(stuck)} cannot finish an earlier change"] * bool(stuck)

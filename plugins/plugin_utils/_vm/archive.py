@@ -10,10 +10,11 @@ from pathlib import Path
 
 from ...module_utils._core.environment import under_awx
 from ...module_utils._core.errors import FleetError, some
+from ...module_utils._core.files import write_json
 from ...module_utils._core.values import Json
 from ...module_utils._host.results.disk import copy_bytes, decoded, sha256_of
 
-FORMAT_VERSION = 1
+RESULTS_FORMAT = 1
 # A parcel is staged on the VM and on the controller, so these bound the extra space and one module call's size.
 PARCEL_BYTES = 256 << 20
 PARCEL_PIECES = 2000
@@ -37,16 +38,6 @@ def parcels(files: Mapping[str, Json], limit: int = PARCEL_BYTES) -> Iterator[li
                 break
     if parcel:
         yield parcel
-
-
-def write_json(path: Path, document: Json) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with draft.open("w") as file:
-        json.dump(document, file, indent=2, sort_keys=True)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 class Archive:
@@ -101,7 +92,7 @@ class Archive:
                 f"The copy of {some(wrong)} does not match the checksum taken on the VM. "
                 "Stop what writes to it, then run again."
             )
-        content = {"format_version": FORMAT_VERSION, "files": listing["files"], "links": listing["links"]}
+        content = {"format_version": RESULTS_FORMAT, "files": listing["files"], "links": listing["links"]}
         write_json(self._manifest, content)
 
     def require_current(self, listing: Json) -> None:

@@ -11,87 +11,86 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-from ansible.module_utils.parsing.convert_bool import boolean
 
 from ...module_utils._core.errors import FleetError, unknown_key
-from ...module_utils._core.options import is_blank, tidy
+from ...module_utils._core.options import about, is_blank, tidy, validated
 from ...module_utils._core.steps import DESTRUCTIVE, DISRUPTIVE
 from ...module_utils._core.values import Json, parse_time
-from ...module_utils._providers.crusoe.vms import CRUSOE_LISTING_OPTIONS, CRUSOE_VM_OPTIONS
-from ...module_utils._providers.lyceum.client import LYCEUM_OPTIONS
-from ...module_utils._providers.lyceum.vms import LYCEUM_VM_OPTIONS
-from ...module_utils._vm.spec import FOREVER, VM_OPTIONS, parse_lifetime
-from .._settings.variables import Lookup
+from ...module_utils._providers.vm_modules import vm_options
+from ...module_utils._vm.cloud import Cloud
+from ...module_utils._vm.spec import FOREVER, VmSpec, parse_lifetime
+from .._inventory.providers import cloud_of
+from .._settings.reading import Settings, role_options, without_unset
 
-# What gpu_vm_connection may hold, by provider.
-CONNECTIONS = {"crusoe": CRUSOE_LISTING_OPTIONS, "lyceum": LYCEUM_OPTIONS}
-MODULE_OPTIONS = {"crusoe": VM_OPTIONS | CRUSOE_VM_OPTIONS, "lyceum": VM_OPTIONS | LYCEUM_VM_OPTIONS}
-# Each is the variable gpu_vm_NAME and the module's option NAME.
-SETTINGS = (
-    *("state", "id", "hardware_profile", "capacity_types", "gpu_count", "ssh_public_key", "location", "image"),
-    *("protected", "expires_after", "max_hourly_cost", "hourly_price", "create_before_destroy", "on_failure"),
-    *("settle_timeout", "allow_replace", "wait_timeout", "moved_from"),
-)
 REBUILD_LIFETIME = "2h"
 GIVE_UP = "To give up its work and its results, pass -e '{gpu_vm_when_busy: evict, gpu_vm_results: []}'."
 _OUR_SSH_OPTIONS = re.compile(r"\s*-o HostKeyAlias=gpufleet-.*")
 
 
+# The role's own variables. Each other gpu_vm_NAME is the option NAME of the cloud's module.
+ROLE_ONLY = (
+    "provider",
+    "connection",
+    "results",
+    "results_dir",
+    "missing_results",
+    "known_hosts",
+    "rebuild_lifetime",
+    "when_busy",
+)
+
+
 @dataclass(frozen=True)
 class Declaration:
-    """It holds no credential, because Ansible prints it."""
+    """A VM as a host's variables declare it."""
 
-    provider: str
+    cloud: type[Cloud]
     # The options that say whose VMs to list.
     owner: Json
     options: Json
     results: list[str]
     when_busy: str
 
+    @property
+    def name(self) -> str:
+        return str(self.options["name"])
 
-def declared(value: Lookup) -> Declaration:
-    """`value` gives a variable's value, or None. The role's defaults may be out of sight, as in the first check."""
 
-    def first(rules: Json, *names: str) -> Any:
-        return next((tidy(name, rules, found) for name in names if not is_blank(found := value(name))), None)
-
-    provider = first({"choices": sorted(CONNECTIONS)}, "gpu_vm_provider")
-    if provider is None:
-        raise FleetError(f"gpu_vm_provider is not set. Set it to one of {', '.join(sorted(CONNECTIONS))}.")
-    spec = MODULE_OPTIONS[provider]
+def declared(value: Settings) -> Declaration:
+    """Read and check a host's gpu_vm_ variables."""
+    cloud = cloud_of(value)
     if str(value("ansible_connection")).rpartition(".")[2] == "local":
         raise FleetError("ansible_connection is local, so the VM's tasks would run on this machine. Unset it for VMs.")
-    check_connection(provider, value("gpu_vm_connection") or {}, "gpu_vm_connection")
-    fleet = first(spec["fleet"], "gpu_vm_fleet", "gpufleet_name")
-    journal = first(spec["journal"], "gpu_vm_journal", "gpufleet_journal")
-    if fleet is None:
+    check_connection(cloud, value("gpu_vm_connection") or {}, "gpu_vm_connection")
+    spec, given = vm_options(cloud), role_options(value, "gpu_vm", *ROLE_ONLY)
+    if "fleet" not in given:
         raise FleetError("gpufleet_name is not set. Set it in the inventory: it marks what this fleet owns.")
-    owner = {"fleet": fleet, **({"journal": journal} if journal else {})}
-    given = {name: setting for name in SETTINGS if (setting := first(spec.get(name, {}), f"gpu_vm_{name}")) is not None}
     if foreign := sorted(set(given) - set(spec)):
-        raise FleetError(f"{provider} has no gpu_vm_{foreign[0]}. Unset it for this host.")
-    if former_fleet := first(spec["fleet"], "gpufleet_moved_from"):
-        given["fleet_moved_from"] = former_fleet
-    options = {"state": "present", "name": first(spec["name"], "gpu_vm_name", "inventory_hostname"), **owner, **given}
-    when_busy = first(spec["when_busy"], "gpu_vm_when_busy", "gpufleet_when_busy") or "fail"
-    return Declaration(provider, owner, options, _result_paths(value), when_busy)
+        raise FleetError(f"{cloud.provider} has no gpu_vm_{foreign[0]}. Unset it for this host.")
+    options = {name: tidy(f"gpu_vm_{name}", spec[name], each) for name, each in given.items()}
+    options = without_unset(
+        {"name": value("inventory_hostname"), **options, "fleet_moved_from": value("gpufleet_moved_from")}
+    )
+    checked = validated(spec, options, "the gpu_vm_ variables")
+    with about("In the gpu_vm_ variables"):
+        VmSpec.from_options(checked)
+    owner: Json = {key: options[key] for key in ("fleet", "journal") if key in options}
+    return Declaration(cloud, owner, options, _result_paths(value), value("gpu_vm_when_busy"))
 
 
-def check_connection(provider: str, connection: object, place: str) -> None:
+def check_connection(cloud: type[Cloud], connection: object, place: str) -> None:
     if not isinstance(connection, Mapping):
         raise FleetError(f"{place} must be a mapping of the provider's connection options.")
     for key in connection:
-        if key not in CONNECTIONS[provider]:
-            raise unknown_key(str(key), CONNECTIONS[provider], place)
+        if key not in cloud.connection_options:
+            raise unknown_key(str(key), cloud.connection_options, place)
 
 
-def _result_paths(value: Lookup) -> list[str]:
+def _result_paths(value: Settings) -> list[str]:
     # The role's own output has that name, so the check of names lets this slip through, and nothing would be saved.
     if isinstance(value("gpu_vm_result"), (str, list)) and not is_blank(value("gpu_vm_result")):
         raise FleetError("Unknown variable 'gpu_vm_result'. Did you mean 'gpu_vm_results'?")
-    paths = tidy("gpu_vm_results", {"type": "list", "elements": "str"}, value("gpu_vm_results")) or []
+    paths = value("gpu_vm_results") or []
     for path in paths:
         if not str(path).startswith("/") or not str(path).strip("/.") or ".." in str(path).split("/"):
             raise FleetError(f"gpu_vm_results has '{path}'. Give an absolute path below /, like /data/checkpoints.")
@@ -119,16 +118,16 @@ def disposable(model: Declaration, lifetime: object) -> Declaration:
         "on_failure": "terminate",
         "expires_after": lifetime or REBUILD_LIFETIME,
     }
-    return Declaration(model.provider, model.owner, {**kept, **own}, [], "fail")
+    return Declaration(model.cloud, model.owner, {**kept, **own}, [], "fail")
 
 
 def for_removal(model: Declaration, name: str | None) -> Declaration:
     """The model's own VM, or one of its disposable ones, which share neither its results nor its protection."""
     if name in (None, model.options["name"]):
         return replace(model, options={**model.options, "state": "absent"})
-    waits = {key: each for key, each in model.options.items() if key.endswith("_timeout")}
+    waits: Json = {key: model.options[key] for key in ("wait_timeout", "settle_timeout") if key in model.options}
     options = {**model.owner, **waits, "name": name, "state": "absent"}
-    return Declaration(model.provider, model.owner, options, [], model.when_busy)
+    return Declaration(model.cloud, model.owner, options, [], model.when_busy)
 
 
 def expired_names(options: Json, vms: Sequence[Json], now: float) -> list[str]:
@@ -168,24 +167,66 @@ def has_address(vm: Json | None) -> bool:
 
 
 def takes_vm_away(plan: Sequence[Json], vm_id: str) -> bool:
-    return any({DESTRUCTIVE, DISRUPTIVE} & set(step["impact"]) for step in plan if vm_id in step["target"])
+    return any({DESTRUCTIVE, DISRUPTIVE} & set(step["impact"]) for step in plan if step.get("id") == vm_id)
 
 
-def successor_comes_first(declared: Json, found: Json) -> bool:
-    """Whether the old VM outlasts a boot, perhaps that of a successor which an earlier run left."""
-    options = declared["options"]
-    new_first = boolean(options.get("create_before_destroy", False)) or found["several"]
-    return bool(new_first and options["state"] == "present" and not declared["check_mode"])
+@dataclass(frozen=True)
+class Found:
+    """What the provider lists under one name."""
+
+    # The VM that work may be on, and how to log in to it.
+    vm: Json | None = None
+    login: Json | None = None
+    count: int = 0
+    # The ids of further VMs that are in use.
+    others: Sequence[str] = ()
+    ended: bool = False
 
 
-def module_when_busy(declared: Json, found: Json, plan: Sequence[Json]) -> str:
-    """What the module may do about work on a VM that the plan takes away."""
+@dataclass(frozen=True)
+class Change:
+    """What a module's plan means for the VM in use."""
+
+    is_needed: bool
+    takes_vm_away: bool
+    # Whether to save its results and look for work now.
+    empties: bool
+    # Whether it outlasts the boot of a successor, perhaps one that an earlier run left.
+    successor_first: bool
+    # What the module may do about work.
+    when_busy: str
+
+
+def judge_change(declaration: Declaration, found: Found, plan: Sequence[Json], check_mode: bool) -> Change:
+    """Decide how to go about a plan that was made without a look at the VM."""
+    # The module will refuse a plan that lacks consent, so nothing is then copied or waited for.
+    is_allowed = lacks_no_consent(plan)
+    leaves = bool(found.vm and takes_vm_away(plan, found.vm["id"]))
+    new_first = declaration.options.get("create_before_destroy") or found.count > 1
+    return Change(
+        is_needed=bool(plan or not found.vm),
+        takes_vm_away=leaves,
+        # Check mode looks at the VM even so, or its plan would ask for evidence that a real run collects.
+        empties=leaves and (is_allowed or check_mode),
+        successor_first=bool(
+            leaves and is_allowed and new_first and declaration.options["state"] == "present" and not check_mode
+        ),
+        when_busy=_module_when_busy(declaration, found, plan, check_mode) if leaves else "fail",
+    )
+
+
+def lacks_no_consent(plan: Sequence[Json]) -> bool:
+    """Say whether a plan could be carried out, if the VM proves to be idle."""
+    return not any(step.get("needs_when_idle", step.get("needs")) for step in plan)
+
+
+def _module_when_busy(declaration: Declaration, found: Found, plan: Sequence[Json], check_mode: bool) -> str:
     # Evicting covers the whole plan, and nobody has looked at a second VM in use, or copied its results.
-    second = any(takes_vm_away(plan, vm_id) for vm_id in found["others"])
-    if declared["when_busy"] == "evict":
-        return "fail" if second and declared["results"] else "evict"
+    second = any(takes_vm_away(plan, vm_id) for vm_id in found.others)
+    if declaration.when_busy == "evict":
+        return "fail" if second and declaration.results else "evict"
     # A real run has waited on the VM by now. Check mode has not, and its plan must not ask for what was given.
-    would_wait = declared["when_busy"] == "wait" and declared["check_mode"] and found["login"] and not second
+    would_wait = declaration.when_busy == "wait" and check_mode and found.login and not second
     return "evict" if would_wait else "fail"
 
 

@@ -3,7 +3,7 @@ argument_specs:
   main:
     short_description: Report what the fleet costs, and what is wrong with it
     description:
-      - Judges what the role's other task files have read. The playbook C(gpufleet.core.audit) runs them in order.
+      - Reads the clusters, VMs and hosts that are in the play, and prints one report. The playbook C(gpufleet.core.audit) runs it.
       - What was not read is reported as unknown.
     options:
       audit_clusters:

@@ -1,9 +1,17 @@
 ---
-- name: Audit  # noqa: run-once[task] one report for the fleet
-  gpufleet.core.fleet_audit:
-    step: report
-  module_defaults:
-    gpufleet.core.fleet_audit: "{{ __audit_options }}"
+- name: Check the audit's settings  # noqa: run-once[task] one answer for the fleet
+  gpufleet.core._role:
+    step: audit.prepare
+  run_once: true
+
+- name: Read what each host has
+  become: true
+  gpufleet.core._role:
+    step: audit.read
+
+- name: Report  # noqa: run-once[task] one report for the fleet
+  gpufleet.core._role:
+    step: audit.report
   run_once: true
   register: __audit_outcome
 

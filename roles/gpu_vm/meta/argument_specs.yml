@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Keep a GPU VM on Lyceum or Crusoe, and point the inventory host at it
+    short_description: Keep a GPU VM at a cloud, and point the inventory host at it
     description:
       - The inventory host is the VM. The role sets its address, so that later tasks and plays reach it.
       - Before the VM is terminated, stopped or replaced, the role saves its results and checks that it is idle.
@@ -10,7 +10,6 @@ argument_specs:
       gpu_vm_provider:
         description: The cloud.
         type: str
-        choices: [crusoe, lyceum]
         required: true
       gpu_vm_name:
         description: The VM's name. Defaults to the inventory host's.

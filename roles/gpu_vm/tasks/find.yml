@@ -1,8 +1,10 @@
 ---
-- name: Check the VM's variables
-  gpufleet.core.gpu_vm_step:
-    step: declare
-  register: __gpu_vm
+- name: Find the VM
+  gpufleet.core._role:
+    step: gpu_vm.find
+  register: __gpu_vm_found
 
-- name: Look the VM up
-  ansible.builtin.import_tasks: look_up.yml
+- name: Point the host at its VM
+  ansible.builtin.import_tasks: address.yml
+  vars:
+    __gpu_vm_login: "{{ __gpu_vm_found.login }}"

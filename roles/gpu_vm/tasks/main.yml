@@ -1,18 +1,17 @@
 ---
-- name: Find the VM
-  ansible.builtin.import_tasks: find.yml
-  vars:
-    __gpu_vm_before_change: true
+# Every host gets through the first task before any waits, so all VMs boot together however few forks there are.
+- name: Request the VM
+  become: true
+  gpufleet.core._role:
+    step: gpu_vm.request
 
-- name: Refuse a purchase that may exist under an old name
-  gpufleet.core.fleet_survey:
-    step: guard
-  vars:
-    # Variables, because an inventory's own would beat the keywords.
-    ansible_connection: local
-    ansible_become: false
-    ansible_python_interpreter: "{{ ansible_playbook_python }}"
-  when: not __gpu_vm_found.exists or __gpu_vm.options.moved_from is defined or __gpu_vm.options.fleet_moved_from is defined
+- name: Wait for the VM
+  become: true
+  gpufleet.core._role:
+    step: gpu_vm.await
+  register: gpu_vm_result
 
-- name: Bring it to its declared state
-  ansible.builtin.import_tasks: converge.yml
+- name: Point the host at its VM
+  ansible.builtin.import_tasks: address.yml
+  vars:
+    __gpu_vm_login: "{{ gpu_vm_result.login }}"

@@ -1,5 +1,4 @@
 ---
-osmo_node_pools: "{{ lookup('gpufleet.core.cluster', 'aks_pools') if aks_node_pools is defined else none }}"
 osmo_cluster_name: "{{ aks_cluster_name | default(inventory_hostname) }}"
 osmo_fleet: "{{ aks_fleet | default(gpufleet_name) | default('') }}"
 osmo_state: "{{ aks_state | default('present') }}"

@@ -1,36 +1,20 @@
 ---
-- name: Count the host in, so that the roll notices if it drops out
-  ansible.builtin.group_by:
-    key: _gpufleet_inspected
-  changed_when: false
-
-- name: Look for a kubelet and for an unfinished change
+- name: Pin and validate the host, or queue it for a batch
   become: true
-  gpufleet.core.rolling_step:
-    step: inspect
-    batches: "{{ lookup('gpufleet.core.setting', 'rolling_batches') }}"
-    drain: "{{ lookup('gpufleet.core.setting', 'rolling_drain') }}"
-    node: "{{ rolling_node_name | default(omit) }}"
-  register: __rolling_host
+  gpufleet.core._role:
+    step: rolling.pin
+  register: __rolling
 
-- name: Plan the change
-  check_mode: true
-  ansible.builtin.import_tasks: change.yml
+- name: Roll the changes that interrupt work
+  ansible.builtin.include_tasks: round.yml
+  loop: "{{ query('gpufleet.core._next', 'rounds') }}"
+  loop_control:
+    loop_var: __rolling_round
 
-- name: Decide whether the host waits for a batch
-  gpufleet.core.rolling_step:
-    step: sort
-    results: "{{ __rolling_results }}"
-    has_connection: "{{ lookup('gpufleet.core.setting', 'rolling_connection') | length > 0 }}"
-  register: __rolling_turn
-
-# One task for both, since a converged host pays for each task that it skips.
-- name: Queue the host, or make a change that interrupts nothing
-  ansible.builtin.include_tasks: "{{ 'queue' if __rolling_turn.queued else 'change' }}.yml"
-  when: __rolling_turn.queued or (not ansible_check_mode and __rolling_results | select('changed') | list | length > 0)
-
-- name: Validate the host
-  ansible.builtin.include_role:
-    name: gpufleet.core.validate_host
-    rolespec_validate: false
-  when: not __rolling_turn.queued and not __rolling_removes_driver | bool
+- name: Note the results
+  ansible.builtin.set_fact:
+    nvidia_driver_result: "{{ __rolling.driver | default(omit) }}"
+    nvidia_toolkit_result: "{{ __rolling.toolkit | default(omit) }}"
+    validate_host_result: "{{ __rolling.validation | default(omit) }}"
+    validate_host_gpus: "{{ __rolling.validation.validated_gpus | default(omit) }}"
+  when: __rolling.driver is defined or __rolling.toolkit is defined or __rolling.validation is defined

@@ -1,8 +1,5 @@
 ---
 validate_cluster_connection: "{{ lookup('gpufleet.core.cluster', 'connection') }}"
-validate_cluster_node_pools: "{{ query('gpufleet.core.cluster', 'node_pools') | first }}"
-validate_cluster_aks_pools: "{{ query('gpufleet.core.cluster', 'aks_node_pools') | first }}"
-validate_cluster_cmk_pools: "{{ query('gpufleet.core.cluster', 'cmk_node_pools') | first }}"
 validate_cluster_label_selector: >-
   {{ '' if lookup('gpufleet.core.cluster', 'provider') != 'kubernetes'
      else gpufleet_gpu_selector | default('nvidia.com/gpu.present=true') }}

@@ -22,7 +22,7 @@ argument_specs:
         type: list
         elements: str
       validate_cluster_only_pools:
-        description: Leave out the pools that this does not list. C(site.yml) gives the pools that it changed.
+        description: Leave out the pools that this does not list.
         type: list
         elements: str
       validate_cluster_label_selector:

@@ -1,10 +1,9 @@
 ---
 validate_host_driver_version: "{{ nvidia_driver_version | default('') }}"
 validate_host_toolkit_version: >-
-  {{ '' if lookup('gpufleet.core.setting', 'nvidia_toolkit_state') == 'absent' else nvidia_toolkit_version | default('') }}
+  {{ '' if nvidia_toolkit_state | default('') | trim | lower == 'absent' else nvidia_toolkit_version | default('') }}
 validate_host_engines: >-
-  {{ [] if lookup('gpufleet.core.setting', 'nvidia_toolkit_state') == 'absent'
-     else lookup('gpufleet.core.setting', 'nvidia_toolkit_engines') or [] }}
+  {{ [] if nvidia_toolkit_state | default('') | trim | lower == 'absent' else nvidia_toolkit_engines | default([], true) }}
 validate_host_ignore_health: []
 validate_host_rules: []
 validate_host_container_test: true

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..._kube.service import NodeImage
+from ..._providers.clusters import SERVICES
+
 OPERATOR, DEVICE_PLUGIN, NONE = "operator", "device_plugin", "none"
 DRIVER, TOOLKIT, PLUGIN = "driver", "toolkit", "device_plugin"
 
@@ -32,24 +35,28 @@ DAEMON_SETS = {
 # These turn MOFED on by default, and so take the EFA devices.
 PLUGINS_THAT_TAKE_EFA = ("v0.19.0", "v0.19.1", "v0.19.2")
 
+NODE_IMAGES = {
+    image.name: image
+    for image in (
+        NodeImage("al2023"),
+        NodeImage("bottlerocket", has_device_plugin=True),
+        *(each for service in SERVICES for each in service.node_images),
+    )
+}
 # What each platform's nodes already have.
 BRINGS: dict[str, tuple[str, ...]] = {
     "bare": (),
     "host_driver": (DRIVER,),
     "host": (DRIVER, TOOLKIT),
-    "al2023": (DRIVER, TOOLKIT),
-    "aks": (DRIVER, TOOLKIT),
-    "bottlerocket": (DRIVER, TOOLKIT, PLUGIN),
-    "auto_mode": (DRIVER, TOOLKIT, PLUGIN),
+    **{name: (DRIVER, TOOLKIT, *[PLUGIN] * image.has_device_plugin) for name, image in NODE_IMAGES.items()},
 }
+RUNTIME_CLASSES = {name: image.runtime_class for name, image in NODE_IMAGES.items() if image.runtime_class}
 
 # Labels that show an NVIDIA GPU before any plugin runs, each with the value that it must have.
 GPU_LABELS = {
     "nvidia.com/gpu.present": "true",
     "feature.node.kubernetes.io/pci-10de.present": "true",
-    "karpenter.k8s.aws/instance-gpu-manufacturer": "nvidia",
-    "eks.amazonaws.com/instance-gpu-manufacturer": "nvidia",
-    "kubernetes.azure.com/accelerator": "nvidia",
+    **{key: value for service in SERVICES for key, value in service.gpu_labels.items()},
 }
 # Our Karpenter pools put it on their nodes. Others use it for nodes without a GPU too.
 AMI_LABEL = "amiFamily"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ..._core.errors import FleetError, some
-from ..._core.steps import DISRUPTIVE, Plan, Step, Wait, together
+from ..._core.steps import DISRUPTIVE, MISSING, Plan, Step, Wait, together
 from ..._kube.api import NAMESPACE
 from ..._kube.nodes.pods import Pod, work_in
 from ..._kube.nodes.retire_plan import plan_cordon, plan_uncordon
@@ -122,7 +122,7 @@ def _guarded(step: Step, spec: StackSpec, world: StackWorld) -> Step:
 def _namespace_step(name: str) -> Step:
     metadata = {"name": name, "labels": {POD_SECURITY_LABEL: "privileged"}}
     manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
-    return Step("create", f"Namespace {name}", "it does not exist", Apply(NAMESPACE, manifest), after=manifest)
+    return Step("create", f"Namespace {name}", MISSING, Apply(NAMESPACE, manifest), after=manifest)
 
 
 def _partition_step(spec: StackSpec, node: GpuNode, world: StackWorld) -> Step:

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from ..._core.errors import FleetError, some
 from ..._core.values import Json, dig
-from .catalogue import AMI_LABEL, BRINGS, DRIVER, OPERATOR, SECTIONS, TOOLKIT
+from ..._providers.clusters import SERVICES
+from .catalogue import AMI_LABEL, BRINGS, DRIVER, NODE_IMAGES, OPERATOR, RUNTIME_CLASSES, SECTIONS, TOOLKIT
 from .spec import StackSpec
-from .survey import GpuNode, Survey, is_aks
+from .survey import GpuNode, Survey
 
 
 def platform_of(node: GpuNode, spec: StackSpec) -> str:
-    if node.labels.get("eks.amazonaws.com/compute-type") == "auto":
-        return "auto_mode"
+    managed = next(filter(None, (service.platform_of(node.labels) for service in SERVICES)), None)
+    if managed and NODE_IMAGES[managed].has_device_plugin:
+        return managed
     if "Bottlerocket" in node.os_image:
         return "bottlerocket"
     if "Amazon Linux 2023" in node.os_image or node.labels.get(AMI_LABEL) == "al2023":
         return "al2023"
     if _is_among(node, spec.hosts_with_driver):
         return "host" if _is_among(node, spec.hosts_with_toolkit) else "host_driver"
-    # A node does not say whether its pool was made without the driver. Installing over one is the worse mistake.
-    return "aks" if is_aks(node.labels) else "bare"
+    return managed or "bare"
 
 
 def detect_platform(spec: StackSpec, survey: Survey, installed: Json | None) -> str:
@@ -41,7 +42,7 @@ def detect_platform(spec: StackSpec, survey: Survey, installed: Json | None) -> 
 
     off = [part for part in (DRIVER, TOOLKIT) if dig(installed, SECTIONS[part], "enabled") is False]
     if not examples:
-        return _without_nodes(spec, survey, installed, off)
+        return _without_nodes(survey, installed, off)
     platform = max(examples)
     revived = [part for part in off if part not in BRINGS[platform] and SECTIONS[part] not in spec.values]
     if revived:
@@ -58,16 +59,17 @@ def is_served(node: GpuNode, spec: StackSpec) -> bool:
     return node.selected
 
 
-def _without_nodes(spec: StackSpec, survey: Survey, installed: Json | None, off: list[str]) -> str:
+def _without_nodes(survey: Survey, installed: Json | None, off: list[str]) -> str:
     """A pool that scales to zero must not change the stack."""
     if installed is not None and TOOLKIT not in off:
         return "host_driver" if off else "bare"
-    if survey.on_aks and (installed is None or dig(installed, "operator", "runtimeClass")):
-        return "aks"
+    usual = survey.usual_platform or ""
+    if usual in RUNTIME_CLASSES and (installed is None or dig(installed, "operator", "runtimeClass")):
+        return usual
     if dig(installed, "migManager", "enabled") is False and dig(installed, "devicePlugin", "enabled") is False:
         return "bottlerocket"
-    if spec.on_eks:
-        return "al2023"
+    if usual and usual not in RUNTIME_CLASSES:
+        return usual
     return "host" if off else "bare"
 
 

@@ -8,12 +8,12 @@ from ..._core.runner import Reconciler
 from ..._core.steps import DISRUPTIVE, Plan, Step
 from ..._core.values import Json
 from ..._kube.api import NODE
-from ..._kube.connection import connect
 from ..._kube.nodes.retire import NODE_CHANGES, Retirer
 from ..._kube.nodes.state import FOR_GPU_STACK, read_nodes
 from ..._kube.objects import OBJECT_CHANGES, carry_out
+from ..._providers.clusters import connect
 from ..helm.client import Helm
-from ..helm.manager import ReleaseKeeper, describe
+from ..helm.manager import ReleaseManager, describe
 from ..helm.plan import RELEASE_CHANGES
 from .catalogue import MIG_LABEL, MIG_STATE_LABEL, NONE
 from .decision import decide
@@ -25,21 +25,22 @@ from .survey import gpu_jobs, take_survey
 class StackReconciler(Reconciler[StackWorld]):
     def __init__(self, options: Json, deadline: Deadline) -> None:
         self._spec = StackSpec.from_options(options)
+        self._options = options
         self._kube = connect(options, deadline)
         self.account = self._kube.host
         self._retirer = Retirer(self._kube)
         self._has_begun = False
-        self._keeper = None
+        self._manager = None
         if self._spec.kind != NONE:
             helm = Helm(self._kube, deadline, options["binary_path"])
-            self._keeper = ReleaseKeeper(self._kube, helm, self._spec.address, "gpu_stack", options)
+            self._manager = ReleaseManager(self._kube, helm, self._spec.address, "gpu_stack", options)
 
     def observe(self) -> StackWorld:
-        spec, keeper = self._spec, self._keeper
-        release, ours = (keeper.read(), keeper.all_ours()) if keeper else (None, [])
-        survey = take_survey(self._kube, spec)
+        spec, manager = self._spec, self._manager
+        release, ours = (manager.read(), manager.all_ours()) if manager else (None, [])
+        survey = take_survey(self._kube, spec, self._options)
         decision = decide(spec, survey, release, ours)
-        helm = keeper.observe(release, decision.wanted) if keeper and decision.manages else None
+        helm = manager.observe(release, decision.wanted) if manager and decision.manages else None
         changing = (helm and helm.preview) or to_partition(spec, survey)
         return StackWorld(survey, decision, helm, gpu_jobs(self._kube, spec, survey) if changing else ())
 
@@ -55,8 +56,8 @@ class StackReconciler(Reconciler[StackWorld]):
             self._has_begun |= DISRUPTIVE in step.impact
             if isinstance(step.change, Partition):
                 self._partition(step.change)
-            elif isinstance(step.change, RELEASE_CHANGES) and self._keeper:
-                self._keeper.apply(step.change)
+            elif isinstance(step.change, RELEASE_CHANGES) and self._manager:
+                self._manager.apply(step.change)
 
     def abandon(self) -> str | None:
         if not self._has_begun:

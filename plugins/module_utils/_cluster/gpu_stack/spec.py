@@ -41,7 +41,6 @@ class StackSpec:
     platform: str
     hosts_with_driver: tuple[str, ...]
     hosts_with_toolkit: tuple[str, ...]
-    on_eks: bool
     time_slicing: int
     mig_strategy: str | None
     mig_profile: str | None
@@ -65,7 +64,6 @@ class StackSpec:
             platform=options["platform"],
             hosts_with_driver=distinct(options.get("hosts_with_driver")),
             hosts_with_toolkit=distinct(options.get("hosts_with_toolkit")),
-            on_eks=bool(options.get("eks_cluster")),
             time_slicing=1 if options.get("time_slicing") is None else options["time_slicing"],
             mig_strategy=options.get("mig_strategy"),
             mig_profile=options.get("mig_profile") or None,

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 
 from ..._core.values import Json, dig
 from ..._kube.api import NAMESPACE, NODE, Kind, Kube
+from ..._kube.nodes.karpenter import class_reference
 from ..._kube.nodes.pods import Pod, controller_of, read_pods
 from ..._kube.nodes.state import FOR_GPU_STACK, GPU_RESOURCE, Node
+from ..._providers.clusters import SERVICES
 from ..helm.client import Address
 from ..helm.manager import release_of
 from ..helm.plan import is_rolled_out
-from .catalogue import AMI_LABEL, GPU_LABELS
+from .catalogue import AMI_LABEL, GPU_LABELS, NODE_IMAGES
 from .spec import StackSpec
 
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", namespaced=True)
@@ -44,7 +46,8 @@ class Survey:
     nodes: tuple[GpuNode, ...] = ()
     # The platform of each Karpenter pool of GPUs, by the pool's name.
     pools: Mapping[str, str] = field(default_factory=dict)
-    on_aks: bool = False
+    # The platform that the cluster's provider gives new nodes by default, if it is known.
+    usual_platform: str | None = None
     policy: Json | None = None
     daemons: tuple[Daemon, ...] = ()
     # The labels of the release's namespace, or None if it does not exist.
@@ -53,7 +56,7 @@ class Survey:
     exposed_nodes: tuple[Node, ...] = ()
 
 
-def take_survey(kube: Kube, spec: StackSpec) -> Survey:
+def take_survey(kube: Kube, spec: StackSpec, options: Json) -> Survey:
     items = [item for item in kube.find(NODE) if "deletionTimestamp" not in item["metadata"]]
     chosen = None
     if spec.label_selector:
@@ -69,10 +72,11 @@ def take_survey(kube: Kube, spec: StackSpec) -> Survey:
         elif node.fence == FOR_GPU_STACK:
             exposed_nodes.append(node)
     namespace = kube.get(NAMESPACE, spec.address.namespace)
+    labels = [dig(item, "metadata", "labels", default={}) for item in items]
     return Survey(
         nodes=tuple(nodes),
         pools=_pools(kube, spec),
-        on_aks=any(is_aks(dig(item, "metadata", "labels", default={})) for item in items),
+        usual_platform=next(filter(None, (service.usual_platform(options, labels) for service in SERVICES)), None),
         policy=next(iter(_all(kube, "nvidia.com/v1", "ClusterPolicy")), None),
         daemons=tuple(map(_daemon, kube.find(DAEMON_SET))),
         namespace=dig(namespace, "metadata", "labels", default={}) if namespace else None,
@@ -88,10 +92,6 @@ def gpu_jobs(kube: Kube, spec: StackSpec, survey: Survey) -> tuple[Pod, ...]:
     return tuple(pod for pod in exposed if pod.work and not _is_validator(pod, spec))
 
 
-def is_aks(labels: Mapping[str, str]) -> bool:
-    return "kubernetes.azure.com/agentpool" in labels or "kubernetes.azure.com/cluster" in labels
-
-
 def has_gpu_label(labels: Mapping[str, str]) -> bool:
     return any(labels.get(key) == value for key, value in GPU_LABELS.items())
 
@@ -101,8 +101,9 @@ def _is_validator(pod: Pod, spec: StackSpec) -> bool:
 
 
 def _has_gpu(node: Node, item: Json, spec: StackSpec) -> bool:
-    if accelerator := node.labels.get("crusoe.ai/accelerator"):
-        return accelerator.startswith("nvidia")
+    for service in SERVICES:
+        if (answer := service.has_nvidia_gpus(node.labels)) is not None:
+            return answer
     offered = dig(item, "status", "capacity", default={})
     return (
         has_gpu_label(node.labels)
@@ -117,22 +118,16 @@ def _marks_gpus(taint: Json, spec: StackSpec) -> bool:
 
 
 def _pools(kube: Kube, spec: StackSpec) -> dict[str, str]:
-    classes = {item["metadata"]["name"]: item["spec"] for item in _all(kube, "karpenter.k8s.aws/v1", "EC2NodeClass")}
     pools = {}
     for pool in _all(kube, "karpenter.sh/v1", "NodePool"):
         template, name = dig(pool, "spec", "template"), pool["metadata"]["name"]
         tainted = any(_marks_gpus(taint, spec) for taint in dig(template, "spec", "taints", default=()))
         if not (tainted or dig(pool, "spec", "limits", GPU_RESOURCE)):
             continue
-        reference = dig(template, "spec", "nodeClassRef", default={})
-        node_class = classes.get(reference.get("name"), {})
-        aliases = (term.get("alias", "") for term in node_class.get("amiSelectorTerms", ()))
-        hints = [node_class.get("amiFamily", ""), *aliases, dig(template, "metadata", "labels", AMI_LABEL, default="")]
-        families = [hint.lower().partition("@")[0] for hint in hints]
-        if reference.get("group") == "eks.amazonaws.com":
-            pools[name] = "auto_mode"
-        elif family := next((each for each in families if each in ("al2023", "bottlerocket")), None):
-            pools[name] = family
+        by_class = (service.platform_of_class(kube, class_reference(pool)) for service in SERVICES)
+        by_label = dig(template, "metadata", "labels", AMI_LABEL, default="").lower()
+        if platform := next((each for each in (*by_class, by_label) if each in NODE_IMAGES), None):
+            pools[name] = platform
     return pools
 
 

@@ -8,14 +8,15 @@ from collections.abc import Collection, Mapping
 from ..._core.values import Json
 from ..._kube.nodes.pods import CORDON
 from ..._kube.nodes.state import GPU_RESOURCE
-from ..._kube.nodes.taints import Taint
-from .catalogue import AMI_LABEL, GPU_LABELS, PLUGIN, PLUGINS_THAT_TAKE_EFA, SECTIONS
+from ..._kube.nodes.taints import Taint, parse_taint
+from ..._providers.clusters import SERVICES
+from .catalogue import AMI_LABEL, GPU_LABELS, PLUGIN, PLUGINS_THAT_TAKE_EFA, RUNTIME_CLASSES, SECTIONS
 from .spec import StackSpec, selector_terms
 
-# Our Karpenter pools always have the first, and AKS puts the second on spot nodes.
+# Our Karpenter pools always have the first.
 PLATFORM_TAINTS = (
     Taint(GPU_RESOURCE, effect="NoSchedule"),
-    Taint("kubernetes.azure.com/scalesetpriority", "", "NoSchedule"),
+    *(parse_taint(taint) for service in SERVICES for taint in service.node_taints),
 )
 CONTROL_PLANE = Taint("node-role.kubernetes.io/control-plane", effect="NoSchedule")
 
@@ -28,7 +29,10 @@ def operator_values(
     values: Json = {
         **{section: {"enabled": part not in off, "version": versions[part]} for part, section in SECTIONS.items()},
         "daemonsets": {"tolerations": _tolerations(spec)},
-        "operator": {**anywhere, **({"runtimeClass": "nvidia-container-runtime"} if platform == "aks" else {})},
+        "operator": {
+            **anywhere,
+            **({"runtimeClass": RUNTIME_CLASSES[platform]} if platform in RUNTIME_CLASSES else {}),
+        },
         "nfd": {"enabled": not has_nfd},
         "node-feature-discovery": _discovery_values(spec),
     }

@@ -9,13 +9,13 @@ from ..._core.errors import some
 from ..._core.runner import Reconciler
 from ..._core.steps import Plan, Step
 from ..._core.values import Json
-from ..._kube.connection import connect
 from ..._kube.nodes.pods import read_pods
 from ..._kube.nodes.retire import Retirer
 from ..._kube.nodes.retire_plan import Evict
 from ..._kube.nodes.selection import Selection
 from ..._kube.nodes.tainting import Retaint, write_taints
 from ..._kube.objects import OBJECT_CHANGES, carry_out
+from ..._providers.clusters import connect
 from ..manifests.ownership import Tenant
 from ..manifests.plan import Entry, kept_warnings, plan_apply
 from ..manifests.reconciler import ManifestReconciler

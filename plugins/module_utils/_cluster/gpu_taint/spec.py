@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ..._core.errors import FleetError
 from ..._core.module import TENANT_OPTIONS
+from ..._core.options import EMPTY_IS_NONE, SELECTOR
 from ..._core.values import Json, named
 from ..._kube.nodes.selection import DEFAULT_GPU_SELECTOR
 from ..._kube.nodes.taints import DEFAULT_GPU_TAINT, Taint, TaintEdit, parse_taint
@@ -19,8 +20,8 @@ DEFAULT_IMAGE = "public.ecr.aws/docker/library/python:3.13.11-alpine3.23"
 
 TAINT_OPTIONS: Json = {
     **TENANT_OPTIONS,
-    "taint": {"type": "raw", "default": DEFAULT_GPU_TAINT},
-    "label_selector": {"type": "raw", "default": DEFAULT_GPU_SELECTOR},
+    "taint": {"type": "raw", "default": DEFAULT_GPU_TAINT, **EMPTY_IS_NONE},
+    "label_selector": {"type": "raw", "default": DEFAULT_GPU_SELECTOR, **SELECTOR},
     "name": {"type": "str"},
     "mechanism": {"type": "str", "choices": [AUTO, POLICY, DAEMONSET], "default": AUTO},
     "cover_late_labels": {"type": "bool", "default": True},

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 
 from ..._core.values import Json, dig
+from ..._kube.nodes.karpenter import Claim, explained
 from ..._kube.nodes.state import condition
-from ..._providers.aws.karpenter.world import Claim, explained
 
 # Waiting does not cure these, and the node bills meanwhile.
 HOPELESS = {"ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}

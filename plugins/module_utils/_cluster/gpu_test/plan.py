@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..._core.errors import some
 from ..._core.steps import BILLABLE, Plan, Step, Wait, together
-from ..._core.values import Json
+from ..._core.values import Json, counted
 from ..._kube.api import POD
+from ..._kube.nodes.karpenter import Claim
 from ..._kube.nodes.pods import Pod
 from ..._kube.nodes.state import Node
 from ..._kube.objects import Apply, Delete
-from ..._providers.aws.karpenter.world import Claim
-from .overflow import overflow_problem
 from .spec import GpuTestSpec
 
 PASSED, FAILED, BUSY, CORDONED = "passed", "failed", "busy", "cordoned"
@@ -127,4 +126,15 @@ def _run_step(spec: GpuTestSpec, world: GpuTestWorld, probe: Probe) -> Step:
         Impossible(world.lacking) if world.lacking else Apply(POD, probe.manifest),
         (BILLABLE,) if spec.node_pool else (),
         deferred=bool(world.lacking),
+    )
+
+
+def overflow_problem(slots: int, capacity_types: Sequence[str | None]) -> str | None:
+    reserved = capacity_types.count("reserved")
+    others = [each for each in capacity_types if each != "reserved"]
+    if reserved == slots and all(each in ("spot", "on-demand") for each in others):
+        return None
+    return (
+        f"The reservation had {counted(slots, 'free slot')}, but {reserved} of {len(capacity_types)} pods got reserved "
+        "nodes. Check that the pool admits the reservation's type and zone, and the capacity type 'reserved'."
     )

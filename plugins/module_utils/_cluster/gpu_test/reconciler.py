@@ -13,17 +13,12 @@ from ..._core.runner import Reconciler
 from ..._core.steps import Plan, Step
 from ..._core.values import Json, dig
 from ..._kube.api import EVENT, NODE, POD, Kind
-from ..._kube.connection import connect
+from ..._kube.nodes.karpenter import NODE_CLAIM, NODE_POOL, POOL_LABEL, Claim, read_claims, unready
 from ..._kube.nodes.pods import TEST_LABEL, read_pods, work_in
 from ..._kube.nodes.state import Node, read_nodes
 from ..._kube.objects import OBJECT_CHANGES, Apply, carry_out
-from ..._providers.aws.client import Aws
-from ..._providers.aws.compute import NODE_CLAIM, NODE_POOL, POOL_LABEL
-from ..._providers.aws.ec2 import Ec2
-from ..._providers.aws.karpenter.info import read_claims
-from ..._providers.aws.karpenter.world import Claim, unready
+from ..._providers.clusters import SERVICES, connect
 from .diagnosis import why_pending
-from .overflow import free_slots
 from .plan import BUSY, CORDONED, FAILED, GpuTestWorld, Impossible, Outcome, Probe, outcome_without_a_pod, plan_test
 from .pods import (
     EXPIRY_ANNOTATION,
@@ -59,7 +54,7 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         self._earlier_claims: set[str] | None = None
         self._pool_trouble = ""
         self._removed: list[str] = []
-        self._ec2 = Ec2(Aws(options, deadline)) if self._spec.overflow else None
+        self._options, self._deadline = options, deadline
         self._survey()
 
     def observe(self) -> GpuTestWorld:
@@ -168,7 +163,7 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             self._lacking = None if pool else f"There is no NodePool {spec.node_pool} to test. Check node_pool."
             if pool and (awaited := unready(NODE_POOL, pool)):
                 self._pool_trouble = f"the test began while waiting for {awaited}; "
-            self._free_slots = free_slots(self._kube, self._ec2, pool) if pool and self._ec2 else None
+            self._free_slots = self._count_free_slots(pool) if pool and spec.overflow else None
             taints = dig(pool, "spec", "template", "spec", "taints", default=[])
             # A static pool whose block is not running launches nothing for a pod.
             if dig(pool, "spec", "replicas") == 0:
@@ -191,6 +186,13 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
                 wanted = spec.selection.label_selector or "names"
                 self._lacking = f"No node matches {wanted}, so no GPU could be tested. Check the nodes' labels."
                 self._add_probes(f"each node of {wanted}", None, ())
+
+    def _count_free_slots(self, pool: Json) -> int | None:
+        """Count the unused places in the pool's reservation. None if it has none, or nowhere to overflow to."""
+        if "replicas" in pool["spec"]:
+            return None
+        counts = (each.free_reserved_slots(self._kube, pool, self._options, self._deadline) for each in SERVICES)
+        return next((count for count in counts if count is not None), None)
 
     def _add_probes(self, place: str, node: Node | None, taints: Sequence[Json]) -> Probe:
         spec = self._spec

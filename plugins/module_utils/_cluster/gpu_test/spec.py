@@ -5,17 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..._core.errors import FleetError
+from ..._core.options import COMMAND, LABELS
 from ..._core.values import Json, dig, label_value, named
 from ..._kube.nodes.devices import is_gpu_resource
+from ..._kube.nodes.karpenter import POOL_LABEL
 from ..._kube.nodes.selection import SELECTION_OPTIONS, Selection
-from ..._providers.aws.compute import POOL_LABEL
 
 # The container runtime mounts nvidia-smi from the node, so any image with glibc will do.
 DEFAULT_IMAGE = "public.ecr.aws/amazonlinux/amazonlinux:2023-minimal"
 
 TEST_OPTIONS: Json = {
     "node_pool": {"type": "str"},
-    "node_selector": {"type": "dict"},
+    "node_selector": {"type": "dict", **LABELS},
     "namespace": {"type": "str", "default": "default"},
     "gpu_count": {"type": "int", "default": 1},
     "image": {"type": "str", "default": DEFAULT_IMAGE},
@@ -27,8 +28,8 @@ TEST_OPTIONS: Json = {
         "type": "dict",
         "options": {
             "image": {"type": "str", "required": True},
-            "command": {"type": "list", "elements": "str"},
-            "args": {"type": "list", "elements": "str"},
+            "command": {"type": "list", "elements": "str", **COMMAND},
+            "args": {"type": "list", "elements": "str", **COMMAND},
             "resources": {"type": "dict"},
         },
     },

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from ..._core.errors import FleetError
 from ..._core.values import Json, counted, dig
 from ..._gpu.report import parse_report
-from ..._providers.aws.compute import CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, ZONE_LABEL
+from ..._kube.nodes.karpenter import CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, ZONE_LABEL
+from ..._providers.clusters import SERVICES
 from .diagnosis import hopeless, no_room, why_failed
 from .plan import BUSY, FAILED, PASSED, Outcome, Probe
 from .spec import GpuTestSpec
-
-AKS_PREFIX = "kubernetes.azure.com/"
 
 
 def judge_pod(
@@ -65,7 +64,6 @@ def _judge_report(spec: GpuTestSpec, log: str, node: str, read_labels: Callable[
 
 
 def capacity_type(labels: Json) -> str | None:
-    """In Karpenter's words. AKS labels only its Spot nodes, so one in a reservation group shows as on-demand."""
-    if CAPACITY_TYPE_LABEL in labels or f"{AKS_PREFIX}agentpool" not in labels:
-        return labels.get(CAPACITY_TYPE_LABEL)
-    return "spot" if labels.get(f"{AKS_PREFIX}scalesetpriority") == "spot" else "on-demand"
+    """Say how a node is paid for, in Karpenter's words."""
+    answers = (labels.get(CAPACITY_TYPE_LABEL), *(service.capacity_type(labels) for service in SERVICES))
+    return next(filter(None, answers), None)

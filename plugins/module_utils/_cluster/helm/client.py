@@ -34,8 +34,16 @@ OVERRIDING_VARIABLES = (
 GRACE_SECONDS = 10
 
 
+# Helm exits with 1 whatever went wrong, so these parts of what it prints stand in for error codes.
+NO_RELEASE, BUSY, UNKNOWN_KIND = CODES = ("release: not found", "another operation", "no matches for kind")
+
+
 class HelmError(FleetError):
-    """Helm ended with an error."""
+    """Helm ended with an error. `code` is one of CODES, or empty."""
+
+    def __init__(self, command: str, said: str) -> None:
+        super().__init__(f"helm {command} failed: {' '.join(said.split()).rstrip('.')}.")
+        self.code = next((code for code in CODES if code in said), "")
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,7 @@ class Helm:
         try:
             return dict(self._json(["status", *release.arguments]))
         except HelmError as error:
-            if "release: not found" in str(error):
+            if error.code == NO_RELEASE:
                 return None
             raise
 
@@ -136,7 +144,7 @@ class Helm:
         if outcome.status:
             # Not its standard output, which may hold rendered Secrets.
             said = outcome.errors[max(0, outcome.errors.find("Error: ")) :].removeprefix("Error: ")
-            raise HelmError(f"helm {arguments[0]} failed: {' '.join(said.split()).rstrip('.')}.")
+            raise HelmError(arguments[0], said)
         return outcome.output
 
 

@@ -10,7 +10,7 @@ from ..._core.marks import KUBERNETES_PREFIX, MADE_BY_LABEL, Mark, as_label
 from ..._core.values import Json, dig, parse_time
 from ..._kube.api import SECRET, Kube
 from ..manifests.loading import manifest_secrets
-from .client import Address, Helm, HelmError
+from .client import BUSY, UNKNOWN_KIND, Address, Helm, HelmError
 from .objects import LiveObjects, Objects, objects_in, shown_changes, without
 from .plan import (
     FORMER_NAME,
@@ -33,7 +33,7 @@ FLEET_LABEL = f"{KUBERNETES_PREFIX}fleet"
 TRANSIENT_KINDS = ("Job", "Pod")
 
 
-class ReleaseKeeper:
+class ReleaseManager:
     """A release is ours if its Helm labels name the module, which is `owner`, and this fleet."""
 
     def __init__(self, kube: Kube, helm: Helm, address: Address, owner: str, options: Json) -> None:
@@ -108,7 +108,7 @@ class ReleaseKeeper:
                 record = f"sh.helm.release.v1.{self._address.name}.v{change.revision}"
                 self._kube.delete(SECRET, record, self._address.namespace)
         except HelmError as error:
-            if "another operation" in str(error):
+            if error.code == BUSY:
                 raise Replan(f"another Helm to finish with release {self._address}") from None
             raise self._explained(error, "Remove the cause and run again, which carries on from here.") from None
 
@@ -137,8 +137,8 @@ class ReleaseKeeper:
                     manifest = self._helm.rehearse(self._address, path, wanted.values, _flags(wanted))
                 except HelmError as error:
                     # A dry run does not install the chart's own CRDs, and an upgrade never does.
-                    brings_kind = "no matches for kind" in str(error) and release is None
-                    if not brings_kind and "another operation" not in str(error):
+                    brings_kind = error.code == UNKNOWN_KIND and release is None
+                    if not brings_kind and error.code != BUSY:
                         raise
             deferred = manifest is None
             text = self._helm.template(self._address, path, wanted.values) if manifest is None else manifest

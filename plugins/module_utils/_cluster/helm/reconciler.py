@@ -6,9 +6,9 @@ from ..._core.deadline import Deadline
 from ..._core.runner import Reconciler
 from ..._core.steps import Plan, Step
 from ..._core.values import Json
-from ..._kube.connection import connect
+from ..._providers.clusters import connect
 from .client import Helm
-from .manager import ReleaseKeeper, describe
+from .manager import ReleaseManager, describe
 from .plan import RELEASE_CHANGES, ReleaseWorld, plan_release
 from .spec import Chart, Wanted, as_stored, release_address
 
@@ -23,17 +23,17 @@ class ReleaseReconciler(Reconciler[ReleaseWorld]):
         kube = connect(options, deadline)
         self.account = kube.host
         helm = Helm(kube, deadline, options["binary_path"])
-        self._keeper = ReleaseKeeper(kube, helm, address, "helm_release", options)
+        self._manager = ReleaseManager(kube, helm, address, "helm_release", options)
 
     def observe(self) -> ReleaseWorld:
-        return self._keeper.observe(self._keeper.read(), self._wanted)
+        return self._manager.observe(self._manager.read(), self._wanted)
 
     def plan(self, world: ReleaseWorld) -> Plan:
         return plan_release(world)
 
     def apply(self, step: Step) -> None:
         if isinstance(step.change, RELEASE_CHANGES):
-            self._keeper.apply(step.change)
+            self._manager.apply(step.change)
 
     def result(self, world: ReleaseWorld) -> Json:
         return {"release": describe(world.address, world.release)}

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..._core.errors import FleetError
 from ..._core.module import ADOPT_OPTION, TENANT_OPTIONS
+from ..._core.options import SECONDS
 from ..._core.values import Json, named
 from .client import Address
 
@@ -22,7 +23,7 @@ HELM_OPTIONS: Json = {
     "binary_path": {"type": "path"},
     **TENANT_OPTIONS,
     **ADOPT_OPTION,
-    "pending_timeout": {"type": "int", "default": 600},
+    "pending_timeout": {"type": "int", "default": 600, **SECONDS},
 }
 EXACT_VERSION = re.compile(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?", re.ASCII)
 SECRET_KEY = re.compile(r"(password|passwd|token|secret|credentials?|(api|access|private|secret|license)_?key)$", re.I)

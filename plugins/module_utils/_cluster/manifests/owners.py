@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ..._core.values import Json, dig
 from ..._kube.api import POD, Kube
+from ..._kube.nodes.karpenter import NODE_CLAIM, POOL_LABEL
 from ..._kube.nodes.pods import UNFINISHED, Pod, PodReader
-from ..._providers.aws.compute import NODE_CLAIM, POOL_LABEL
+from ..._providers.clusters import NODE_CLASS_KINDS
 
 LONGEST_CHAIN = 6
 
@@ -20,7 +21,7 @@ class Workloads:
 
     def under(self, item: Json) -> tuple[str, ...]:
         """The work that ends if this object is deleted."""
-        if item["apiVersion"].startswith(("karpenter.", "eks.amazonaws.com/")):
+        if item["apiVersion"].startswith("karpenter.") or item["kind"] in NODE_CLASS_KINDS:
             nodes = self._launched_from(item)
             return tuple(pod.work for pod, _owners in self._busy_pods() if pod.work and pod.node in nodes)
         return tuple(pod.work for pod, owners in self._busy_pods() if pod.work and _holds(item, pod, owners))

@@ -11,6 +11,7 @@ from ..._core.steps import DESTRUCTIVE, DISRUPTIVE, Plan, Step, Wait, together
 from ..._core.values import Json, dig
 from ..._kube.api import Kind
 from ..._kube.objects import Delete, Draft, apply_step, printable
+from ..._providers.clusters import NODE_CLASS_KINDS
 
 CRD = "CustomResourceDefinition"
 # What each layer needs is in an earlier one. Kinds that are not listed come between the last two.
@@ -58,7 +59,7 @@ class Entry:
         if not (self.current and self.draft):
             return False
         old, new = self.current.get("spec") or {}, self.draft.outcome.get("spec") or {}
-        if self.kind.kind in ("EC2NodeClass", "NodeClass"):
+        if self.kind.kind in NODE_CLASS_KINDS:
             return old != new
         if self.kind.kind == "NodePool" and _loosens(old.get("disruption") or {}, new.get("disruption") or {}):
             return True

@@ -12,8 +12,8 @@ from ..._core.runner import THREADS, Reconciler
 from ..._core.steps import Plan, Step
 from ..._core.values import Json, dig
 from ..._kube.api import Kind, Kube
-from ..._kube.connection import connect
 from ..._kube.objects import OBJECT_CHANGES, carry_out, draft
+from ..._providers.clusters import connect
 from .contents import holds_our_release, why_in_use
 from .loading import load_manifests
 from .owners import Workloads

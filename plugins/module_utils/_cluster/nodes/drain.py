@@ -6,11 +6,11 @@ from ..._core.deadline import Deadline
 from ..._core.runner import Reconciler
 from ..._core.steps import Plan, Step, together
 from ..._core.values import Json
-from ..._kube.connection import connect
 from ..._kube.nodes.pods import NodesWorld, Pod, read_pods, stuck_warning
 from ..._kube.nodes.retire import NODE_CHANGES, Retirer
 from ..._kube.nodes.retire_plan import Evict, plan_cordon, plan_evictions, plan_uncordon
 from ..._kube.nodes.selection import Selection
+from ..._providers.clusters import connect
 
 
 class DrainReconciler(Reconciler[NodesWorld]):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from ..._core.deadline import Deadline
 from ..._core.values import Json, dig
 from ..._kube.api import NODE
-from ..._kube.connection import connect
 from ..._kube.nodes.selection import Selection, selector_text
 from ..._kube.nodes.state import Node
+from ..._providers.clusters import connect
 
 
 def list_gpu_nodes(options: Json, deadline: Deadline) -> Json:

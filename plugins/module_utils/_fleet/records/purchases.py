@@ -9,8 +9,6 @@ from ..._core.values import Json
 from ..._journal.acquire import attempts_in
 from ..._journal.lease import is_epoch
 from ..._journal.ledger import Attempt, Status
-from ..._providers.aws.blocks.plan import Extend
-from ..._providers.crusoe.pools.world import Request
 
 NEVER_MADE, ENDED = "never_made", "ended"
 
@@ -33,9 +31,9 @@ def purchases_in(content: Json) -> list[Purchase]:
     """Raises TypeError, KeyError or ValueError for what the record's own module would call damaged."""
     found = [_from_attempt(attempt) for attempt in attempts_in(content)]
     if content.get("extension"):
-        found.append(_from_extension(Extend(**content["extension"])))
+        found.append(_from_extension(content["extension"]))
     if content.get("request"):
-        found.append(_from_pool_request(Request(**content["request"])))
+        found.append(_from_pool_request(content["request"]))
     if not all(isinstance(each.token, str) and is_epoch(each.sent_at) for each in found):
         raise ValueError("a request without a token or a time")
     return found
@@ -86,21 +84,26 @@ def _from_attempt(attempt: Attempt) -> Purchase:
     )
 
 
-def _from_extension(extend: Extend) -> Purchase:
-    """EC2 gives an extension no id, so the record is the same with and without an answer."""
-    request = {"block_id": extend.block_id, "offering_id": extend.offering_id}
-    return Purchase(extend.token, Status.SENT.value, extend.sent_at, None, None, request, may_bill=True, uncertain=True)
-
-
-def _from_pool_request(request: Request) -> Purchase:
-    status = Status.CREATED if request.operation_id else Status.SENT
+def _from_extension(stored: Json) -> Purchase:
+    """Read the extension of a Capacity Block. It gets no id, so its record is the same with and without an answer."""
+    request = {key: stored[key] for key in ("block_id", "offering_id")}
     return Purchase(
-        request.token,
+        stored["token"], Status.SENT.value, stored["sent_at"], None, None, request, may_bill=True, uncertain=True
+    )
+
+
+def _from_pool_request(stored: Json) -> Purchase:
+    """Read a node pool's last request, which a provider answers with an operation."""
+    operation = stored["operation_id"] or None
+    status = Status.CREATED if operation else Status.SENT
+    request = {key: stored[key] for key in ("action", "pool_id", "count")}
+    return Purchase(
+        stored["token"],
         status.value,
-        request.sent_at,
-        request.operation_id or None,
+        stored["sent_at"],
+        operation,
         None,
-        {"action": request.action, "pool_id": request.pool_id, "count": request.count},
+        request,
         may_bill=True,
-        uncertain=not request.operation_id,
+        uncertain=not operation,
     )

@@ -8,19 +8,13 @@ from dataclasses import replace
 from ..._core.deadline import Deadline
 from ..._core.values import Json
 from ..._journal.entry import JournalEntry, record_key
-from ..._journal.holdings import BLOCK, EKS, RESERVATION, VM, Holding, Member, spelt
+from ..._journal.holdings import BLOCK, RESERVATION, VM, Holding, Member
 from ..._journal.ledger import Status
 from ..._journal.records import Journal, moved_ids
-from ..._providers.aws.reservations import holding as ec2
-from ..._vm.info import PROVIDERS
+from ..providers import RECORD_KINDS, SURVEYORS
 from ..records.entries import Entry, names_in, read_entries
 
 POOL_NAME = "pool-name"
-KINDS = {
-    ec2.RESERVATION: (EKS, RESERVATION),
-    ec2.BLOCK: (EKS, BLOCK),
-    **{f"{provider}-vm": (provider, VM) for provider in PROVIDERS},
-}
 
 
 def entries_for(journal: Journal, member: Member, listed: Sequence[Holding]) -> Iterator[Entry]:
@@ -47,7 +41,13 @@ def joined(listed: Iterable[Holding], entries: Sequence[Entry]) -> list[Holding]
             # It has ended, and the next run to look will say so in the record.
             found[_key(recorded)] = replace(recorded, bills=False, ended=True)
         elif seen.kind == VM and not recorded.ended:
-            found[_key(recorded)] = replace(seen, fleet=recorded.fleet, name=recorded.name, title=recorded.title)
+            found[_key(recorded)] = replace(
+                seen,
+                fleet=recorded.fleet,
+                name=recorded.name,
+                title=recorded.title,
+                end_date=recorded.end_date or seen.end_date,
+            )
     # What was cancelled on purpose, or never worked, neither bills nor stands in the way of a purchase.
     return [each for each in found.values() if each.bills or each.ended or each.kind not in (VM, RESERVATION, BLOCK)]
 
@@ -57,9 +57,14 @@ def with_aliases(holdings: Iterable[Holding], entries: Iterable[Entry]) -> list[
     records: dict[tuple[str, str, str], list[Json]] = {}
     for entry in entries:
         parts, name = names_in(entry.key), entry.content.get("name")
-        if parts["kind"] == POOL_NAME and len(parts["scope"]) == 2 and isinstance(name, str):
+        if (
+            parts["kind"] == POOL_NAME
+            and len(parts["scope"]) == 2
+            and parts["scope"][0] in SURVEYORS
+            and isinstance(name, str)
+        ):
             provider, cluster = parts["scope"]
-            records.setdefault((provider, spelt(provider, cluster), name), []).append(parts)
+            records.setdefault((provider, SURVEYORS[provider].spell(cluster), name), []).append(parts)
 
     def named(holding: Holding) -> Holding:
         known = records.get((holding.provider, holding.cluster, holding.title))
@@ -97,7 +102,7 @@ def _still_recorded(entries: Sequence[Entry]) -> Iterator[Holding]:
 
 def _recorded(entry: Entry) -> Iterator[Holding]:
     parts = names_in(entry.key)
-    provider, kind = KINDS.get(parts["kind"], ("", ""))
+    provider, kind = RECORD_KINDS.get(parts["kind"], ("", ""))
     region, cluster = [*parts["scope"], "", ""][:2]
     # A reservation without a cluster was made by the module alone, and is nothing that an inventory can declare.
     for purchase in entry.purchases if kind == VM or (kind and cluster) else ():
@@ -105,8 +110,10 @@ def _recorded(entry: Entry) -> Iterator[Holding]:
         hardware = request.get("instance_type") or request.get("hardware_profile") or ""
         count = request.get("instance_count") or request.get("gpu_count")
         if purchase.may_bill or purchase.status == Status.LOST:
+            spell = SURVEYORS[provider].spell
+            ends = (each["expires_at"] for each in entry.vms if each["id"] == purchase.id)
             yield Holding(
-                *(provider, kind, spelt(provider, parts["fleet"]), spelt(provider, parts["name"]), parts["name"]),
+                *(provider, kind, spell(parts["fleet"]), spell(parts["name"]), parts["name"]),
                 id=purchase.id or f"token {purchase.token}",
                 cluster=cluster,
                 scope=region,
@@ -115,4 +122,6 @@ def _recorded(entry: Entry) -> Iterator[Holding]:
                 bills=purchase.may_bill,
                 ended=not purchase.may_bill,
                 recorded_in=purchase.account if purchase.id else "",
+                end_date=next(ends, None) or "",
+                spell=spell,
             )

@@ -8,6 +8,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from ..._core.errors import FleetError
+from ..._core.values import Json
 from ..._journal.holdings import BLOCK, POOL, RESERVATION, VM, Holding, Item, Member
 
 REBUILD_PREFIX = "rebuild-"
@@ -28,7 +29,7 @@ def pool_names(member: Member, holdings: Sequence[Holding]) -> dict[str, str]:
 
 
 def unmarked_pools(member: Member, holdings: Sequence[Holding]) -> dict[str, str]:
-    """Map the keys of the declared pools that have no mark, as Terraform's on AKS, to their names."""
+    """Map the keys of the declared pools that have no mark, such as those that Terraform made, to their names."""
     unmarked = [each for each in holdings if not each.is_marked]
     declared = (item for item in member.items or () if item.present)
     return {item.name: each.title for item in declared for each in unmarked if _is(member, item, each)}
@@ -57,6 +58,30 @@ def undeclared(members: Sequence[Member], holdings: Sequence[Holding]) -> list[H
         return any(member.items is None or any(_is(member, item, holding) for item in member.items) for member in here)
 
     return [holding for holding in holdings if holding.fleet and holding.bills and not is_declared(holding)]
+
+
+def bill(members: Sequence[Member], holdings: Sequence[Holding], leftovers: Sequence[Holding]) -> Iterator[Json]:
+    """Describe all that the run's hosts pay for: what they declare, and then their fleet's leftovers, in order."""
+    hosts = [member for member in members if member.in_play]
+    for holding in (each for each in holdings if each.bills):
+        owners = ((member, item) for member in hosts for item in member.items or () if _is(member, item, holding))
+        if owner := next(owners, None):
+            yield _bill_line(holding, owner[0].host, owner[1].hourly_price)
+    for holding in leftovers:
+        can_purge = holding.cluster and holding.is_marked and holding.kind != BLOCK and holding.recorded_in is None
+        here = (member.host for member in hosts if can_purge and member.shares_place_with(holding))
+        yield _bill_line(holding, next(here, ""), None) | {"leftover": True}
+
+
+def _bill_line(holding: Holding, host: str, own_price: float | None) -> Json:
+    cost = 0.0 if holding.kind == BLOCK else holding.hourly_cost()
+    return {
+        **{key: getattr(holding, key) for key in ("provider", "kind", "title", "id", "size", "address", "end_date")},
+        "host": host,
+        "hourly_cost": own_price * holding.machines if cost is None and own_price else cost,
+        "prepaid": holding.kind == BLOCK,
+        "leftover": False,
+    }
 
 
 def describe(holding: Holding) -> str:
@@ -117,7 +142,7 @@ def check_blocks(member: Member, holdings: Sequence[Holding]) -> None:
     for pool in (each for each in pools if each.block and each.block not in names):
         if not any(_is(member, Item(BLOCK, pool.block), each) for each in holdings):
             nearest = get_close_matches(pool.block.lower(), names, n=1)
-            hint = f"Did you mean '{nearest[0]}'?" if nearest else "Declare it in eks_capacity_blocks."
+            hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Declare it in {member.provider}_capacity_blocks."
             raise FleetError(
                 f"The pool {pool.name} selects the Capacity Block '{pool.block}', which is neither declared nor "
                 f"bought. {hint}"
@@ -157,7 +182,7 @@ def check_purchases(member: Member, holdings: Sequence[Holding], leftovers: Sequ
 
 
 def _is(member: Member, item: Item, holding: Holding) -> bool:
-    """Whether the holding is what this item declares. An EKS pool's reservation has the pool's name."""
+    """Whether the holding is what this item declares. A pool's reservation has the pool's name."""
     kinds = (POOL, RESERVATION) if item.kind == POOL else (item.kind,)
     is_named = holding.name in map(holding.spelt, (item.name, *item.former_names))
     is_marked = holding.kind in kinds and is_named and (member.owns(holding) or not holding.fleet)
@@ -184,7 +209,7 @@ def _look_alikes(member: Member, item: Item, leftovers: Sequence[Holding]) -> It
 
 
 def _model(holding: Holding, hardware: str = "") -> str:
-    """Reduce a VM's profile to its GPU, so that Lyceum's l40s and Crusoe's l40s-48gb.1x are alike."""
+    """Reduce a VM's profile to its GPU, so that one cloud's l40s and another's l40s-48gb.1x are alike."""
     name = (hardware or holding.hardware).lower()
     return re.split(r"[-.]", name)[0] if holding.kind == VM else name
 

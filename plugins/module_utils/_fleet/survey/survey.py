@@ -11,11 +11,12 @@ from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, some
 from ..._core.runner import THREADS
 from ..._core.values import Json
-from ..._journal.holdings import Holding, Member
+from ..._journal.holdings import Holding, Listing, Member
 from ..._journal.records import Journal
-from ..._kube.connection import CLUSTER_OPTIONS, kubeconfig_secrets
+from ..._kube.connection import kubeconfig_secrets
+from ..._providers.clusters import CLUSTER_OPTIONS
 from ..._providers.journals import journal_location, open_journal
-from ..providers import confirmed, list_holdings
+from ..providers import SURVEYORS
 from ..records.entries import Entry
 from . import journals, rules
 
@@ -83,6 +84,7 @@ def take_survey(options: Json, deadline: Deadline, check_mode: bool) -> Json:
     return {
         "names": names,
         "leftovers": [f"{rules.describe(each)}. {rules.removal_advice(each)}" for each in ours],
+        "bill": list(rules.bill(members, holdings, ours)) if options["step"] in ("prepare", "report") else [],
         "refusals": refusals,
         "errors": errors,
         "warnings": [*warnings, *_blind_spots(members, readings)] if sees_all else [],
@@ -111,7 +113,7 @@ def _read_all(members: Sequence[Member], deadline: Deadline) -> dict[str, Readin
 
 def _read(member: Member, deadline: Deadline) -> Reading:
     try:
-        listing = list_holdings(member, deadline)
+        listing = SURVEYORS[member.provider].listing(member, deadline) if member.provider else Listing()
     except FleetError as error:
         return Reading(error=str(error))
     try:
@@ -133,8 +135,8 @@ def _still_billing(leftovers: Sequence[Holding], members: Sequence[Member], dead
         if holding.recorded_in:
             member = next((each for each in members if each.in_play and each.provider == holding.provider), None)
             try:
-                found = confirmed(holding, member, deadline)
+                found = SURVEYORS[holding.provider].confirm(holding, member.connection if member else {}, deadline)
             except FleetError:
                 # It may bill, and its description says that only the journal shows it.
                 found = holding
-        yield from [found] if found else []
+        yield from [found] if found and found.bills else []

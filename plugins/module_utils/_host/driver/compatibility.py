@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from ..._core.errors import FleetError
+from ..._core.values import version_order
 from ..system.hardware import Filesystem, Hardware
 
 
@@ -87,7 +88,7 @@ def needed_flavour(hardware: Hardware) -> str | None:
 
 
 def check_gpus(hardware: Hardware, version: str, flavour: str) -> None:
-    branch = _numbers(version)[0]
+    branch = version_order(version)[0]
     for device in hardware.gpus:
         generation = _generation(device)
         if branch < generation.first_branch:
@@ -112,7 +113,7 @@ def model_warnings(hardware: Hardware, version: str) -> list[str]:
     return [
         f"NVIDIA lists the {name} from branch {branch} on, so driver {version} may not find it."
         for name, branch in models
-        if _numbers(version)[0] < branch
+        if version_order(version)[0] < branch
     ]
 
 
@@ -125,8 +126,8 @@ def check_cuda(declared: object, hardware: Hardware, version: str) -> None:
     if not match or match[1] not in CUDA_DRIVERS:
         raise FleetError(f"cuda_version is {declared!r}. Leave it unset, or choose one of {', '.join(CUDA_DRIVERS)}.")
     cuda, major = match[1], match[1].partition(".")[0]
-    if _numbers(version) < _numbers(CUDA_DRIVERS[cuda]):
-        compatible = _numbers(version) >= _numbers(CUDA_DRIVERS[major])
+    if version_order(version) < version_order(CUDA_DRIVERS[cuda]):
+        compatible = version_order(version) >= version_order(CUDA_DRIVERS[major])
         other = (
             f'set cuda_version to "{major}" to rely on minor-version compatibility' if compatible else "an older CUDA"
         )
@@ -173,7 +174,3 @@ def _generation(device: int) -> Generation:
 
 def _named(device: int) -> str:
     return f"this host's GPU 10de:{device:04x} ({_generation(device).name})"
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in version.split(".")]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from ..._core.errors import some
-from ..packages.model import version_order
+from ..._core.values import version_order
 from ..system.gpus import KernelModule
 from .catalogue import Family
 

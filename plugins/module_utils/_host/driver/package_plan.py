@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from ..._core.errors import FleetError, some
 from ..._core.steps import DISRUPTIVE, Plan, Step
-from ..._core.values import counted
-from ..packages.model import FileChange, Installed, Offers, Transaction, upstream, version_order
+from ..._core.values import counted, version_order
+from ..packages.model import FileChange, Installed, Offers, Transaction, upstream
 from .kernel import Choice
 from .spec import PackageSet
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from ..._core import programs
 from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, TimedOut, some
+from ..._core.options import COMMAND, SECONDS
 from ..._core.values import Json
 from ..._gpu.diagnosis import diagnose
 from ..system.engines import QUERY_SECONDS
@@ -22,8 +23,8 @@ CONTAINER_OPTIONS: Json = {
     "image": {"type": "str", "default": DEFAULT_IMAGE},
     "pull": {"type": "str", "choices": ["missing", "always", "never"], "default": "missing"},
     "workload_image": {"type": "str"},
-    "workload_command": {"type": "list", "elements": "str", "default": []},
-    "timeout": {"type": "int", "default": 600},
+    "workload_command": {"type": "list", "elements": "str", "default": [], **COMMAND},
+    "timeout": {"type": "int", "default": 600, **SECONDS},
 }
 IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
 # CRI-O has no command that runs a container.

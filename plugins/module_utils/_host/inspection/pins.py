@@ -18,18 +18,20 @@ from ..system import gpus, host
 
 # Debian's and Ubuntu's packages leave this behind.
 REBOOT_FLAG = Path("/run/reboot-required")
-KEYS = {
+PIN_KEYS = {
     "driver": (*PACKAGE_OPTIONS, "source", "kernel", "module_flavour", "package_versions"),
     "toolkit": tuple(PACKAGE_OPTIONS),
 }
 
 
 def secrets_in_pins(options: Json) -> list[str]:
-    return [secret for subject in KEYS if isinstance(pin := options.get(subject), dict) for secret in secrets_in(pin)]
+    return [
+        secret for subject in PIN_KEYS if isinstance(pin := options.get(subject), dict) for secret in secrets_in(pin)
+    ]
 
 
 def describe_pins(options: Json, deadline: Deadline) -> Json:
-    driver, toolkit = (_declared(options, subject) for subject in KEYS)
+    driver, toolkit = (_declared(options, subject) for subject in PIN_KEYS)
     result: Json = {"driver": None, "toolkit": None, "reboot_reason": None, "reboot_requested": REBOOT_FLAG.exists()}
     if driver or toolkit:
         host.require_root()
@@ -48,8 +50,8 @@ def describe_pins(options: Json, deadline: Deadline) -> Json:
 
 def _declared(options: Json, subject: str) -> Json | None:
     pin = options[subject] or {}
-    if strange := [key for key in pin if key not in KEYS[subject]]:
-        raise unknown_key(strange[0], KEYS[subject], subject)
+    if strange := [key for key in pin if key not in PIN_KEYS[subject]]:
+        raise unknown_key(strange[0], PIN_KEYS[subject], subject)
     return pin if pin.get("version") else None
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -99,10 +98,6 @@ class PackageManager(Protocol):
 def changed(path: Path, wanted: bytes | None) -> list[FileChange]:
     current = read_bytes(path)
     return [] if current == wanted else [FileChange(str(path), current, wanted)]
-
-
-def version_order(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def upstream(version: str) -> str:

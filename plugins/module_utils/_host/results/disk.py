@@ -17,9 +17,17 @@ from urllib.parse import quote, unquote_to_bytes
 
 from ..._core.deadline import Deadline
 from ..._core.errors import FleetError
+from ..._core.jobs import job_ids
+from ..._core.options import VERBATIM
 from ..._core.values import Json
 from ..system.work import find_work
 
+FILE_OPTIONS: Json = {
+    "step": {"type": "str", "required": True, "choices": ["work", "list", "hash", "pack"]},
+    "paths": {"type": "list", "elements": "str", "default": [], **VERBATIM},
+    "pieces": {"type": "list", "elements": "dict", "default": []},
+    "owner": {"type": "int", "default": 0},
+}
 BLOCK_BYTES = 1 << 20
 PARCEL_PREFIX = "gpufleet-results-"
 # What the very task that lists a home directory or /tmp keeps there while it runs.
@@ -64,7 +72,8 @@ def read(options: Json, deadline: Deadline) -> Json:
         name = encoded(error.filename) if error.filename else "the results"
         raise FleetError(f"Could not read or stage {name}: {error.strerror}. Mend that, then run again.") from None
     # Last, so that it is as fresh as it can be.
-    return {**found, "work": list(find_work(deadline, _among(paths) if paths else None))}
+    work = find_work(deadline, _among(paths) if paths else None)
+    return {**found, "work": list(work), "job_ids": job_ids(work)}
 
 
 def _among(paths: Sequence[str]) -> Callable[[str], bool]:

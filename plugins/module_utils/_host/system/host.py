@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from ..._core.errors import FleetError
+from ..._core.files import write_atomically
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,7 @@ def write_file(path: str | Path, content: bytes | None) -> None:
         if not target.parent.exists():
             target.parent.mkdir(parents=True)
             target.parent.chmod(0o755)
-        # apt passes over a name that ends in a tilde.
-        draft = target.with_name(f"{target.name}~")
-        with draft.open("wb") as file:
-            file.write(content)
-            os.fchmod(file.fileno(), 0o644)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        write_atomically(target, content, 0o644)
 
 
 def rewrite(path: str, content: bytes | None) -> None:
@@ -82,17 +76,8 @@ def rewrite(path: str, content: bytes | None) -> None:
         return
     # Outside CRI-O's drop-in directory, where a file of any name is read.
     folder = target.parent.parent if target.parent.name == "crio.conf.d" else target.parent
-    draft = folder / f".{target.name}.gpufleet"
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.chown(draft, target.stat().st_uid, target.stat().st_gid)
-        draft.chmod(target.stat().st_mode & 0o7777)
-        draft.replace(target)
-    except OSError as error:
-        raise FleetError(f"Cannot write {path}: {error.strerror}. Put that right, then run again.") from None
+    with _explained("write", path):
+        write_atomically(target, content, draft_directory=folder)
 
 
 def try_lock(path: str) -> IO[bytes] | None:

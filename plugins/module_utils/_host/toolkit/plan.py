@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from ..._core.errors import FleetError, some
 from ..._core.steps import DISRUPTIVE, Plan, Step
-from ..._core.values import Json
+from ..._core.values import Json, version_order
 from ..packages.model import FileChange
 from .engines import PROGRAMS, Engine
 from .settings import Wish
@@ -95,7 +95,7 @@ def advisories(version: str) -> list[str]:
         f"Container toolkit {version} has the critical vulnerability {name}, by which a container can take over "
         f"its host. It is fixed in {fixed}: choose a later version."
         for name, fixed in CRITICAL_VULNERABILITIES.items()
-        if _order(version) < _order(fixed)
+        if version_order(version) < version_order(fixed)
     ]
 
 
@@ -148,7 +148,3 @@ def _difference(engine: Engine) -> str:
         "enable CDI": wanted.cdi and not now.cdi,
     }
     return " and ".join(text for text, applies in parts.items() if applies)
-
-
-def _order(version: str) -> list[int]:
-    return [int(number) for number in version.split(".")]

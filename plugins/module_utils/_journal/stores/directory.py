@@ -8,7 +8,10 @@ import os
 from pathlib import Path
 
 from ..._core.errors import FleetError
+from ..._core.files import DRAFT_SUFFIX, write_atomically
 from ..store import Conflict, Stored
+
+_NOT_RECORDS = (".lock", ".draft", DRAFT_SUFFIX)
 
 
 class DirectoryStore:
@@ -40,7 +43,7 @@ class DirectoryStore:
                 current = self.read(key)
                 if (current.version if current else None) != expected:
                     raise Conflict
-                _replace_durably(path, data)
+                write_atomically(path, data)
         except OSError as error:
             raise self._unusable(error) from error
         return hashlib.sha256(data).hexdigest()
@@ -51,24 +54,10 @@ class DirectoryStore:
                 raise self._unusable(error) from error
 
         paths = (Path(folder, name) for folder, _folders, names in os.walk(self.root, onerror=refuse) for name in names)
-        found = (path.relative_to(self.root).as_posix() for path in paths if path.suffix not in (".lock", ".draft"))
+        found = (path.relative_to(self.root).as_posix() for path in paths if not path.name.endswith(_NOT_RECORDS))
         return sorted(key for key in found if key.startswith(prefix))
 
     def _unusable(self, error: OSError) -> FleetError:
         return FleetError(
             f"Cannot use the journal at {self.root}: {error.strerror}. Set journal to a writable directory."
         )
-
-
-def _replace_durably(path: Path, data: bytes) -> None:
-    draft = path.with_suffix(".draft")
-    with open(draft, "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    directory = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)

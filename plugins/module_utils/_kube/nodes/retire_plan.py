@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from ..._core.errors import some
-from ..._core.steps import DISRUPTIVE, Plan, Step, Wait, together
-from .pods import Pod
+from ..._core.steps import DISRUPTIVE, Plan, Stage, Step, Wait, together
+from .pods import Pod, stuck_warning, work_in
 from .state import FOR_REMOVAL, FOR_REPLACEMENT, Node
 
 
@@ -28,6 +28,44 @@ class Evict:
     namespace: str
     name: str
     uid: str
+
+
+@dataclass(frozen=True)
+class Retirement:
+    """Nodes that are to go. Every provider plans their removal through this, so that none can skip a guard."""
+
+    nodes: Sequence[Node]
+    # Those on other nodes are passed over.
+    pods: Sequence[Pod]
+    # The provider's own list of the machines, and how to tell which of them a node is.
+    machines: Collection[str]
+    machine_of: Callable[[Node], str]
+    why_unseen: str = "Kubernetes does not show it"
+
+    @property
+    def unseen(self) -> list[str]:
+        """List the machines that have no node. They go by name, since a node can outlast its machine."""
+        shown = set(map(self.machine_of, self.nodes))
+        return [machine for machine in self.machines if machine not in shown]
+
+    def pods_on(self, nodes: Collection[str] | None = None) -> list[Pod]:
+        names = {node.name for node in self.nodes} if nodes is None else nodes
+        return [pod for pod in self.pods if pod.node in names]
+
+    def work(self, pods: Iterable[Pod] | None = None) -> tuple[str, ...]:
+        """Describe the work of these pods, or of all. A machine that Kubernetes does not show is always busy."""
+        unseen = (f"whatever runs on machine {machine} ({self.why_unseen})" for machine in self.unseen)
+        return (*work_in(self.pods_on() if pods is None else pods), *unseen)
+
+    def guarded(self, removal: Step, nodes: Collection[str] | None = None) -> Step:
+        """Make a step answer for the work on the named nodes, or on all."""
+        pods = self.pods_on(nodes)
+        warning = " ".join(filter(None, (removal.warning, stuck_warning(pods)))) or None
+        return replace(removal, busy=(*removal.busy, *self.work(pods)), warning=warning)
+
+    def plan(self, reason: str, removal: Step, before_removal: Sequence[Stage] = ()) -> Plan:
+        """Cordon the nodes, evict their pods, and then take the step that removes them."""
+        return [*plan_drain(self.nodes, self.pods, reason), *before_removal, self.guarded(removal)]
 
 
 def plan_cordon(nodes: Iterable[Node], reason: str, fence: str = FOR_REMOVAL) -> Plan:

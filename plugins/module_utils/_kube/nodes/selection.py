@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..._core.errors import FleetError, ServiceError, some
+from ..._core.options import SELECTOR
 from ..._core.values import Json, distinct, label_value
 from ..api import NODE, Kube
 from .state import FEW_NODES, Node, read_nodes
 
 DEFAULT_GPU_SELECTOR = "nvidia.com/gpu.present=true"
 SELECTION_OPTIONS: Json = {
-    "label_selector": {"type": "raw", "aliases": ["label_selectors"]},
+    "label_selector": {"type": "raw", "aliases": ["label_selectors"], **SELECTOR},
     "names": {"type": "list", "elements": "str", "aliases": ["name"]},
 }
 SELECTION_RULES: Json = {

@@ -5,15 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from ..._core.deadline import Deadline
 from ..._core.errors import Replan, ServiceError
-from ..._core.runner import Reconciler
 from ..._core.steps import DISRUPTIVE, Plan, Step, together
-from ..._core.values import Json
 from ..api import NODE, Kube
-from ..connection import connect
-from .pods import NodesWorld, Pod, read_pods, work_in
-from .selection import Selection
+from .pods import Pod, work_in
 from .state import Node
 from .taints import Taint, TaintEdit
 
@@ -74,27 +69,3 @@ def write_taints(kube: Kube, change: Retaint) -> None:
             raise Replan
         node = Node.parse(item)
     raise Replan(f"a turn to write node {node.name}, which something else keeps changing")
-
-
-class TaintReconciler(Reconciler[NodesWorld]):
-    def __init__(self, options: Json, deadline: Deadline) -> None:
-        self._selection = Selection.from_options(options)
-        self._edit = TaintEdit.parse(options["taints"], options["state"] == "present")
-        self._kube = connect(options, deadline)
-        self.account = self._kube.host
-        self._seen = False
-
-    def observe(self) -> NodesWorld:
-        nodes = self._selection.read(self._kube, strict=not self._seen)
-        self._seen = True
-        return NodesWorld(nodes, read_pods(self._kube, [n.name for n in nodes if evicting_taints(self._edit, n)]))
-
-    def plan(self, world: NodesWorld) -> Plan:
-        return plan_taints(self._edit, world.nodes, world.pods)
-
-    def apply(self, step: Step) -> None:
-        if isinstance(step.change, Retaint):
-            write_taints(self._kube, step.change)
-
-    def result(self, world: NodesWorld) -> Json:
-        return {"nodes": [{"name": node.name, "taints": list(node.taints)} for node in world.nodes]}

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
+import json
+import re
 from dataclasses import dataclass
 
 from ..._core.values import Json, dig
 from ..._kube.api import Kind
+from ..._kube.nodes.karpenter import POOL_LABEL, class_reference
 
-NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools")
-NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims")
-
-POOL_LABEL = "karpenter.sh/nodepool"
-CAPACITY_TYPE_LABEL = "karpenter.sh/capacity-type"
-INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
-ZONE_LABEL = "topology.kubernetes.io/zone"
 ZONE_ID_LABEL = "topology.k8s.aws/zone-id"
 DISCOVERY_TAG = "karpenter.sh/discovery"
 
@@ -46,14 +42,10 @@ AUTO_MODE = Compute("auto-mode", Kind("eks.amazonaws.com/v1", "NodeClass", "node
 COMPUTES = (SELF_MANAGED, AUTO_MODE)
 
 
-def class_reference(pool: Json | None) -> Json:
-    return dict(dig(pool, "spec", "template", "spec", "nodeClassRef", default={}))
-
-
 def compute_of(pool: Json | None) -> Compute | None:
     return next((each for each in COMPUTES if each.group == class_reference(pool).get("group")), None)
 
 
-def reservation_of(labels: Json) -> str | None:
-    """The reservation that a node or claim with these labels runs on."""
-    return next(filter(None, (labels.get(each.label("capacity-reservation-id")) for each in COMPUTES)), None)
+def listed_reservations(node_class: Json | None) -> list[str]:
+    """The ids in a class's status. Auto Mode does not document where it puts them."""
+    return list(dict.fromkeys(re.findall(r"\bcr-[0-9a-f]+\b", json.dumps(dig(node_class, "status")))))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import ssl
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from ansible.module_utils.basic import missing_required_lib
 
 from ..._core.deadline import Deadline
-from ..._core.errors import FleetError, ServiceError, Throttled
+from ..._core.errors import FleetError, ServiceError, Throttled, cause_of
 from ..._core.limits import read_reply
 from ..._core.values import Json, dig
 from .login import AzureLogin
@@ -157,7 +158,7 @@ class Azure:
                 pieces = filter(None, response.iter_bytes())
                 content = read_reply(lambda _size: next(pieces, b""), "Azure")
         except (AzureError, OSError) as error:
-            untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            untrusted = cause_of(error, ssl.SSLCertVerificationError) is not None
             cause = "its certificate is not trusted" if untrusted else type(error).__name__
             raise ServiceError(
                 f"No answer from Azure at {endpoint} ({cause}). Check the network and cloud_environment.",

@@ -14,12 +14,12 @@ from typing import Any
 from ansible.module_utils.basic import env_fallback, missing_required_lib
 
 from ..._core.deadline import Deadline
-from ..._core.errors import FleetError, ServiceError, Throttled
+from ..._core.errors import FleetError, ServiceError, Throttled, cause_of
 from ..._core.values import Json
 
 CREDENTIALS_FILE = "~/.azure/credentials"
 # Each cloud's Resource Manager, and where it signs in.
-CLOUDS = {
+AZURE_CLOUDS = {
     "AzureCloud": ("https://management.azure.com", "https://login.microsoftonline.com"),
     "AzureUSGovernment": ("https://management.usgovcloudapi.net", "https://login.microsoftonline.us"),
     "AzureChinaCloud": ("https://management.chinacloudapi.cn", "https://login.chinacloudapi.cn"),
@@ -90,9 +90,7 @@ class AzureLogin:
             if self._status == 429 or self._status >= 500:
                 message = f"Cannot sign in to Azure: Entra ID answered {self._status}. Run again later."
                 raise (Throttled(message) if self._status == 429 else ServiceError(message, transient=True)) from error
-            cause: BaseException | None = error
-            while cause and not isinstance(cause, (ServiceRequestError, ServiceResponseError)):
-                cause = cause.__cause__ or cause.__context__
+            cause = cause_of(error, ServiceRequestError, ServiceResponseError)
             reason = str(cause or error).strip().partition("\n")[0].rstrip(". \r")
             raise ServiceError(
                 f"Cannot sign in to Azure: {reason}. Check tenant, client_id and secret, or run 'az login'.",
@@ -126,9 +124,11 @@ def _settings(options: Json) -> Json:
 
 def _addresses(settings: Json) -> tuple[str, str]:
     cloud = settings["cloud_environment"] or "AzureCloud"
-    endpoint, authority = CLOUDS.get(cloud, (cloud.rstrip("/"), ""))
+    endpoint, authority = AZURE_CLOUDS.get(cloud, (cloud.rstrip("/"), ""))
     if not endpoint.startswith("https://"):
-        raise FleetError(f"cloud_environment is '{cloud}'. Give one of {', '.join(CLOUDS)}, or an https:// address.")
+        raise FleetError(
+            f"cloud_environment is '{cloud}'. Give one of {', '.join(AZURE_CLOUDS)}, or an https:// address."
+        )
     if not (settings["adfs_authority_url"] or authority):
         raise FleetError("cloud_environment is an address, so set adfs_authority_url to where that cloud signs in.")
     return endpoint, settings["adfs_authority_url"] or authority

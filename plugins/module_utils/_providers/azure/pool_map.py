@@ -26,7 +26,7 @@ from ..._core.values import Json
 from ..._kube.nodes.taints import PREFIX, Taint, parse_taint
 
 # A node has this label from birth.
-POOL_LABEL = "kubernetes.azure.com/agentpool"
+AGENT_POOL_LABEL = "kubernetes.azure.com/agentpool"
 SPOT_TAINT = Taint("kubernetes.azure.com/scalesetpriority", "spot", "NoSchedule")
 AZURE_PREFIX = "kubernetes.azure.com/"
 MOST_NODES = 1000

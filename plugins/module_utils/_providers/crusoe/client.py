@@ -5,17 +5,14 @@ from __future__ import annotations
 import base64
 import hashlib
 import hmac
-import json
 import re
 from datetime import datetime, timezone
 from functools import cached_property
-from http.client import HTTPException
-from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from ..._core.deadline import Deadline
-from ..._core.errors import FleetError, ServiceError, Throttled, some
-from ..._core.json_api import error_document, no_answer, send
+from ..._core.errors import FleetError, some
+from ..._core.json_api import JsonApi
 from ..._core.values import Json, format_time
 from .config import CrusoeConfig
 
@@ -24,6 +21,9 @@ ADVICE = {
     401: "Check the access key, its secret and this machine's clock.",
     403: "Check crusoe_project, and that the key's owner may use that project.",
 }
+# Crusoe documents no code for either answer, so these two are given by the words of its message.
+SHORTAGE, NAME_TAKEN = "out of stock or quota", "name taken"
+_WORDS = {NAME_TAKEN: r"name.*(taken|exists|in use)", SHORTAGE: r"stock|capacity|quota"}
 
 
 def canonical_query(query: Json) -> str:
@@ -35,10 +35,12 @@ def signature(secret: bytes, method: str, path: str, query: str, timestamp: str)
     return base64.urlsafe_b64encode(hmac.new(secret, message.encode(), hashlib.sha256).digest()).decode().rstrip("=")
 
 
-class Crusoe:
+class Crusoe(JsonApi):
+    title, url_option, advice = "Crusoe", "crusoe_api_endpoint", ADVICE
+
     def __init__(self, options: Json, deadline: Deadline) -> None:
         self._config = CrusoeConfig.load(options)
-        self._deadline = deadline
+        super().__init__(self._config.endpoint, deadline)
 
     @cached_property
     def project_id(self) -> str:
@@ -88,31 +90,12 @@ class Crusoe:
     def _send(self, method: str, path: str, query: str, body: Json | None) -> Json:
         config, timestamp = self._config, format_time(datetime.now(timezone.utc))
         signed = signature(config.secret, method, urlsplit(config.endpoint).path + path, query, timestamp)
-        url = config.endpoint + path + (f"?{query}" if query else "")
         headers = {"Authorization": f"Bearer 1.0:{config.access_key_id}:{signed}", "X-Crusoe-Timestamp": timestamp}
-        try:
-            content = send(method, url, headers, body, self._deadline.request_timeout)
-        except HTTPError as error:
-            raise _translate(error) from error
-        except (OSError, HTTPException) as error:
-            raise no_answer("Crusoe", config.endpoint, "crusoe_api_endpoint", error) from error
-        try:
-            return dict(json.loads(content))
-        except (ValueError, TypeError):
-            raise self.unexpected() from None
+        return self.send(method, path + (f"?{query}" if query else ""), headers, body)
 
-    def unexpected(self) -> ServiceError:
-        message = f"{self._config.endpoint} does not answer as Crusoe's API. Check crusoe_api_endpoint."
-        return ServiceError(message, transient=True)
-
-
-def _translate(error: HTTPError) -> ServiceError:
-    document = error_document(error)
-    # Crusoe puts the word for the error in either field.
-    words = [str(document[key]) for key in ("code", "message", "reason") if document.get(key)]
-    said = ": ".join(word for word in words if word != str(error.code)) or str(error.reason)
-    message = f"Crusoe answered {error.code}: {said.rstrip('.')}. {ADVICE.get(error.code, '')}".strip()
-    code = str(document.get("code", ""))
-    if error.code == 429:
-        return Throttled(message, error.code, code)
-    return ServiceError(message, error.code, code, transient=error.code >= 500 or error.code == 408)
+    def explain(self, document: Json, status: int) -> tuple[str, str]:
+        # Crusoe puts the word for the error in either field.
+        words = [str(document[key]) for key in ("code", "message", "reason") if document.get(key)]
+        said = ": ".join(word for word in words if word != str(status))
+        known = (code for code, pattern in _WORDS.items() if re.search(pattern, said, re.IGNORECASE))
+        return said, next(known, str(document.get("code", "")))

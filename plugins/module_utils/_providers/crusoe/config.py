@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from ansible.module_utils.basic import env_fallback, missing_required_lib
 
 from ..._core.errors import FleetError, some
+from ..._core.json_api import is_plain_url
 from ..._core.values import Json
 
 CONFIG_FILE = "~/.crusoe/config"
@@ -73,7 +74,7 @@ def _endpoint(written: str) -> str:
     endpoint = written.rstrip("/")
     if not endpoint or RETIRED_ENDPOINT.fullmatch(endpoint):
         return DEFAULT_ENDPOINT
-    if not re.fullmatch(r"https?://([A-Za-z0-9._-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[A-Za-z0-9._~/-]*)?", endpoint):
+    if not is_plain_url(endpoint):
         raise FleetError(f"The Crusoe API endpoint is not a plain URL. Write it like {DEFAULT_ENDPOINT}.")
     return endpoint if urlsplit(endpoint).path else f"{endpoint}/v1"
 

@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from functools import cached_property
+from typing import ClassVar
 
 from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, ServiceError
 from ..._core.values import Json, dig
-from ..._journal.acquire import Refused
-from ..._vm.cloud import Cloud, Hardware, Offer, State, Vm, epoch, made_nothing, reading
-from .client import Crusoe
+from ..._journal.send import Refused, made_nothing
+from ..._vm.cloud import Cloud, Hardware, Offer, State, Vm, epoch, reading
+from .client import NAME_TAKEN, SHORTAGE, Crusoe
 from .config import CRUSOE_OPTIONS
 
 _CONNECTION: Json = CRUSOE_OPTIONS | {"api_url": {"type": "str"}}
-CRUSOE_OFFER_OPTIONS: Json = _CONNECTION | {"location": {"type": "str"}}
-CRUSOE_LISTING_OPTIONS: Json = _CONNECTION | {"ssh_port": {"type": "int", "default": 22}}
-CRUSOE_VM_OPTIONS: Json = {
-    **CRUSOE_OFFER_OPTIONS,
-    **CRUSOE_LISTING_OPTIONS,
-    "image": {"type": "str"},
-    "state": {"type": "str", "choices": ["present", "stopped", "absent"], "default": "present"},
-}
 VMS = ("compute", "vms", "instances")
 STATES = {
     "STATE_RUNNING": State.READY,
@@ -31,14 +23,21 @@ STATES = {
     "STATE_DELETING": State.TERMINATING,
     "STATE_DELETED": State.TERMINATED,
 }
-# Crusoe documents neither answer, so we go by the words.
-SHORTAGE = re.compile(r"stock|capacity|quota", re.IGNORECASE)
-NAME_TAKEN = re.compile(r"name.*(taken|exists|in use)", re.IGNORECASE)
 
 
 class CrusoeCloud(Cloud):
     provider = "crusoe"
     user = "ubuntu"
+    connection_options = _CONNECTION | {"ssh_port": {"type": "int", "default": 22}}
+    vm_options: ClassVar = {
+        "location": {"type": "str"},
+        "image": {"type": "str"},
+        "state": {"type": "str", "choices": ["present", "stopped", "absent"], "default": "present"},
+    }
+    offer_options = _CONNECTION | {"location": {"type": "str"}}
+    lists_prices = False
+    # It then charges only for the disks.
+    bills_when_stopped = False
     needs_location = True
 
     def __init__(self, options: Json, deadline: Deadline) -> None:
@@ -88,10 +87,9 @@ class CrusoeCloud(Cloud):
         try:
             reply = self._api.call("POST", *VMS, body=body)
         except ServiceError as error:
-            if made_nothing(error) and not NAME_TAKEN.search(str(error)):
-                shortage = bool(SHORTAGE.search(str(error)))
-                code = "out of stock or quota" if shortage else error.code
-                raise Refused(f"Cannot create a VM ({hardware}). {error}", code, try_next=shortage) from error
+            if made_nothing(error) and error.code != NAME_TAKEN:
+                message = f"Cannot create a VM ({hardware}). {error}"
+                raise Refused(message, error.code, try_next=error.code == SHORTAGE) from error
             raise
         if not (vm_id := dig(reply, "operation", "metadata", "id")):
             raise ServiceError("Crusoe accepted the request, but named no VM.", code="no id")

@@ -8,11 +8,10 @@ from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, Replan, ServiceError
 from ..._core.module import STATE_OPTION
 from ..._core.values import Json, dig
-from ..._journal.acquire import Refused
-from ..._vm.cloud import ON_DEMAND, Cloud, Hardware, Offer, State, Vm, epoch, made_nothing, reading
-from .client import LYCEUM_OPTIONS, Lyceum
+from ..._journal.send import Refused, made_nothing
+from ..._vm.cloud import ON_DEMAND, Cloud, Hardware, Offer, State, Vm, epoch, reading
+from .client import LYCEUM_OPTIONS, NO_SUCH_VM, SOLD_OUT, Lyceum
 
-LYCEUM_VM_OPTIONS: Json = LYCEUM_OPTIONS | STATE_OPTION
 STATES = {
     "ready": State.READY,
     "running": State.READY,
@@ -27,6 +26,8 @@ STATES = {
 class LyceumCloud(Cloud):
     provider = "lyceum"
     user = "lyceum"
+    connection_options = offer_options = LYCEUM_OPTIONS
+    vm_options = STATE_OPTION
     can_rename = True
 
     def __init__(self, options: Json, deadline: Deadline) -> None:
@@ -88,7 +89,7 @@ class LyceumCloud(Cloud):
         try:
             reply = self._api.call("POST", "vms", "create", body=body)
         except ServiceError as error:
-            sold_out = error.status == 500 and "could not be provisioned" in error.code
+            sold_out = error.status == 500 and error.code == SOLD_OUT
             if sold_out or made_nothing(error):
                 raise Refused(f"Cannot create a VM ({hardware}). {error}", error.code, try_next=sold_out) from error
             raise
@@ -126,7 +127,7 @@ class LyceumCloud(Cloud):
 
 def _no_such_vm(error: ServiceError) -> bool:
     # An unknown route is a 404 too, and says nothing about any VM.
-    return error.status == 404 and "vm not found" in error.code.lower()
+    return error.status == 404 and error.code == NO_SUCH_VM
 
 
 def _vm(row: Json) -> Vm:

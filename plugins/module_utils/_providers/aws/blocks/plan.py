@@ -97,7 +97,7 @@ def _remark(spec: BlockSpec, block: Reservation) -> Plan:
     before, after = old.fields(TAG_PREFIX), mark.fields(TAG_PREFIX)
     reason = f"it is marked as {old.name} of the fleet {old.fleet}"
     change = Retag(block.id, after, ())
-    return [Step("rename", f"{spec.target} ({block.id})", reason, change, before=before, after=after)]
+    return [Step("rename", spec.target, reason, change, before=before, after=after, resource_id=block.id)]
 
 
 def _extend(spec: BlockSpec, world: BlockWorld, block: Reservation) -> Plan:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import uuid
 from dataclasses import asdict, replace
 from functools import cache
@@ -12,11 +11,11 @@ from ...._core.errors import ServiceError
 from ...._core.runner import Reconciler
 from ...._core.steps import Plan, Step
 from ...._core.values import Json
-from ...._journal.acquire import once_sent
 from ...._journal.acquire_plan import Create, Record, Release
+from ...._journal.send import Refused, Sent, send_once
 from ..client import Aws
 from ..ec2 import Ec2
-from ..reservations.holding import BLOCK, Holding, is_definite, journal_for
+from ..reservations.holding import BLOCK, HeldReservation, is_definite, journal_for
 from ..reservations.plan import Retag, describe
 from .plan import BlockWorld, Extend, extension_is_open, missing_hours, plan_block
 from .spec import BlockSpec, Search
@@ -28,7 +27,7 @@ class BlockReconciler(Reconciler[BlockWorld]):
         aws = Aws(options, deadline, options["validate_certs"])
         self._ec2 = Ec2(aws)
         journal = journal_for(options, self._spec.reservation.mark, aws, deadline)
-        self._holding = Holding(BLOCK, self._spec.reservation, aws, journal, deadline)
+        self._holding = HeldReservation(BLOCK, self._spec.reservation, aws, journal, deadline)
         self.account = self._holding.account
         # An extension has no id and no tags, so it has a record of its own.
         self._extension_entry = self._holding.entry_for(f"{BLOCK}-extension")
@@ -94,21 +93,22 @@ class BlockReconciler(Reconciler[BlockWorld]):
     def _extend(self, change: Extend) -> None:
         entry, intent = self._extension_entry, replace(change, token=uuid.uuid4().hex)
 
-        def record() -> None:
-            entry.save({"extension": asdict(replace(intent, sent_at=time.time()))})
+        def record(sent: Sent) -> None:
+            entry.save({"extension": asdict(replace(intent, sent_at=sent.at))})
 
-        record()
-        self._extended = True
-        try:
-            # Throttling can outlast the lease.
-            with entry.deadline.before_retries(record):
+        def send() -> str:
+            self._extended = True
+            try:
                 self._ec2.purchase_extension(change.block_id, change.offering_id)
-        except ServiceError as error:
-            if is_definite(error):
-                entry.save({})
-                raise
-        with once_sent(f"a request had gone out for an extension of {change.block_id}"):
-            record()
+            except ServiceError as error:
+                raise (Refused(str(error), error.code) if is_definite(error) else error) from error
+            return change.block_id
+
+        try:
+            send_once(entry, f"for an extension of {change.block_id}", send, record)
+        except Refused:
+            entry.save({})
+            raise
 
 
 def list_offerings(options: Json, deadline: Deadline) -> Json:

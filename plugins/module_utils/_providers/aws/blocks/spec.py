@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ...._core.errors import FleetError
 from ...._core.module import MOVE_OPTIONS, OWNER_OPTIONS, REPLACE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
+from ...._core.options import HOURS, LABELS, SECONDS
 from ...._core.values import Json, distinct, format_time, named, parse_time
 from ..ec2 import BlockOffering, Ec2
 from ..reservations.spec import ReservationSpec, mark_from
@@ -16,7 +17,7 @@ LONGEST_IN_DAYS_HOURS, LONGEST_HOURS = 14 * DAY_HOURS, 182 * DAY_HOURS
 SEARCH_OPTIONS: Json = {
     "instance_type": {"type": "str", "required": True},
     "instance_count": {"type": "int", "default": 1},
-    "duration_hours": {"type": "int", "required": True},
+    "duration_hours": {"type": "int", "required": True, **HOURS},
     "availability_zones": {"type": "list", "elements": "str"},
     "earliest_start": {"type": "str"},
     "latest_end": {"type": "str"},
@@ -32,8 +33,8 @@ BLOCK_OPTIONS: Json = {
     "cluster": {"type": "str"},
     "max_upfront_fee": {"type": "float", "required": True},
     "extend_to": {"type": "str"},
-    "tags": {"type": "dict"},
-    "settle_timeout": {"type": "float", "default": 30},
+    "tags": {"type": "dict", **LABELS},
+    "settle_timeout": {"type": "float", "default": 30, **SECONDS},
     "not_bought": {"type": "str"},
 }
 

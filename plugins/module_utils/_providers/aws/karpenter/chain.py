@@ -7,14 +7,15 @@ from __future__ import annotations
 
 from ...._core.errors import FleetError, some
 from ...._core.values import Json, dig
+from ...._kube.nodes.karpenter import CAPACITY_TYPE_LABEL, ZONE_LABEL
 from ...._kube.nodes.state import GPU_RESOURCE
 from ...._kube.nodes.taints import Taint
-from ..compute import CAPACITY_TYPE_LABEL, DISCOVERY_TAG, ZONE_ID_LABEL, ZONE_LABEL
+from ..compute import DISCOVERY_TAG, ZONE_ID_LABEL, listed_reservations
 from .drift import admits
 from .labels import labels_of_type
 from .manifests import requirements_of
 from .spec import STATIC
-from .world import Chain, PoolWorld, listed_reservations
+from .world import Chain, PoolWorld
 
 # A node gets such labels from the kubelet, Karpenter, its image or feature discovery, so a pool cannot be faulted.
 GIVEN_LABELS = ("kubernetes.io/", "k8s.io/", "karpenter.", "nvidia.com/", "eks.amazonaws.com/", "k8s.aws/")

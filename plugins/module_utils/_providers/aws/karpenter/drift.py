@@ -7,7 +7,7 @@ import operator
 from collections.abc import Collection, Mapping
 
 from ...._core.values import Json, dig
-from ..compute import reservation_of
+from ...._kube.nodes.karpenter import reservation_of
 from .manifests import requirements_of
 
 # Each machine's labels, by its name.

@@ -10,13 +10,14 @@ from ...._core.marks import other_fleets
 from ...._core.steps import DISRUPTIVE, Consent, Plan, steps_in
 from ...._core.values import Json, counted, dig
 from ...._kube.api import Kind
+from ...._kube.nodes.karpenter import NODE_POOL, target
 from ...._kube.nodes.state import Node
 from ...._kube.objects import Draft, apply_step
-from ..compute import AUTO_MODE, NODE_POOL
+from ..compute import AUTO_MODE, listed_reservations
 from .drift import drifted_by_class, drifted_by_pool, holds_drift_back
 from .manifests import mark_of, strategy_of
 from .spec import PoolSpec
-from .world import PoolWorld, listed_reservations, target
+from .world import PoolWorld
 
 AUTO_MODE_LIMITS = (
     "Auto Mode ends every node within 21 days. Nodes of {name} start to drain at 14 days, and a pod marked "
@@ -40,7 +41,7 @@ class Edits:
 
 def plan_edits(world: PoolWorld, pool_draft: Draft, staying: Collection[Node]) -> Edits:
     own = {node.name: node.labels for node in staying}
-    own.update((instance, {}) for instance in world.hidden_instances)
+    own.update((instance, {}) for instance in world.retirement.unseen)
     others = {node.name: node.labels for node in world.other_nodes}
     held_before, held_after = holds_drift_back(world.pool), holds_drift_back(pool_draft.outcome)
 
@@ -116,12 +117,15 @@ def _edit(world: PoolWorld, kind: Kind, draft: Draft, drift: dict[str, str]) -> 
         fields, nodes = some(dict.fromkeys(drift.values())), some(drift)
         require_unprotected(world, f"replace {nodes}")
         consents.append(Consent("allow_replace", f"Changing {fields} replaces {nodes}."))
-        step = replace(step, reason=f"{step.reason}; replaces {nodes}", impact=(DISRUPTIVE,), busy=world.work(drift))
+        step = replace(step, reason=f"{step.reason}; replaces {nodes}", impact=(DISRUPTIVE,))
+        step = world.retirement.guarded(step, drift)
         if not shape.replaces_outdated:
             notes += [*_full_reservation(world, drift), *_tight_limit(world)]
     previous = strategy_of(world.pool)
     if kind == NODE_POOL and previous not in (None, shape.strategy):
-        step = replace(step, reason=f"strategy {previous} -> {shape.strategy}; {step.reason}", busy=world.work())
+        step = replace(
+            step, reason=f"strategy {previous} -> {shape.strategy}; {step.reason}", busy=world.retirement.work()
+        )
     if shape.compute == AUTO_MODE and kind == NODE_POOL and shape.long_jobs:
         notes.append(AUTO_MODE_LIMITS.format(name=shape.spec.name))
     if shape.compute == AUTO_MODE and "capacityReservationSelectorTerms" in draft.manifest["spec"]:

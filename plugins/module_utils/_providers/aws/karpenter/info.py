@@ -10,13 +10,13 @@ from ...._core.errors import FleetError
 from ...._core.marks import KUBERNETES_PREFIX, TAG_PREFIX
 from ...._core.values import Json, dig, named, parse_time
 from ...._kube.api import Kube
-from ...._kube.connection import connect_eks
+from ...._kube.nodes.karpenter import NODE_CLAIM, NODE_POOL, POOL_LABEL, Claim, class_reference, unready
 from ..client import Aws
-from ..compute import COMPUTES, NODE_CLAIM, NODE_POOL, POOL_LABEL, Compute, class_reference, compute_of
+from ..compute import COMPUTES, Compute, compute_of, listed_reservations
 from ..ec2 import Ec2
+from ..eks import connect_eks
 from .manifests import is_protected, strategy_of
 from .spec import PoolSpec
-from .world import Claim, listed_reservations, unready
 
 
 def served_computes(kube: Kube, cluster: str) -> list[Compute]:
@@ -42,10 +42,6 @@ def choose_compute(kube: Kube, spec: PoolSpec) -> Compute:
 def describe_claim(claim: Claim) -> Json:
     left = parse_time(claim.expires_at, "expires_at").timestamp() - time.time() if claim.expires_at else None
     return {**asdict(claim), "remaining_hours": None if left is None else round(max(0, left) / 3600, 1)}
-
-
-def read_claims(kube: Kube, pool: str) -> tuple[Claim, ...]:
-    return tuple(Claim.parse(item) for item in kube.find(NODE_CLAIM, labels=f"{POOL_LABEL}={pool}"))
 
 
 def describe_pool(pool: Json, node_class: Json | None) -> Json:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from ...._core.values import Json, dig
-from ..compute import INSTANCE_TYPE_LABEL, Compute
+from ...._kube.nodes.karpenter import INSTANCE_TYPE_LABEL
+from ..compute import Compute
 
 
 def labels_of_type(compute: Compute, instance_type: str, description: Json) -> dict[str, str]:

@@ -8,8 +8,9 @@ from ...._core.errors import FleetError
 from ...._core.marks import KUBERNETES_PREFIX, Mark
 from ...._core.values import Json, dig, merged
 from ...._kube.api import Kind
+from ...._kube.nodes.karpenter import CAPACITY_TYPE_LABEL, NODE_POOL, class_reference
 from ...._kube.nodes.state import GPU_RESOURCE
-from ..compute import AUTO_MODE, CAPACITY_TYPE_LABEL, DISCOVERY_TAG, MANAGED_CLASS, NODE_POOL, Compute, class_reference
+from ..compute import AUTO_MODE, DISCOVERY_TAG, MANAGED_CLASS, Compute
 from .spec import CAPACITY_TYPES, GENERAL, RESERVED, SPOT, STATIC, WITH_RESERVATION, PoolSpec
 
 STRATEGY_ANNOTATION = f"{KUBERNETES_PREFIX}strategy"

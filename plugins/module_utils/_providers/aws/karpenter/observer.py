@@ -10,26 +10,17 @@ from ...._core.deadline import Deadline
 from ...._core.errors import FleetError, ServiceError, some
 from ...._core.values import Json, dig
 from ...._journal.records import Journal
-from ...._kube.api import POD, Kind, Kube
+from ...._kube.api import POD, Kind, Kube, UndeclaredFields
+from ...._kube.nodes.karpenter import NODE_POOL, POOL_LABEL, class_reference, read_claims
 from ...._kube.nodes.pods import TEST_LABEL, read_pods
 from ...._kube.nodes.state import read_nodes
 from ...._kube.objects import Draft, comparable, draft
 from ..client import Aws
-from ..compute import (
-    AUTO_MODE,
-    DISCOVERY_TAG,
-    MANAGED_CLASS,
-    NODE_POOL,
-    POOL_LABEL,
-    ZONE_ID_LABEL,
-    Compute,
-    class_reference,
-)
+from ..compute import AUTO_MODE, DISCOVERY_TAG, MANAGED_CLASS, ZONE_ID_LABEL, Compute
 from ..ec2 import Ec2
 from ..reservations.holding import find_marked
 from ..reservations.plan import ReservationWorld
 from ..reservations.reconciler import ReservationReconciler
-from .info import read_claims
 from .manifests import Shape, class_manifest, mark_of, pool_manifest, strategy_of
 from .plan import replicas_for
 from .spec import DEFAULT_AMI_ALIAS, DEFAULT_RESERVED_TYPE, RESERVED, SPOT, STATIC, WITH_RESERVATION, PoolSpec
@@ -229,7 +220,7 @@ class PoolObserver:
         try:
             return draft(self._kube, NODE_POOL, manifest, current)
         except FleetError as error:
-            if ".spec.replicas" not in str(error):
+            if not (isinstance(error.__cause__, UndeclaredFields) and ".spec.replicas" in error.__cause__.fields):
                 raise
             raise FleetError(
                 "This Karpenter has no static pools (spec.replicas). Upgrade to 1.8 or later, with StaticCapacity on."

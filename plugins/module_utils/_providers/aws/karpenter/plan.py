@@ -8,16 +8,16 @@ from dataclasses import replace
 from ...._core.errors import FleetError, some
 from ...._core.steps import DESTRUCTIVE, DISRUPTIVE, Plan, Step, Wait, steps_in, together
 from ...._core.values import Json, counted, dig
-from ...._kube.nodes.pods import stuck_warning
+from ...._kube.nodes.karpenter import NODE_CLAIM, NODE_POOL, Claim, target, unready
 from ...._kube.nodes.retire_plan import plan_cordon, plan_drain, plan_evictions, plan_uncordon, to_evict
 from ...._kube.nodes.state import FOR_REPLACEMENT, Node
 from ...._kube.objects import Delete
-from ..compute import NODE_CLAIM, NODE_POOL
+from ..compute import listed_reservations
 from ..reservations.plan import ReservationWorld, buys, plan_absent, plan_outdated, plan_purchase
 from .chain import require_no_foreign_reservation, require_usable_reservation
 from .edits import Edits, plan_edits, require_unprotected
 from .spec import STATIC, WITH_RESERVATION, PoolSpec
-from .world import LIMIT_ANNOTATION, Claim, PoolWorld, Unfence, listed_reservations, target, unready
+from .world import LIMIT_ANNOTATION, PoolWorld, Unfence
 
 REPLACED = "the edit replaces it"
 STUCK_FINALIZER = "Karpenter's role probably lacks iam:ListInstanceProfiles or iam:GetInstanceProfile"
@@ -125,7 +125,9 @@ def _surplus(world: PoolWorld, pool: Json) -> int:
 
 def _shrink(world: PoolWorld, edits: Edits, surplus: int) -> Plan:
     """Karpenter chooses which nodes go, so every node is fenced and checked."""
-    pool_edit = [replace(step, impact=(DISRUPTIVE, DESTRUCTIVE), busy=world.work()) for step in steps_in(edits.pool)]
+    pool_edit = [
+        replace(step, impact=(DISRUPTIVE, DESTRUCTIVE), busy=world.retirement.work()) for step in steps_in(edits.pool)
+    ]
     fence = plan_cordon((node for node in world.nodes if node not in edits.doomed), "the pool shrinks")
     plan = [*fence, *pool_edit, *edits.node_class, Wait(f"Karpenter to remove {counted(surplus, 'node')}")]
     ours = [node for node in world.nodes if node not in edits.doomed and (node.fenced or not node.cordoned)]
@@ -155,21 +157,15 @@ def _retire_outdated(world: PoolWorld, edits: Edits, staying: Sequence[Node]) ->
 
 
 def _delete_claims(world: PoolWorld, claims: Sequence[Claim], reason: str) -> Plan:
-    plan = together(
-        Step(
-            "delete",
-            target(NODE_CLAIM, claim.name),
-            reason,
-            Delete(NODE_CLAIM, claim.name),
-            (DISRUPTIVE, DESTRUCTIVE),
-            busy=world.work([claim.node or ""]),
-            warning=stuck_warning(pod for pod in world.pods if pod.node == claim.node),
-            # With fewer replicas Karpenter removes some of the drained nodes itself, and it chooses which.
-            deferred=_replicas_gained(world) < 0,
+    def deletion(claim: Claim) -> Step:
+        change, impact = Delete(NODE_CLAIM, claim.name), (DISRUPTIVE, DESTRUCTIVE)
+        # With fewer replicas Karpenter removes some of the drained nodes itself, and it chooses which.
+        step = Step(
+            "delete", target(NODE_CLAIM, claim.name), reason, change, impact, deferred=_replicas_gained(world) < 0
         )
-        for claim in claims
-        if not claim.terminating
-    )
+        return world.retirement.guarded(step, [claim.node or ""])
+
+    plan = together(deletion(claim) for claim in claims if not claim.terminating)
     return plan + ([Wait(f"nodes to terminate: {some(claim.name for claim in claims)}")] if claims else [])
 
 

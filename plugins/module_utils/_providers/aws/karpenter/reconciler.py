@@ -7,22 +7,23 @@ from typing import Any
 from ...._core.deadline import Deadline
 from ...._core.errors import FleetError, ServiceError, some
 from ...._core.runner import Reconciler, Settled
-from ...._core.steps import DISRUPTIVE, Plan, Step
+from ...._core.steps import DISRUPTIVE, Plan, Step, unpriced_saving
 from ...._core.values import Json
 from ...._kube.api import Kube
-from ...._kube.connection import connect_eks
+from ...._kube.nodes.karpenter import NODE_POOL, target
 from ...._kube.nodes.retire import NODE_CHANGES, Retirer
 from ...._kube.objects import OBJECT_CHANGES, carry_out
 from ...journals import open_journal
 from ..client import Aws
-from ..compute import AUTO_MODE, BUILT_IN_POOLS, MANAGED_CLASS, NODE_POOL
+from ..compute import AUTO_MODE, BUILT_IN_POOLS, MANAGED_CLASS
+from ..eks import connect_eks
 from .edits import expiry_warnings
 from .info import choose_compute, describe_claim, describe_pool
 from .observer import PoolObserver
 from .plan import plan_pool
 from .removal_plan import plan_removal
 from .spec import GENERAL, PoolSpec
-from .world import LIMIT_ANNOTATION, Fence, PoolWorld, Unfence, target
+from .world import LIMIT_ANNOTATION, Fence, PoolWorld, Unfence
 
 NO_POOL: Json = {"pool": None, "node_claims": [], "reservation": None, "attempts": [], "billing": [], "zones": None}
 
@@ -90,6 +91,9 @@ class PoolReconciler(Reconciler[PoolWorld]):
         return result
 
     def saving(self, step: Step, world: PoolWorld) -> float | None:
+        # A reserved node is paid for with its reservation.
+        if isinstance(step.change, OBJECT_CHANGES) and any(each.capacity_type != "reserved" for each in world.claims):
+            return unpriced_saving(step)
         return self._reservation.saving(step, world.reservation)
 
     def lock(self) -> bool:

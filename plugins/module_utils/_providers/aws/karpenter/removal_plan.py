@@ -8,15 +8,14 @@ from ...._core.errors import some
 from ...._core.steps import DESTRUCTIVE, DISRUPTIVE, Plan, Step, Wait, together
 from ...._core.values import Json, dig
 from ...._kube.api import POD, Kind
-from ...._kube.nodes.pods import TEST_LABEL, stuck_warning
-from ...._kube.nodes.retire_plan import plan_drain
+from ...._kube.nodes.karpenter import NODE_POOL, target
+from ...._kube.nodes.pods import TEST_LABEL
 from ...._kube.objects import Delete, comparable
-from ..compute import NODE_POOL
 from ..reservations.plan import plan_absent
 from .edits import adoption, require_unprotected
 from .plan import STUCK_FINALIZER
 from .spec import PoolSpec
-from .world import Fence, PoolWorld, target
+from .world import Fence, PoolWorld
 
 REASON = "the pool is being removed"
 
@@ -34,10 +33,9 @@ def plan_removal(world: PoolWorld) -> Plan:
         if not world.fenced and "replicas" not in world.pool["spec"]:
             change = Fence(str(dig(world.pool, "spec", "limits", "cpu", default="")))
             plan.append(Step("fence", target(NODE_POOL, spec.name), "it must launch no more nodes", change, fence=True))
-        plan += plan_drain(world.nodes, [pod for pod in world.pods if TEST_LABEL not in pod.labels], REASON)
         impact = (DISRUPTIVE, DESTRUCTIVE) if world.claims else (DESTRUCTIVE,)
-        deletion = _deletion(spec, NODE_POOL, world.pool, impact, world.work())
-        plan.append(replace(deletion, warning=stuck_warning(world.pods)))
+        retirement = replace(world.retirement, pods=[pod for pod in world.pods if TEST_LABEL not in pod.labels])
+        plan += retirement.plan(REASON, _deletion(spec, NODE_POOL, world.pool, impact))
     # The pool vanishes at once, while its instances still run.
     if world.claims:
         plan.append(Wait(f"the pool's NodeClaims to terminate: {some(claim.name for claim in world.claims)}"))
@@ -47,7 +45,7 @@ def plan_removal(world: PoolWorld) -> Plan:
 
     class_goes = world.node_class is not None and not world.class_users
     if world.node_class and class_goes and "deletionTimestamp" not in world.node_class["metadata"]:
-        plan.append(_deletion(spec, class_kind, world.node_class, (DESTRUCTIVE,), ()))
+        plan.append(_deletion(spec, class_kind, world.node_class, (DESTRUCTIVE,)))
     if world.instances:
         plan.append(Wait(f"the pool's instances, which still bill, to terminate: {some(world.instances)}"))
     if class_goes:
@@ -60,7 +58,7 @@ def plan_removal(world: PoolWorld) -> Plan:
     return plan
 
 
-def _deletion(spec: PoolSpec, kind: Kind, item: Json, impact: tuple[str, ...], busy: tuple[str, ...]) -> Step:
+def _deletion(spec: PoolSpec, kind: Kind, item: Json, impact: tuple[str, ...]) -> Step:
     consent = adoption(spec, kind, item)
     return Step(
         "delete",
@@ -69,6 +67,5 @@ def _deletion(spec: PoolSpec, kind: Kind, item: Json, impact: tuple[str, ...], b
         Delete(kind, spec.name),
         impact,
         before=comparable(item),
-        busy=busy,
         consents=(consent,) if consent else (),
     )

@@ -17,6 +17,7 @@ from ...._core.module import (
     TIMEOUT_OPTION,
     WAIT_OPTION,
 )
+from ...._core.options import VERBATIM
 from ...._core.values import Json, dig, distinct, named
 from ..compute import COMPUTES
 from ..reservations.spec import RESERVATION_OPTIONS, ReservationSpec
@@ -54,7 +55,7 @@ POOL_OPTIONS: Json = {
     "compute": {"type": "str", "choices": [each.name for each in COMPUTES]},
     "protected": {"type": "bool"},
     "long_jobs": {"type": "bool"},
-    "extra_user_data": {"type": "str"},
+    "extra_user_data": {"type": "str", **VERBATIM},
     "pool_overrides": {"type": "dict", "default": {}},
     "class_overrides": {"type": "dict", "default": {}},
     "check_device_plugin": {"type": "bool", "default": True},

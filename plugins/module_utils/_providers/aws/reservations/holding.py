@@ -9,10 +9,11 @@ from ...._core.deadline import Deadline
 from ...._core.errors import ServiceError
 from ...._core.marks import TAG_PREFIX, TOKEN_TAG, Mark
 from ...._core.values import Json
-from ...._journal.acquire import Acquirer, Refused
+from ...._journal.acquire import Acquirer
 from ...._journal.entry import record_key
 from ...._journal.ledger import Attempt, Ledger, Phase, Sighting, Status
 from ...._journal.records import Journal, ResourceRecord
+from ...._journal.send import Refused
 from ...journals import open_journal
 from ..client import NO_CAPACITY_CODE, Aws
 from ..ec2 import Ec2, Reservation
@@ -35,7 +36,7 @@ PHASES = {
 RESERVATION, BLOCK = "ec2-capacity-reservation", "ec2-capacity-block"
 
 
-class Holding:
+class HeldReservation:
     """Also the provider for its own acquirer."""
 
     def __init__(self, kind: str, spec: ReservationSpec, aws: Aws, journal: Journal, deadline: Deadline) -> None:

@@ -302,5 +302,5 @@ def _retag(spec: ReservationSpec, held: Reservation) -> Plan:
     reason = f"these differ: {some([*add, *remove])}"
     change = Retag(held.id, add, remove)
     if spec.id and Mark.read(held.tags, TAG_PREFIX) is None:
-        return [Step("adopt", f"{spec.target} ({held.id})", "it gets our mark, so a removal cancels it", change)]
+        return [Step("adopt", spec.target, "it gets our mark, so a removal cancels it", change, resource_id=held.id)]
     return [Step("update", f"tags of {spec.target}", reason, change, before=current, after=wanted)]

@@ -15,7 +15,7 @@ from ...._journal.acquire_plan import Create, NoCapacity, Record, Release, plan_
 from ...._journal.ledger import Status
 from ...journals import open_journal
 from ..client import Aws
-from .holding import Holding, attempt_entry, outcome_of
+from .holding import HeldReservation, attempt_entry, outcome_of
 from .market import Market
 from .plan import ReservationWorld, describe_request, passed_over, requests_for
 from .spec import RESERVATION_OPTIONS, ReservationSpec
@@ -58,7 +58,9 @@ class ProbeReconciler(Reconciler[ReservationWorld]):
         self._spec = spec = ReservationSpec.from_options(mark, options | {"end_date": end}, default_match="targeted")
         self._first_only = options["first_only"]
         aws = Aws(options, deadline, options["validate_certs"])
-        self._holding = Holding("ec2-capacity-probe", spec, aws, open_journal(options, deadline, session=aws), deadline)
+        self._holding = HeldReservation(
+            "ec2-capacity-probe", spec, aws, open_journal(options, deadline, session=aws), deadline
+        )
         self._candidates = Market(aws, spec).candidates(spec.instance_types, spec.zones, spec.count)
 
     def observe(self) -> ReservationWorld:

@@ -16,7 +16,7 @@ from ...._journal.ledger import Phase
 from ...._journal.records import Journal
 from ..client import NO_CAPACITY_CODE, Aws
 from ..ec2 import Ec2
-from .holding import QUOTA_CODES, RESERVATION, Holding, advised, attempt_entry, journal_for, outcome_of
+from .holding import QUOTA_CODES, RESERVATION, HeldReservation, advised, attempt_entry, journal_for, outcome_of
 from .market import Market
 from .plan import (
     Candidate,
@@ -51,7 +51,7 @@ class ReservationReconciler(Reconciler[ReservationWorld]):
         self._choices = choices or (lambda: ((), ()))
         self._aws = aws
         self._ec2 = Ec2(aws)
-        self._holding = Holding(RESERVATION, spec, aws, journal, deadline)
+        self._holding = HeldReservation(RESERVATION, spec, aws, journal, deadline)
         self.account, self.records = self._holding.account, [self._holding.entry]
         self._candidates: tuple[Candidate, ...] | None = None
 
@@ -136,7 +136,7 @@ class ReservationReconciler(Reconciler[ReservationWorld]):
     def saving(self, step: Step, world: ReservationWorld) -> float | None:
         change = step.change
         if not isinstance(change, (Release, Modify)):
-            return None
+            return 0.0
         held = world.reservations[change.id]
         staying = change.settings.get("instance_count", held.instance_count) if isinstance(change, Modify) else 0
         price = self.market.price(held.instance_type)

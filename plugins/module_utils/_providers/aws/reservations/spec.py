@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...._core.errors import FleetError
 from ...._core.marks import TAG_PREFIX, Mark
+from ...._core.options import LABELS, SECONDS
 from ...._core.values import Json, distinct, format_time, named, parse_time
 
 NO_END = "never"
@@ -19,12 +20,12 @@ RESERVATION_OPTIONS: Json = {
     "instance_count": {"type": "int"},
     "instance_match_criteria": {"type": "str", "choices": ["open", "targeted"]},
     "end_date": {"type": "str"},
-    "tags": {"type": "dict"},
+    "tags": {"type": "dict", **LABELS},
     "purge_tags": {"type": "bool", "default": True},
-    "settle_timeout": {"type": "float", "default": 30},
+    "settle_timeout": {"type": "float", "default": 30, **SECONDS},
     "id": {"type": "str"},
     "when_no_capacity": {"type": "str", "choices": ["fail", "wait", "continue"], "default": "fail"},
-    "retry_interval": {"type": "int", "default": 60},
+    "retry_interval": {"type": "int", "default": 60, **SECONDS},
     "max_hourly_cost": {"type": "float"},
     "hourly_price": {"type": "float"},
 }

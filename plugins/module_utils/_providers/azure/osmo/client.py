@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import re
 import time
 from collections.abc import Iterable
-from http.client import HTTPException
-from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
 
 from ansible.module_utils.basic import env_fallback
 
 from ...._core.deadline import Deadline
-from ...._core.errors import FleetError, ServiceError, Throttled
-from ...._core.json_api import error_document, no_answer, send
+from ...._core.errors import FleetError, ServiceError
+from ...._core.json_api import JsonApi, is_plain_url
 from ...._core.values import Json
 
 # A login lasts five minutes, which is less than a wait for workflows.
@@ -34,13 +31,14 @@ OSMO_CONNECTION: Json = {
 }
 
 
-class Osmo:
+class Osmo(JsonApi):
+    title, url_option, advice = "OSMO", "url", ADVICE
+
     def __init__(self, options: Json, deadline: Deadline) -> None:
-        self.url, self._token, self._dev_user = ((options[key] or "").strip() for key in ("url", "token", "dev_user"))
-        self.url = self.url.rstrip("/")
-        self._deadline = deadline
+        url, self._token, self._dev_user = ((options[key] or "").strip() for key in ("url", "token", "dev_user"))
+        super().__init__(url.rstrip("/"), deadline)
         self._login, self._logged_in_at = "", 0.0
-        if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w.~/-]*)?", self.url, re.ASCII):
+        if not is_plain_url(self.url):
             raise FleetError(
                 "OSMO's url is missing or not a plain URL. Set url or OSMO_URL, like https://osmo.example."
             )
@@ -55,13 +53,13 @@ class Osmo:
         try:
             return int(found["major"]), int(found["minor"])
         except (KeyError, TypeError, ValueError):
-            raise self._unexpected() from None
+            raise self.unexpected() from None
 
     def read(self, *parts: str, key: str) -> Json:
         """A reply that must hold `key`, so that another service's answer never passes for an empty list."""
         found = self.call("GET", *parts)
         if key not in found:
-            raise self._unexpected()
+            raise self.unexpected()
         return found
 
     def live_workflows(self, pools: Iterable[str]) -> list[Json]:
@@ -71,7 +69,7 @@ class Osmo:
         while query["pools"]:
             page = self.call("GET", "workflow", query=query)
             if "workflows" not in page:
-                raise self._unexpected()
+                raise self.unexpected()
             found.update({workflow["name"]: workflow for workflow in page["workflows"]})
             if not (page.get("more_entries") and page["workflows"]):
                 break
@@ -81,16 +79,17 @@ class Osmo:
 
     def call(self, method: str, *parts: str, query: Json | None = None, body: Json | None = None) -> Json:
         """Every write that we make replaces or deletes by name, and so is safe to repeat."""
-        path = "/".join(quote(part, safe="") for part in parts) + (f"?{urlencode(query, doseq=True)}" if query else "")
+        path = "/".join(("/api", *(quote(part, safe="") for part in parts)))
+        path += f"?{urlencode(query, doseq=True)}" if query else ""
 
         def attempt() -> Json:
             try:
-                return self._send(method, path, self._credentials(), body)
+                return self.send(method, path, self._credentials(), body)
             except ServiceError as error:
                 if error.status != 401 or not self._login:
                     raise
             self._login = ""
-            return self._send(method, path, self._credentials(), body)
+            return self.send(method, path, self._credentials(), body)
 
         return self._deadline.retry(attempt)
 
@@ -99,37 +98,21 @@ class Osmo:
             return {"x-osmo-user": self._dev_user}
         if not self._login or time.time() - self._logged_in_at > LOGIN_RENEWAL_SECONDS:
             try:
-                login = self._send("POST", "auth/jwt/access_token", {}, {"token": self._token}).get("token")
+                login = self.send("POST", "/api/auth/jwt/access_token", {}, {"token": self._token}).get("token")
             except ServiceError as error:
                 if error.status != 400:
                     raise
                 raise ServiceError(f"{error} {ADVICE[401]}", error.status) from None
             if not login:
-                raise self._unexpected()
+                raise self.unexpected()
             self._login, self._logged_in_at = str(login), time.time()
         return {"Authorization": f"Bearer {self._login}"}
 
-    def _send(self, method: str, path: str, headers: dict[str, str], body: Json | None) -> Json:
-        try:
-            content = send(method, f"{self.url}/api/{path}", headers, body, self._deadline.request_timeout)
-        except HTTPError as error:
-            raise self._translate(error) from error
-        except (OSError, HTTPException) as error:
-            raise no_answer("OSMO", self.url, "url", error) from error
-        try:
-            return dict(json.loads(content) or {})
-        except (ValueError, TypeError, RecursionError):
-            raise self._unexpected() from None
-
-    def _unexpected(self) -> ServiceError:
+    def unexpected(self) -> ServiceError:
         return ServiceError(f"{self.url} does not answer as OSMO 6.2 or later. Check url.", transient=True)
 
-    def _translate(self, error: HTTPError) -> ServiceError:
-        document = error_document(error)
-        detail = str(document.get("message") or document.get("detail") or error.reason)
+    def explain(self, document: Json, status: int) -> tuple[str, str]:
+        detail = str(document.get("message") or document.get("detail") or "")
         for secret in filter(None, (self._token, self._login)):
             detail = detail.replace(secret, "***")
-        message = f"OSMO answered {error.code}: {detail[:400].rstrip('.')}. {ADVICE.get(error.code, '')}".strip()
-        if error.code == 429:
-            return Throttled(message, error.code)
-        return ServiceError(message, error.code, transient=error.code >= 500)
+        return detail, ""

@@ -14,7 +14,7 @@ from itertools import takewhile
 from ...._core.errors import FleetError, some
 from ...._core.marks import KUBERNETES_PREFIX, Mark
 from ...._core.values import Json, dig, merged
-from ..pool_map import POOL_LABEL, NodePool
+from ..pool_map import AGENT_POOL_LABEL, NodePool
 from .config import TEMPLATE_PREFIX, Config, platform_name, platforms, template_name, templates_of
 from .generate import (
     STOCK_TEMPLATES,
@@ -152,7 +152,7 @@ def pools_reaching(config: Config, spec: OsmoSpec, name: str) -> set[str]:
         selector: Json = {}
         for template in templates_of(pool, platform):
             selector |= dig(config.pod_templates, template, "spec", "nodeSelector", default={})
-        if pinned := selector.get(POOL_LABEL) or selector.get("agentpool"):
+        if pinned := selector.get(AGENT_POOL_LABEL) or selector.get("agentpool"):
             return bool(pinned == name)
         # A platform that names no node pool may get any node that suits it.
         of_another = any(each.startswith(TEMPLATE_PREFIX) for each in templates_of(pool, platform))

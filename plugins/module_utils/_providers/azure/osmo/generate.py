@@ -10,7 +10,7 @@ from typing import Any
 from ...._core.marks import KUBERNETES_PREFIX, Mark
 from ...._core.values import Json, dig
 from ...._kube.nodes.taints import Taint
-from ..pool_map import POOL_LABEL, SPOT_TAINT, NodePool
+from ..pool_map import AGENT_POOL_LABEL, SPOT_TAINT, NodePool
 from .config import Config
 
 GPU = "nvidia.com/gpu"
@@ -69,7 +69,7 @@ def pod_template(pool: NodePool, mark: Mark | None, existing: Json | None) -> Js
     amounts = REQUESTS | ({GPU: "{{USER_GPU}}"} if has_gpus else {})
     template: Json = {
         "spec": {
-            "nodeSelector": {POOL_LABEL: pool.name},
+            "nodeSelector": {AGENT_POOL_LABEL: pool.name},
             "tolerations": [_toleration(taint) for taint in pool.all_taints],
             "containers": [
                 {"name": "{{USER_CONTAINER_NAME}}", "resources": {"limits": amounts, "requests": {**amounts}}}

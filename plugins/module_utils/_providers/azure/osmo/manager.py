@@ -1,6 +1,6 @@
 """Keeps OSMO true to a map of node pools, for any reconciler that embeds it.
 
-    keeper = OsmoKeeper(OsmoSpec.from_options(options, mark, pools), deadline, lambda: kube)
+    manager = OsmoManager(OsmoSpec.from_options(options, mark, pools), deadline, lambda: kube)
 
 Call `observe` with the rest of the world, splice the plans of `plan.py` into yours, hand each step whose change is
 one of OSMO_CHANGES to `apply`, and call `abandon` after a failure.
@@ -36,7 +36,7 @@ class _Configs:
     gaps: Gaps
 
 
-class OsmoKeeper:
+class OsmoManager:
     """`connect` gives the cluster that holds OSMO's ConfigMap, and is called only in that mode."""
 
     def __init__(self, spec: OsmoSpec, deadline: Deadline, connect: Callable[[], Kube]) -> None:

@@ -10,13 +10,13 @@ from ...._core.marks import Mark
 from ...._core.runner import Reconciler
 from ...._core.steps import Plan, Step
 from ...._core.values import Json, named
-from ...._kube.connection import connect
+from ...clusters import connect
 from ..pool_map import parse_pools, successors
 from .client import Osmo
 from .config import Config, platforms
 from .edits import current_default, gained, is_ours, mark_of
 from .generate import STOCK
-from .manager import OsmoKeeper
+from .manager import OsmoManager
 from .plan import OsmoChange, OsmoWorld, osmo_warnings, owned, plan_osmo
 from .spec import OSMO_OPTIONS, OsmoSpec, require_no_default
 from .stores import read_served
@@ -34,11 +34,11 @@ class OsmoReconciler(Reconciler[OsmoWorld]):
         if not (self._pools or self._teardown):
             require_no_default(options["default_pool"])
         self._spec = OsmoSpec.from_options(settings, mark, {} if self._teardown else self._pools)
-        self._keeper = OsmoKeeper(self._spec, deadline, lambda: connect(options, deadline))
-        self.account = f"OSMO at {self._keeper.url}"
+        self._manager = OsmoManager(self._spec, deadline, lambda: connect(options, deadline))
+        self.account = f"OSMO at {self._manager.url}"
 
     def observe(self) -> OsmoWorld:
-        return self._keeper.observe()
+        return self._manager.observe()
 
     def plan(self, world: OsmoWorld) -> Plan:
         leaving = self._leaving(world)
@@ -47,10 +47,10 @@ class OsmoReconciler(Reconciler[OsmoWorld]):
         return plan_osmo(world, self._spec, leaving)
 
     def apply(self, step: Step) -> None:
-        self._keeper.apply(cast(OsmoChange, step.change))
+        self._manager.apply(cast(OsmoChange, step.change))
 
     def abandon(self) -> None:
-        self._keeper.abandon()
+        self._manager.abandon()
 
     def result(self, world: OsmoWorld) -> Json:
         warnings = osmo_warnings(world, self._spec)

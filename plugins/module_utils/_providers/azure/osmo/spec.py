@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ...._core.errors import FleetError, some, unknown_key
 from ...._core.marks import Mark
 from ...._core.values import Json, dig, merged, named
-from ..pool_map import POOL_LABEL, NodePool
+from ..pool_map import AGENT_POOL_LABEL, NodePool
 from .client import OSMO_CONNECTION
 from .config import BACKEND_FIELDS, PLATFORM_FIELDS, POOL_FIELDS
 
@@ -131,10 +131,10 @@ def _check_overrides(pool: NodePool) -> None:
     for path in ("metadata", "spec", "spec.nodeSelector"):
         if not isinstance(dig(overrides, "pod_template", *path.split("."), default={}), dict):
             raise FleetError(f"{place}.pod_template.{path} must be a mapping.")
-    template = merged({"spec": {"nodeSelector": {POOL_LABEL: pool.name}}}, overrides.get("pod_template") or {})
-    if dig(template, "spec", "nodeSelector", POOL_LABEL) != pool.name:
+    template = merged({"spec": {"nodeSelector": {AGENT_POOL_LABEL: pool.name}}}, overrides.get("pod_template") or {})
+    if dig(template, "spec", "nodeSelector", AGENT_POOL_LABEL) != pool.name:
         raise FleetError(
-            f"{place}.pod_template removes or changes the selector {POOL_LABEL}, "
+            f"{place}.pod_template removes or changes the selector {AGENT_POOL_LABEL}, "
             "which keeps the pool's workflows on its nodes. Take that out of the override."
         )
     for path, kind in _ITEMS.items():

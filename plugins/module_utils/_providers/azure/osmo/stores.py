@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import json
-import os
 import re
-import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +11,7 @@ from typing import Any, Protocol
 from ansible.module_utils.basic import missing_required_lib
 
 from ...._core.errors import FleetError, Replan, ServiceError, some
+from ...._core.files import write_atomically
 from ...._core.values import Json, dig, merged
 from ...._kube.api import Kind, Kube
 from .client import Osmo
@@ -205,11 +203,7 @@ class ValuesStore:
                 note(write.name.removeprefix(TEMPLATE_PREFIX))
             _put(self._sections[write.section], write.name, after)
         try:
-            with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self._path.parent, delete=False) as file:
-                file.write(_dump(self._document))
-            if self._path.exists():
-                shutil.copymode(self._path, file.name)
-            os.replace(file.name, self._path)
+            write_atomically(self._path, _dump(self._document).encode(), None if self._path.exists() else 0o600)
         except OSError as error:
             raise FleetError(f"Cannot write {self._path}: {error.strerror}. Check values_file.") from None
 

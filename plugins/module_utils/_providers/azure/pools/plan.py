@@ -12,7 +12,6 @@ from ...._core.errors import some
 from ...._core.policy import work_at_risk
 from ...._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step, Wait, steps_in
 from ...._core.values import counted
-from ...._kube.nodes.pods import stuck_warning, work_in
 from ...._kube.nodes.retire_plan import plan_cordon, plan_evictions, plan_uncordon, to_evict
 from ...._kube.nodes.state import Node
 from ..osmo.plan import check_osmo, in_sequence, live_work, owned, plan_close, plan_drop, plan_gain
@@ -127,19 +126,13 @@ class _Planner:
     def _work_evicted_by(self, target: Target) -> tuple[str, ...]:
         if not target.evicts:
             return ()
-        pods, taints = self.world.pods_of(target.name), target.evicting_taints
+        retirement, taints = self.world.retirement(target.name), target.evicting_taints
         evicted = [
-            pod for pod in pods if target.shrinks or not all(each.tolerated_by(pod.tolerations) for each in taints)
+            pod
+            for pod in retirement.pods_on()
+            if target.shrinks or not all(each.tolerated_by(pod.tolerations) for each in taints)
         ]
-        return (*self._workflows(target.name), *work_in(evicted), *self._unseen(target.name))
-
-    def _unseen(self, name: str) -> tuple[str, ...]:
-        hidden = self.world.hidden.get(name)
-        return (
-            (f"whatever runs on {counted(hidden, 'machine')} of {name} that Kubernetes does not show",)
-            if hidden
-            else ()
-        )
+        return (*self._workflows(target.name), *retirement.work(evicted))
 
     def _await_nodes(self, target: Target) -> Plan:
         if not target.kept:
@@ -210,7 +203,7 @@ class _Planner:
         return [Step("pause", f"autoscaler of {name}", reason, change, before=before, after=after, fence=True)]
 
     def _drain(self, name: str) -> Plan:
-        return plan_evictions(to_evict(self.world.pods_of(name)))
+        return plan_evictions(to_evict(self.world.retirement(name).pods_on()))
 
     def _delete(self, name: str, reason: str, loss: str, gap: str = "") -> Plan:
         """A `loss` or a `gap` takes consent. The loss is told even to one who has given it."""
@@ -230,10 +223,10 @@ class _Planner:
             (DISRUPTIVE, DESTRUCTIVE) if pool.count else (DESTRUCTIVE,),
             before=pool.describe(),
             consents=tuple(consents),
-            warning=" ".join(filter(None, (loss, stuck_warning(self.world.pods_of(name))))) or None,
-            busy=(*self._workflows(name), *work_in(self.world.pods_of(name)), *self._unseen(name)),
+            warning=loss,
+            busy=self._workflows(name),
         )
-        return [step]
+        return [self.world.retirement(name).guarded(step)]
 
     def _subnet_early(self, target: Target) -> Plan:
         """What can fail before the gap should."""

@@ -9,18 +9,18 @@ from functools import cache
 from ...._core.deadline import TRIES, Deadline
 from ...._core.errors import FleetError, Replan, ServiceError, some
 from ...._core.runner import Reconciler
-from ...._core.steps import Plan, Step, steps_in
+from ...._core.steps import Plan, Step, steps_in, unpriced_saving
 from ...._core.values import Json, dig
-from ...._kube.connection import connect_aks
 from ...._kube.nodes.pods import read_pods
 from ...._kube.nodes.retire import NODE_CHANGES, Retirer
 from ...._kube.nodes.retire_plan import Cordon
 from ...._kube.nodes.state import read_nodes
+from ..aks import connect_aks
 from ..client import Busy, Reply
-from ..osmo.manager import OSMO_CHANGES, OsmoKeeper
+from ..osmo.manager import OSMO_CHANGES, OsmoManager
 from ..osmo.plan import osmo_warnings
 from ..osmo.spec import OsmoSpec
-from ..pool_map import POOL_LABEL, successors
+from ..pool_map import AGENT_POOL_LABEL, successors
 from .bodies import resumed_properties
 from .info import open_cluster
 from .live import MUTABLE, LivePool, Subnet, VmSize
@@ -39,7 +39,7 @@ class AksReconciler(Reconciler[AksWorld]):
         self._cluster = open_cluster(options, deadline)
         self._kube = connect_aks(options, deadline, self._cluster)
         self.account = self._cluster.id
-        self._keeper: OsmoKeeper | None = None
+        self._manager: OsmoManager | None = None
         self._vnet, self._sizes = cache(self._cluster.network), cache(self._read_sizes)
         # One for each pool, because a failure lifts the cordons of some pools and not of others.
         self._retirers: dict[str, Retirer] = defaultdict(lambda: Retirer(self._kube))
@@ -66,27 +66,27 @@ class AksReconciler(Reconciler[AksWorld]):
 
     def observe(self) -> AksWorld:
         self._finish_operation()
-        world = replace(self._read_azure(), nodes=read_nodes(self._kube, POOL_LABEL))
-        self._pool_of = {node.name: node.labels[POOL_LABEL] for node in world.nodes}
+        world = replace(self._read_azure(), nodes=read_nodes(self._kube, AGENT_POOL_LABEL))
+        self._pool_of = {node.name: node.labels[AGENT_POOL_LABEL] for node in world.nodes}
         self._cordoned = [node.name for node in world.nodes if node.cordoned]
         targets = find_targets(self._spec, world)
         if any(each.grows or each.predecessors for each in targets):
             world = replace(world, sizes=self._sizes(), quotas=self._read_quotas() if self._untouched else {})
             targets = find_targets(self._spec, world)
             self._warnings += quota_warnings(world, targets)
-        if self._osmo_options is not None and not self._keeper:
+        if self._osmo_options is not None and not self._manager:
             pools = {} if self._spec.teardown else {**self._spec.pools, **{t.name: as_it_will_be(t) for t in targets}}
             osmo = OsmoSpec.from_options(self._osmo_options, self._spec.mark(), pools)
-            self._keeper = OsmoKeeper(osmo, self._deadline, lambda: self._kube)
+            self._manager = OsmoManager(osmo, self._deadline, lambda: self._kube)
         # OSMO comes before the pods, so that a workflow that starts in between is in one or the other.
-        world = replace(world, osmo=self._keeper.observe() if self._keeper else None)
+        world = replace(world, osmo=self._manager.observe() if self._manager else None)
         at_risk = [*find_leaving(self._spec, world), *(each.name for each in targets if each.evicts or each.conflicts)]
         return self._with_work(world, [name for name in at_risk if name in world.lasting])
 
     def plan(self, world: AksWorld) -> Plan:
         if self._failure:
             raise FleetError(self._failure)
-        plan = plan_pools(self._spec, world, self._keeper.spec if self._keeper else None)
+        plan = plan_pools(self._spec, world, self._manager.spec if self._manager else None)
         self._planned = {step.change.name for step in steps_in(plan) if isinstance(step.change, PutPool)}
         self._converged = not plan
         return plan
@@ -95,13 +95,13 @@ class AksReconciler(Reconciler[AksWorld]):
         change = step.change
         if isinstance(change, NODE_CHANGES):
             self._retirers[self._pool_of[change.node] if isinstance(change, Cordon) else ""].apply(change)
-        elif isinstance(change, OSMO_CHANGES) and self._keeper:
-            self._keeper.apply(change)
+        elif isinstance(change, OSMO_CHANGES) and self._manager:
+            self._manager.apply(change)
         else:
             self._start(step)
 
     def result(self, world: AksWorld) -> Json:
-        notes = osmo_warnings(world.osmo, self._keeper.spec) if self._keeper and world.osmo else []
+        notes = osmo_warnings(world.osmo, self._manager.spec) if self._manager and world.osmo else []
         notes += [
             f"No node pool {old} is left for {new} to replace. Remove 'replaces: {old}', and any entry for {old}."
             for old, new in successors(self._spec.pools).items()
@@ -112,6 +112,9 @@ class AksReconciler(Reconciler[AksWorld]):
             "changed_pools": sorted(self._planned if self._untouched else self._written),
             "warnings": [*self._warnings, *notes],
         }
+
+    def saving(self, step: Step, world: AksWorld) -> float | None:
+        return unpriced_saving(step)
 
     def lock(self) -> bool:
         # Pools are unique by name and every write to one is conditional, so runs need no turns.
@@ -125,8 +128,8 @@ class AksReconciler(Reconciler[AksWorld]):
                     retirer.lift_cordons()
             self._resume_autoscalers(self._paused - self._losing_nodes)
         finally:
-            if self._keeper:
-                self._keeper.abandon(keep_closed=self._losing_nodes)
+            if self._manager:
+                self._manager.abandon(keep_closed=self._losing_nodes)
         if kept := [node for node in self._cordoned if self._pool_of[node] in self._losing_nodes]:
             return f"Azure may be removing nodes, so these stay cordoned until the next run: {some(kept)}."
         return None
@@ -193,12 +196,8 @@ class AksReconciler(Reconciler[AksWorld]):
 
     def _with_work(self, world: AksWorld, at_risk: list[str]) -> AksWorld:
         pods = read_pods(self._kube, [node.name for name in at_risk for node in world.nodes_of(name)])
-        # By name, because a Node can outlast its machine, and would then stand in for another in a count.
-        shown = {node.name for node in world.nodes}
-        hidden = {
-            name: sum(machine["name"].lower() not in shown for machine in self._machines(name)) for name in at_risk
-        }
-        return replace(world, pods=pods, hidden=hidden)
+        machines = {name: [machine["name"].lower() for machine in self._machines(name)] for name in at_risk}
+        return replace(world, pods=pods, machines=machines)
 
     def _machines(self, pool: str) -> list[Json]:
         try:

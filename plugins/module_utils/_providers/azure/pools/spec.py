@@ -9,7 +9,7 @@ from ...._core.environment import variable
 from ...._core.errors import FleetError
 from ...._core.marks import Mark
 from ...._core.module import ADOPT_OPTION, BUSY_OPTION, FLEET_MOVE_OPTION, REPLACE_OPTION, STATE_OPTION
-from ...._core.options import validated
+from ...._core.options import SECONDS, validated
 from ...._core.values import Json, named
 from ...._kube.connection import kubeconfig_secrets
 from ..osmo.spec import OSMO_OPTIONS
@@ -30,7 +30,7 @@ POOLS_OPTIONS: Json = {
     **FLEET_MOVE_OPTION,
     **BUSY_OPTION,
     # One task makes, drains and deletes pools, and Azure takes minutes over each.
-    "wait_timeout": {"type": "int", "default": 3600},
+    "wait_timeout": {"type": "int", "default": 3600, **SECONDS},
 }
 # A subnet's field, with the option that sets it and the kind of resource that it names.
 ATTACHMENTS = {

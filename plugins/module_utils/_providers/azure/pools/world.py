@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...._core.values import Json
 from ...._kube.nodes.pods import Pod
+from ...._kube.nodes.retire_plan import Retirement
 from ...._kube.nodes.state import Node
 from ..osmo.plan import OsmoWorld
-from ..pool_map import POOL_LABEL
+from ..pool_map import AGENT_POOL_LABEL
 from .live import LivePool, Subnet, VmSize
 
 
@@ -75,8 +76,8 @@ class AksWorld:
     nodes: tuple[Node, ...] = ()
     # Only those of the pools that may lose work.
     pods: tuple[Pod, ...] = ()
-    # How many machines of such a pool Kubernetes does not show.
-    hidden: Mapping[str, int] = field(default_factory=dict)
+    # The names of such a pool's machines at Azure, in lower case.
+    machines: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # By name in lower case. Read only when nodes are to be added.
     sizes: Mapping[str, VmSize] = field(default_factory=dict)
     # The use and the limit of each quota, by name in lower case. Read with `sizes`, until the first write.
@@ -101,11 +102,10 @@ class AksWorld:
         return next(filter(None, map(self.network.subnet, ids)), None)
 
     def nodes_of(self, pool: str) -> list[Node]:
-        return [node for node in self.nodes if node.labels.get(POOL_LABEL) == pool]
+        return [node for node in self.nodes if node.labels.get(AGENT_POOL_LABEL) == pool]
 
-    def pods_of(self, pool: str) -> list[Pod]:
-        names = {node.name for node in self.nodes_of(pool)}
-        return [pod for pod in self.pods if pod.node in names]
+    def retirement(self, pool: str) -> Retirement:
+        return Retirement(self.nodes_of(pool), self.pods, self.machines.get(pool, ()), lambda node: node.name)
 
     def size(self, name: str | None) -> VmSize | None:
         return self.sizes.get((name or "").lower())

@@ -9,8 +9,7 @@ from ...._core.errors import FleetError, some, unknown_key
 from ...._core.marks import other_fleets
 from ...._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step, Wait, steps_in, together
 from ...._core.values import Json, counted
-from ...._kube.nodes.pods import stuck_warning, work_in
-from ...._kube.nodes.retire_plan import plan_drain, plan_uncordon
+from ...._kube.nodes.retire_plan import plan_uncordon
 from ...._kube.nodes.tainting import plan_taints
 from .pool import TOKEN_LABEL, Pool, instance_of
 from .requests import still_awaited
@@ -84,9 +83,9 @@ def _plan_update(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool) -> Pl
     if update and update.action == SHRINK:
         _refuse_if_protected(spec, pool, SHRINK)
         # The nodes come before the pool, which is the only record of the taints that they must lose.
-        plan = plan_drain(nodes, world.pods, "Crusoe chooses which nodes go") + _plan_nodes(spec, world, pool)
+        plan = world.retirement(pool).plan("Crusoe chooses which nodes go", update, _plan_nodes(spec, world, pool))
         reopen = Step("uncordon", f"the remaining nodes of {spec.name}", "the shrink is over", deferred=True)
-        return [*plan, update, *([reopen] if spec.count else ())]
+        return [*plan, *([reopen] if spec.count else ())]
 
     staying = [node for node in nodes if instance_of(node) in ("", *pool.instance_ids)]
     plan = _plan_nodes(spec, world, pool) + plan_uncordon([node for node in staying if node.fenced], "it stays")
@@ -96,7 +95,7 @@ def _plan_update(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool) -> Pl
     if update:
         return [*plan, update, *(_taint_later(spec, settings) if update.action == GROW else ())]
     if world.request and world.request.action in (CREATE, GROW):
-        late = [*world.hidden_instances(pool), *(node.name for node in staying if not node.ready)]
+        late = [*world.retirement(pool).unseen, *(node.name for node in staying if not node.ready)]
         if late:
             plan.append(Wait(f"instances of {spec.target}, which are billing, to become Ready nodes: {some(late)}"))
     return plan
@@ -139,8 +138,6 @@ def _update_step(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool, setti
         before=_shown(before | ({"count": running} if resizing else {})),
         after=_shown(body),
         consents=_adoption(spec, pool),
-        busy=_work(world, pool) if action == SHRINK else (),
-        warning=stuck_warning(world.pods_of(pool)) if action == SHRINK else None,
     )
 
 
@@ -167,16 +164,15 @@ def _plan_removal(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool, reas
     _refuse_if_protected(spec, pool, DELETE)
     deletion = Step(
         DELETE,
-        spec.target if len(world.pools) == 1 else f"{spec.target} ({pool.id})",
+        spec.target,
         reason,
         Send(DELETE, pool.id),
         (DISRUPTIVE, DESTRUCTIVE) if pool.instance_ids else (DESTRUCTIVE,),
         before=pool.describe(),
         consents=_adoption(spec, pool),
-        busy=_work(world, pool),
-        warning=stuck_warning(world.pods_of(pool)),
+        resource_id=pool.id if len(world.pools) > 1 else "",
     )
-    return [*plan_drain(world.nodes_of(pool), world.pods, "the pool is being removed"), deletion]
+    return world.retirement(pool).plan("the pool is being removed", deletion)
 
 
 def _plan_twins(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
@@ -184,7 +180,7 @@ def _plan_twins(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
     oldest, made, request = world.pools[0], world.written_pool, world.request
     if spec.present and made and request and request.action == CREATE:
         if made is not oldest:
-            if hidden := world.hidden_instances(made):
+            if hidden := world.retirement(made).unseen:
                 return [Wait(f"{some(hidden)} to join, so that the twin {made.id}, which is billing, can be checked")]
             return _plan_removal(spec, world, made, f"it is a twin of {oldest.id}")
         if world.now - world.ended_at < spec.settle_timeout:
@@ -193,12 +189,6 @@ def _plan_twins(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
         f"Crusoe has more than one {spec.target} in {spec.cluster}, and each may be billing: "
         f"{some(pool.id for pool in world.pools)}. Delete all but one at Crusoe, then run again."
     )
-
-
-def _work(world: CrusoePoolWorld, pool: Pool) -> tuple[str, ...]:
-    why = world.kubernetes_error or "Kubernetes does not show it"
-    hidden = (f"whatever runs on instance {each} ({why})" for each in world.hidden_instances(pool))
-    return (*work_in(world.pods_of(pool)), *hidden)
 
 
 def _adoption(spec: CrusoePoolSpec, pool: Pool) -> tuple[Consent, ...]:

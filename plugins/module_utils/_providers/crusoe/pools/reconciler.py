@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 import uuid
 from dataclasses import asdict, replace
 from functools import cache
 
 from ...._core.deadline import Deadline
-from ...._core.errors import Replan, ServiceError
+from ...._core.errors import FleetError, Replan, ServiceError
 from ...._core.runner import Reconciler
-from ...._core.steps import Plan, Step
+from ...._core.steps import Plan, Step, unpriced_saving
 from ...._core.values import Json, dig
-from ...._journal.acquire import once_sent
 from ...._journal.entry import record_key
+from ...._journal.send import Refused, Sent, made_nothing, send_once
 from ...._kube.api import NODE
-from ...._kube.connection import connect_cmk
 from ...._kube.nodes.pods import read_pods
 from ...._kube.nodes.retire import NODE_CHANGES, Retirer
 from ...._kube.nodes.state import read_nodes
@@ -23,6 +23,7 @@ from ...._kube.nodes.tainting import Retaint, write_taints
 from ...journals import open_journal
 from ..client import Crusoe
 from ..cluster import CmkCluster
+from ..cmk import connect_cmk
 from .plan import plan_pool, shrinks
 from .pool import TOKEN_LABEL, Pool
 from .settings import wanted_settings
@@ -46,7 +47,6 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
         # Crusoe forgets an operation some time after it has been read.
         self._ended: dict[str, tuple[Operation, float]] = {}
         self._nodes_may_go = False
-        self._needs_tainter = False
 
     def observe(self) -> CrusoePoolWorld:
         # In this order, whatever ends in between is either still running or already shown.
@@ -71,10 +71,7 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
         return self._with_nodes(self._with_catalogue(world) if self._spec.present else world)
 
     def plan(self, world: CrusoePoolWorld) -> Plan:
-        plan = plan_pool(self._spec, world)
-        if self._spec.present:
-            self._needs_tainter = wanted_settings(self._spec, world, next(iter(world.pools), None)).needs_tainter
-        return plan
+        return plan_pool(self._spec, world)
 
     def apply(self, step: Step) -> None:
         change = step.change
@@ -93,9 +90,12 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
         return {
             "pool": world.pools[0].describe() if world.pools else None,
             "nodes": [{"name": node.name, "ready": node.ready, "gpus": node.gpus} for node in world.nodes],
-            "needs_tainter": self._needs_tainter,
+            "needs_tainter": self._needs_tainter(world),
             "billing": [instance for pool in world.pools for instance in pool.instance_ids],
         }
+
+    def saving(self, step: Step, world: CrusoePoolWorld) -> float | None:
+        return unpriced_saving(step)
 
     def lock(self) -> bool:
         self._entry.lock()
@@ -107,6 +107,14 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
 
     def unlock(self) -> None:
         self._entry.unlock()
+
+    def _needs_tainter(self, world: CrusoePoolWorld) -> bool:
+        # A result is also asked for after the plan has refused these very settings.
+        with contextlib.suppress(FleetError):
+            return (
+                self._spec.present and wanted_settings(self._spec, world, next(iter(world.pools), None)).needs_tainter
+            )
+        return False
 
     def _recorded(self) -> Request | None:
         fields = self._entry.read().get("request")
@@ -152,24 +160,27 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
 
     def _send(self, send: Send) -> None:
         self._own_token = uuid.uuid4().hex
-        request = Request(send.action, self._own_token, time.time(), send.pool_id, send.body.get("count", 0))
-        self._record(request)
-        self._nodes_may_go = send.action in (SHRINK, DELETE)
+        request = Request(send.action, self._own_token, 0, send.pool_id, send.body.get("count", 0))
+
+        def record(sent: Sent) -> None:
+            self._entry.save({"request": asdict(replace(request, sent_at=sent.at, operation_id=sent.id))})
+
+        def call() -> str:
+            self._nodes_may_go = send.action in (SHRINK, DELETE)
+            try:
+                return str(dig(self._call(send, request.token), "operation", "operation_id", default=""))
+            except ServiceError as error:
+                # Only a create can be in conflict with an earlier request of ours that made something.
+                if made_nothing(error) or (error.status == 409 and send.action != CREATE):
+                    raise Refused(f"Cannot {send.action} {self._spec.target}. {error}", error.code) from error
+                raise
+
         try:
-            # Throttling can outlast both the lease and the time for which others look for our token.
-            with self._entry.deadline.before_retries(lambda: self._record(replace(request, sent_at=time.time()))):
-                reply = self._call(send, request.token)
-        except ServiceError as error:
-            if error.status and error.status < 500 and error.status != 408:
-                self._nodes_may_go = False
-                self._entry.save({})
-                message = f"Cannot {send.action} {self._spec.target}. {error}"
-                raise ServiceError(message, error.status, error.code) from error
-            # It may have acted at any moment until now, so the search for its token starts now.
-            reply = {}
-        operation_id = dig(reply, "operation", "operation_id", default="")
-        with once_sent(f"a request had gone out to {send.action} {self._spec.target}"):
-            self._record(replace(request, sent_at=time.time(), operation_id=operation_id))
+            send_once(self._entry, f"to {send.action} {self._spec.target}", call, record)
+        except Refused:
+            self._nodes_may_go = False
+            self._entry.save({})
+            raise
 
     def _call(self, send: Send, token: str) -> Json:
         if send.action == DELETE:
@@ -178,9 +189,6 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
         if send.action == CREATE:
             return self._cluster.create_pool(body)
         return self._cluster.update_pool(send.pool_id, body)
-
-    def _record(self, request: Request) -> None:
-        self._entry.save({"request": asdict(request)})
 
     def _relabel(self, change: Relabel) -> None:
         try:

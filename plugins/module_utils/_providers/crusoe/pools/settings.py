@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ...._core.errors import FleetError, some
 from ...._core.marks import KUBERNETES_PREFIX, as_label
-from ...._core.values import label_value
+from ...._core.values import label_value, version_order
 from ...._kube.nodes.taints import DEFAULT_GPU_TAINT, Taint, TaintEdit, parse_taint
 from .pool import PROTECTED_LABEL, VENDOR_PREFIX, VERSION_LABEL, Pool, has_nvidia_gpus
 from .spec import CrusoePoolSpec
@@ -97,7 +97,7 @@ def _new_version(spec: CrusoePoolSpec, world: CrusoePoolWorld, current: str | No
     if not wanted or (current and _is_build_of(current, wanted)):
         return None
     if builds := [name for name in world.versions if _is_build_of(name, wanted)]:
-        return max(builds, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+        return max(builds, key=version_order)
     if spec.version:
         raise FleetError(
             f"Crusoe has no node pool version {spec.version} for this product. "

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ...._core.errors import FleetError
 from ...._core.marks import KUBERNETES_PREFIX, NAME, Mark, as_label
 from ...._core.module import ADOPT_OPTION, BUSY_OPTION, FLEET_MOVE_OPTION, OWNER_OPTIONS, STATE_OPTION, TIMEOUT_OPTION
-from ...._core.options import about
+from ...._core.options import EMPTY_IS_NONE, LABELS, SECONDS, about
 from ...._core.ssh_keys import public_key
 from ...._core.values import Json, label_value, named
 from ...._kube.nodes.taints import DEFAULT_GPU_TAINT, PREFIX, Taint, TaintEdit, parse_taint
@@ -27,9 +27,9 @@ POOL_OPTIONS: Json = {
     "cluster": {"type": "str", "required": True},
     "product_name": {"type": "str"},
     "count": {"type": "int"},
-    "node_labels": {"type": "dict"},
+    "node_labels": {"type": "dict", **LABELS},
     "node_taints": {"type": "list", "elements": "raw"},
-    "gpu_taint": {"type": "raw", "default": DEFAULT_GPU_TAINT},
+    "gpu_taint": {"type": "raw", "default": DEFAULT_GPU_TAINT, **EMPTY_IS_NONE},
     "node_pool_version": {"type": "raw"},
     "ephemeral_storage_for_containerd": {"type": "bool"},
     "ssh_public_key": {"type": "str", "no_log": False},
@@ -39,7 +39,7 @@ POOL_OPTIONS: Json = {
     "public_ip_type": {"type": "str", "choices": ["dynamic", "static", "none"]},
     "protected": {"type": "bool"},
     **ADOPT_OPTION,
-    "settle_timeout": {"type": "float", "default": 120},
+    "settle_timeout": {"type": "float", "default": 120, **SECONDS},
 }
 
 

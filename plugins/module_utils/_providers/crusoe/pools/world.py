@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ...._core.values import Json, dig
 from ...._kube.nodes.pods import Pod
+from ...._kube.nodes.retire_plan import Retirement
 from ...._kube.nodes.state import Node
 from .pool import TOKEN_LABEL, Pool, instance_of
 
@@ -87,13 +88,9 @@ class CrusoePoolWorld:
     def nodes_of(self, pool: Pool) -> list[Node]:
         return [node for node in self.nodes if pool.owns(node)]
 
-    def pods_of(self, pool: Pool) -> list[Pod]:
-        names = {node.name for node in self.nodes_of(pool)}
-        return [pod for pod in self.pods if pod.node in names]
-
-    def hidden_instances(self, pool: Pool) -> list[str]:
-        shown = {instance_of(node) for node in self.nodes}
-        return [each for each in pool.instance_ids if each not in shown]
+    def retirement(self, pool: Pool) -> Retirement:
+        why = self.kubernetes_error or Retirement.why_unseen
+        return Retirement(self.nodes_of(pool), self.pods, pool.instance_ids, instance_of, why)
 
     @property
     def written_pool(self) -> Pool | None:

@@ -1,0 +1,36 @@
+"""Lists an AKS cluster's node pools for the survey."""
+
+from __future__ import annotations
+
+from ...._core.deadline import Deadline
+from ...._core.options import validated
+from ...._journal.holdings import POOL, Holding, Listing, Member, Surveyor
+from ...clusters import CLUSTER_OPTIONS
+from ..aks import connect_aks
+from ..client import Azure
+from ..cluster import AksCluster
+from .live import LivePool
+
+
+class AksSurveyor(Surveyor):
+    provider = "aks"
+
+    def listing(self, member: Member, deadline: Deadline) -> Listing:
+        options = validated(CLUSTER_OPTIONS, member.connection, "gpufleet_connection")
+        cluster = AksCluster(Azure(options, deadline), options["resource_group"], member.cluster)
+        holdings = (
+            Holding(
+                *(self.provider, POOL, pool.mark.fleet if pool.mark else "", pool.name, pool.name),
+                cluster=member.cluster,
+                scope=member.scope,
+                hardware=pool.settings["vm_size"],
+                size=f"{pool.count} x {pool.settings['vm_size']}",
+                machines=pool.count,
+                is_marked=pool.mark is not None,
+                # At zero its autoscaler may add nodes at any time.
+                bills=bool(pool.count or pool.settings["max_count"]),
+            )
+            for pool in map(LivePool.parse, cluster.pools())
+            if pool.state != "Deleting"
+        )
+        return Listing(tuple(holdings), lambda: connect_aks(options, deadline, cluster).access)

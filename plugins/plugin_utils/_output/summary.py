@@ -1,0 +1,109 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The parts of the summary that ends a run. Pure."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from ...module_utils._core.errors import some
+from ...module_utils._core.values import Json
+from .commands import limited
+from .text import HOURS_A_MONTH, past, table
+
+GPU_COLUMNS = {
+    "host": "HOST",
+    "node": "NODE",
+    "count": "GPUS",
+    "name": "MODEL",
+    "memory_total_mib": "MIB",
+    "driver_version": "DRIVER",
+    "instance_type": "TYPE",
+    "zone": "ZONE",
+    "capacity_type": "CAPACITY",
+}
+BILL_COLUMNS = {
+    "host": "HOST",
+    "what": "PAYING FOR",
+    "id": "ID",
+    "size": "SIZE",
+    "cost": "USD/H",
+    "address": "ADDRESS",
+    "end_date": "ENDS",
+}
+
+
+def changes_text(steps: Iterable[Json]) -> list[str]:
+    """Say what changed, with one line for all the hosts that had the same done to them."""
+    by_host: dict[str, dict[str, list[str]]] = {}
+    for step in steps:
+        by_host.setdefault(step["host"], {}).setdefault(past(step["action"]), []).append(step["target"])
+    alike: dict[str, list[str]] = {}
+    for host, actions in sorted(by_host.items()):
+        alike.setdefault(
+            "; ".join(f"{verb} {some(dict.fromkeys(targets), limit=6)}" for verb, targets in actions.items()), []
+        ).append(host)
+    return (
+        ["Changed:", *(f"  [{some(hosts)}] {text}" for text, hosts in alike.items())] if alike else ["Nothing changed."]
+    )
+
+
+def bill_text(bill: Sequence[Json], unread: Collection[str], change: Json | None = None) -> list[str]:
+    """List what the fleet pays for, and add it up. `change` is a plan's effect on the hourly cost."""
+    rows = [
+        line | {"what": f"{line['kind']} {line['title']}{', undeclared' * line['leftover']}", "cost": _price(line)}
+        for line in bill
+    ]
+    known = sum(line["hourly_cost"] or 0 for line in bill)
+    is_whole = not unread and all(line["hourly_cost"] is not None for line in bill)
+    lines = [*_table(BILL_COLUMNS, rows), f"Cost now: {_total(known, is_whole)}."]
+    if change and (change["change"] or change["unpriced"]):
+        lines.append(
+            f"Cost after this plan: {_total(max(0, known + change['change']), is_whole and not change['unpriced'])}."
+        )
+    return lines
+
+
+def gpu_rows(gpus: Iterable[Json]) -> list[Json]:
+    """Count the GPUs that are alike in every column."""
+    alike = Counter(
+        tuple(gpu.get(column) for column in GPU_COLUMNS) for gpu in sorted(gpus, key=lambda gpu: gpu["host"])
+    )
+    return [dict(zip(GPU_COLUMNS, cells), count=count) for cells, count in alike.items()]
+
+
+def gpus_text(rows: Sequence[Json]) -> list[str]:
+    return ["Validated GPUs:", *_table(GPU_COLUMNS, rows)] if rows else []
+
+
+def attention_text(title: str, items: Iterable[Json]) -> list[str]:
+    """List items, each with its command. Those that differ only in their host become one."""
+    alike: dict[tuple[str, str], list[Json]] = {}
+    for item in items:
+        alike.setdefault((item["text"], item["command"]), []).append(item)
+    lines = [title] if alike else []
+    for (text, command), members in alike.items():
+        hosts = some(sorted({each["host"] for each in members if each["host"]}))
+        lines += [
+            f"  {f'[{hosts}] ' if hosts else ''}{text}",
+            f"    {limited(command, sorted({host for each in members for host in each['limit']}))}",
+        ]
+    return lines
+
+
+def _table(columns: Mapping[str, str], rows: Sequence[Json]) -> list[str]:
+    filled = [key for key in columns if any(row[key] not in (None, "") for row in rows)]
+    cells = [[None if row[key] == "" else row[key] for key in filled] for row in rows]
+    return table([columns[key] for key in filled], cells).split("\n") if rows else []
+
+
+def _price(line: Json) -> str:
+    return "prepaid" if line["prepaid"] else "unknown" if line["hourly_cost"] is None else f"{line['hourly_cost']:.2f}"
+
+
+def _total(hourly: float, is_whole: bool) -> str:
+    if not hourly:
+        return "nothing by the hour" if is_whole else "unknown"
+    return f"{hourly:,.2f} USD an hour, {hourly * HOURS_A_MONTH:,.0f} USD a month" + (
+        "" if is_whole else ", and more at an unknown price"
+    )

@@ -1,0 +1,77 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""A fleet's plan as a person reads it. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...module_utils._core.errors import some
+from ...module_utils._core.values import Json, counted
+from .._output.text import step_notes
+from .document import CREATING
+
+KINDS = {"create": "+", "change": "~", "replace": "-/+", "destroy": "-"}
+
+
+def plan_text(plan: Json) -> list[str]:
+    """Write the plan's steps, what they do to the cost, and the jobs that they put at risk."""
+    created = {(step["host"], step["name"]) for step in plan["steps"] if step["kind"] == "create"}
+    by_kind: dict[str, list[Json]] = {kind: [] for kind in (*KINDS, "test")}
+    for step in plan["steps"]:
+        # What follows on a creation is a part of it.
+        kind = "create" if step["kind"] == "change" and (step["host"], step["name"]) in created else step["kind"]
+        by_kind["test" if step["test"] else kind].append(step)
+    # A replacement is a removal and a creation, and counts once.
+    counts = {kind: sum(step["action"] not in CREATING for step in by_kind[kind]) for kind in KINDS}
+    counts["create"] = sum(step["kind"] == "create" for step in by_kind["create"])
+    lines = [f"Plan: {', '.join(f'{count} to {kind}' for kind, count in counts.items())}."]
+    for kind, steps in by_kind.items():
+        lines += ["", f"{kind.capitalize()}:", *_step_lines(KINDS.get(kind, "?"), steps)] if steps else []
+    lines += ["", *_cost_lines(plan["hourly_cost"])]
+    lines += ["Jobs at risk:" if plan["jobs_at_risk"] else "Jobs at risk: none."]
+    lines += [f"  {job}" for job in plan["jobs_at_risk"]]
+    if plan["new_hosts"]:
+        lines.append(f"New hosts, whose first set-up the plan covers: {', '.join(plan['new_hosts'])}.")
+    if started := ", ".join(plan["started_hosts"]):
+        lines.append(f"Stopped hosts, which the plan may pin and reboot once it has started them: {started}.")
+    return lines
+
+
+def validity(plan: Json) -> str:
+    if failed := [each["host"] for each in plan["failures"]]:
+        return f"Incomplete, because {counted(len(failed), 'host')} could not be planned: {some(failed)}."
+    return f"Plan {plan['id']} can be applied until {plan['expires_at']}."
+
+
+def _cost_lines(cost: Json) -> list[str]:
+    ceiling = f", at most {cost['at_most']:+.2f}" if cost["at_most"] != cost["change"] else ""
+    if not cost["unpriced"]:
+        return [
+            f"Hourly cost: {cost['change']:+.2f} USD{ceiling}."
+            if cost["change"] or ceiling
+            else "Hourly cost: no change."
+        ]
+    known = f"{cost['change']:+.2f} USD{ceiling}, and " if cost["change"] else ""
+    return [f"Hourly cost: {known}an unknown change.", f"  No price is known for: {some(cost['unpriced'])}."]
+
+
+def _step_lines(sign: str, steps: Sequence[Json]) -> list[str]:
+    """Write one line for all the hosts that take the same step. Only a harmless step's list of hosts is cut short."""
+    hosts: dict[tuple[bool, tuple[str, ...]], list[str]] = {}
+    for step in steps:
+        text = [f"{step['action']} {step['target']}: {step['reason']}{step_notes(step)}"]
+        if step["impact"] and step["account"]:
+            text.append(f"in {step['account']}")
+        text += [f"or else {each['name']}{_at(each['hourly_cost'])}" for each in step["candidates"][1:]]
+        text += step["consequences"]
+        text += [f"Warning: {each}" for each in step["warnings"] if each not in " ".join(step["consequences"])]
+        hosts.setdefault((bool(step["impact"] or step["consents"]), tuple(text)), []).append(step["host"])
+    lines = []
+    for (weighty, (first, *details)), names in hosts.items():
+        lines.append(f"  {sign} [{some(names, limit=len(names) if weighty else 5)}] {first}")
+        lines += [f"      {detail}" for detail in details]
+    return lines
+
+
+def _at(price: float | None) -> str:
+    return "" if price is None else f", at {price:.2f} USD/h"

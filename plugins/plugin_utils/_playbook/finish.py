@@ -1,0 +1,154 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""A playbook's last task: prints one summary of the run, and in check mode saves its plan."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+
+from ansible.utils.display import Display
+
+from ...module_utils._core.errors import FleetError
+from ...module_utils._core.files import write_json
+from ...module_utils._core.values import Json
+from .._inventory.providers import CLUSTER_GROUPS, CLUSTER_PROVIDERS, VMS
+from .._inventory.survey import read_bill
+from .._output.commands import consent_flags, playbook, this_run_again
+from .._output.summary import attention_text, bill_text, changes_text, gpu_rows, gpus_text
+from .._output.text import printable
+from .._plan.document import build_plan, lifetime_of
+from .._plan.notes import latest, notes
+from .._plan.recheck import FOUND, RECHECK_VARIABLE
+from .._plan.session import APPLYING, RECHECKING, Session
+from .._plan.view import plan_text, validity
+from .._task.task import Task
+
+
+def finish(task: Task) -> Json:
+    session, failures = Session.current(), _failures(task)
+    plan = _plan(task, failures) if session.collects else None
+    if plan and session.mode == RECHECKING:
+        write_json(Path(os.environ[RECHECK_VARIABLE], FOUND), plan)
+        return {}
+    survey, rows = _current_bill(task), gpu_rows(notes("gpus"))
+    parts = [
+        plan_text(plan) if plan else changes_text(notes("done")),
+        bill_text(survey["bill"], survey["errors"], plan["hourly_cost"] if plan else None) if survey else [],
+        gpus_text(rows),
+        attention_text("Passed over:", _passed_over(task, rows, failures)),
+        attention_text("Needs attention:", [*_retries(task, failures), *_leftovers(task, survey), *notes("attention")]),
+    ]
+    Display().display("\n\n".join("\n".join(map(printable, part)) for part in parts if part))
+    if not plan:
+        return {"rows": rows}
+    Display().display("\n".join(map(printable, ["", validity(plan), *_save(task, plan)])))
+    # As text: AWX tags each string of an artifact !unsafe, and ansible-core 2.19 then reads an id as a number.
+    return {
+        "rows": rows,
+        "ansible_stats": {"data": {"gpufleet_plan": json.dumps(plan)}, "per_host": False, "aggregate": False},
+    }
+
+
+def _failures(task: Task) -> dict[str, Json]:
+    noted = {each["host"]: each for each in notes("failure")}
+    unexplained = {"message": "It failed or could not be reached. The run's output says why.", "needs": []}
+    alive = set(task.variables["ansible_play_hosts"])
+    return {host: noted.get(host, unexplained) for host in task.play_hosts if host not in alive}
+
+
+def _plan(task: Task, failures: Mapping[str, Json]) -> Json:
+    messages = {host: failure["message"] for host, failure in failures.items()}
+    lifetime, leftovers = lifetime_of(task.value("gpufleet_plan_lifetime")), latest("bill").get("leftovers", ())
+    return build_plan(task.playbook, notes("planned"), messages, datetime.now(timezone.utc), lifetime, leftovers)
+
+
+def _current_bill(task: Task) -> Json:
+    """Return the first task's survey, or a new one if a host that pays for something has been changed since."""
+    survey, surveyed = latest("bill"), set(latest("run")["surveyed"])
+    touched = {each["host"] for each in (*notes("done"), *notes("failure"))}
+    # A test pod may have launched a node.
+    touched |= {gpu["host"] for gpu in notes("gpus") if "node" in gpu}
+    payers = {
+        host
+        for group in (VMS, *(each.group for each in CLUSTER_PROVIDERS))
+        for host in task.variables["groups"].get(group, ())
+    }
+    if not survey or task.check_mode or touched.isdisjoint(payers):
+        return survey
+    try:
+        return read_bill(task, surveyed)
+    except FleetError as error:
+        return {"bill": [], "leftovers": [], "errors": {task.host: str(error)}}
+
+
+def _retries(task: Task, failures: Mapping[str, Json]) -> Iterator[Json]:
+    is_held = Session.current().mode == APPLYING
+    for host, failure in failures.items():
+        flags = [] if is_held else consent_flags(failure["needs"])
+        text = (
+            "It was refused, as its error above says. To allow the change:"
+            if flags
+            else "It failed, as its error above says. When that is mended:"
+        )
+        command = this_run_again(task.playbook, *flags, *["--check"] * (task.check_mode or is_held))
+        yield {"host": host, "text": text, "command": command, "limit": [host]}
+
+
+def _leftovers(task: Task, survey: Json) -> Iterator[Json]:
+    lines = [line for line in survey.get("bill", ()) if line["leftover"]]
+    for text, line in zip(survey.get("leftovers", ()), lines):
+        purge = ("--tags", "capacity", "-e", f"{line['provider']}_purge=true")
+        command = playbook("site", *purge) if line["host"] else playbook("audit")
+        yield {
+            "host": line["host"],
+            "text": f"Still billing, and no longer declared: {text}",
+            "command": command,
+            "limit": [line["host"]],
+        }
+    for host in survey.get("errors", ()):
+        yield {
+            "host": host,
+            "text": "What it pays for could not be read.",
+            "command": playbook("audit"),
+            "limit": [host],
+        }
+
+
+def _passed_over(task: Task, gpus: Sequence[Json], failures: Collection[str]) -> Iterator[Json]:
+    tried: dict[str, list[str]] = {}
+    for each in notes("passed over"):
+        tried.setdefault(each["host"], []).append(each["text"])
+    for host, texts in tried.items():
+        text = f"{'; '.join(dict.fromkeys(texts))}. After an edit of the candidates, plan again:"
+        yield {"host": host, "text": text, "command": playbook("site", "--check"), "limit": [host]}
+    if task.playbook == "site" and not task.check_mode and "validate" in latest("run")["tags"]:
+        clusters = {host for group in CLUSTER_GROUPS for host in task.variables["groups"].get(group, ())}
+        for host in clusters.intersection(task.play_hosts) - {row["host"] for row in gpus} - set(failures):
+            text = "No GPU was tested, since site tests only what it changes. A test may launch a node:"
+            yield {"host": host, "text": text, "command": playbook("validate"), "limit": [host]}
+
+
+def _save(task: Task, plan: Json) -> list[str]:
+    if not (path := task.value("gpufleet_plan_file")):
+        return []
+    try:
+        write_json(Path(path).expanduser(), plan)
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", "it is no file")
+        raise FleetError(f"Cannot save the plan as {path}: {why}. Correct gpufleet_plan_file.") from None
+    if plan["failures"]:
+        return [f"Saved as {path}."]
+    option = (
+        f"gpufleet_approved_plan={path}"
+        if re.fullmatch(r"[\w./~-]+", path)
+        else json.dumps({"gpufleet_approved_plan": path})
+    )
+    limit = task.variables.get("ansible_limit")
+    return [
+        f"Saved as {path}. To apply it:",
+        f"  {this_run_again(task.playbook, *(['--limit', limit] if limit else []), '-e', option)}",
+    ]

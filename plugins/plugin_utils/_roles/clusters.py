@@ -1,0 +1,118 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The roles that act on a cluster: a provider's own, gpu_taint, gpu_stack and validate_cluster."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from ...module_utils._core.values import Json, dig
+from .._checks.inventory import check_host
+from .._inventory.providers import CLUSTER_PROVIDERS, provider_of
+from .._inventory.survey import guard_purchases
+from .._plan.notes import latest, note
+from .._providers.base import ClusterProvider
+from .._settings.reading import Settings, fleet_options, role_options
+from .._task.task import Failed, Task
+
+# A manifest's entry with no line break or colon in it is a path, if it ends like one.
+_PATH = re.compile(r"[^\n:]+[.](?P<ending>ya?ml|json|j2)")
+
+
+def get_capacity(provider: ClusterProvider, task: Task) -> Json:
+    check_host(task.variables, task.value, [provider.role], task.is_template)
+    guard_purchases(task)
+    changed = provider.converge(task)
+    note(f"changed {task.play_id} {task.host}", {"pools": changed})
+    return {"changed_pools": changed}
+
+
+def keep_taint(task: Task) -> Json:
+    options = role_options(task.value, "gpu_taint", "connection") | fleet_options(task.value)
+    return task.on_controller("gpu_taint", task.value("gpu_taint_connection") | options)
+
+
+def has_stack(value: Settings) -> bool:
+    return value("gpu_stack_kind") is not None or value("gpu_stack_manifests") is not None
+
+
+def converge_stack(task: Task) -> Json:
+    """Install or remove the GPU stack and the user's manifests, and return the stack's result."""
+    value, definitions = task.value, _manifests(task)
+    common = value("gpu_stack_connection") | fleet_options(value)
+
+    def apply_manifests(after_a_planned_change: bool) -> None:
+        options = {name: value(f"gpu_stack_{name}") for name in ("allow_adopt", "state", "when_busy", "wait_timeout")}
+        options |= {"definitions": definitions, "namespace": value("gpu_stack_manifests_namespace")}
+        # Check mode has not made the chart's namespace and kinds, which the manifests may use.
+        task.on_controller("k8s_manifests", common | options | {"wait_for_prerequisites": after_a_planned_change})
+
+    # With no chart of ours, the manifests may be what makes the GPUs appear.
+    manifests_first, result = value("gpu_stack_kind") == "none", {"changed": False}
+    if definitions and manifests_first:
+        apply_manifests(False)
+    # With neither variable, the module says that it needs a kind.
+    if value("gpu_stack_kind") is not None or value("gpu_stack_manifests") is None:
+        options = role_options(value, "gpu_stack", "connection", "manifests", "manifests_namespace", "helm_binary")
+        options |= {
+            "binary_path": value("gpu_stack_helm_binary"),
+            "label_selector": value("gpu_stack_label_selector") or None,
+        }
+        result = task.on_controller("gpu_stack", common | options)
+    # After the stack on removal too, so that a refusal leaves everything in place.
+    if definitions and not manifests_first:
+        apply_manifests(task.check_mode and result["changed"])
+    note(f"stack {task.play_id} {task.host}", {"changed": result["changed"]})
+    return result
+
+
+def validate_cluster(task: Task) -> Json:
+    """Test the chosen pools, and then the selected nodes."""
+    value = task.value
+    options = {
+        name: value(f"validate_cluster_{name}")
+        for name in ("namespace", "image", "image_pull_policy", "runtime_class", "wait_timeout")
+    }
+    options = value("validate_cluster_connection") | options | {"workload": value("validate_cluster_workload") or None}
+    tests, gpus = tests_due(value, task.playbook, task.play_id, task.check_mode), list[Json]()
+    failures = []
+    for test in tests:
+        try:
+            gpus += (seen := task.on_controller("k8s_gpu_test", options | test)["gpus"])
+            note("gpus", *(gpu | {"host": task.host} for gpu in seen))
+        except Failed as failure:
+            failures.append(failure)
+    if failures:
+        raise Failed(failures[0].result, " ".join(dict.fromkeys(map(str, failures))))
+    return {"gpus": gpus}
+
+
+def tests_due(value: Settings, playbook: str, play_id: str, check_mode: bool) -> list[Json]:
+    """List the options of each test that is due. A test can launch a node, so site tests only what it changed."""
+    own, host = provider_of(value), value("inventory_hostname")
+    changed = latest(f"changed {play_id} {host}").get("pools")
+    tests_all = playbook != "site" or latest(f"stack {play_id} {host}").get("changed")
+    only, tests = value("validate_cluster_only_pools"), []
+    for provider in CLUSTER_PROVIDERS:
+        pools = value(provider.tested_pools_variable)
+        for pool in (provider.gpu_pools(value) if provider is own else ()) if pools is None else pools:
+            if (only is None or pool in only) and (tests_all or changed is None or pool in changed):
+                tests.append(provider.test_options(value, pool, check_mode and pool in (changed or ())))
+    selector = value("validate_cluster_label_selector")
+    if isinstance(own, ClusterProvider):
+        return tests + [{"label_selector": selector}] * bool(selector)
+    is_settled = not tests_all and dig(value("gpu_taint_result"), "changed") is False
+    return [] if is_settled else tests + [{"label_selector": selector}] * bool(selector)
+
+
+def _manifests(task: Task) -> list[Any]:
+    """Read gpu_stack_manifests, whose entries are objects, YAML text, files or templates."""
+    declared, found = task.value("gpu_stack_manifests") or [], []
+    for entry in declared if isinstance(declared, list) else [declared]:
+        if not (path := isinstance(entry, str) and _PATH.fullmatch(entry)):
+            found.append(entry)
+        elif path["ending"] == "j2":
+            found.append(task.lookup("ansible.builtin.template", entry))
+        else:
+            found.append(task.lookup("ansible.builtin.file", entry, rstrip=False))
+    return found

@@ -1,0 +1,72 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The roles that act on one host: nvidia_driver, nvidia_toolkit and validate_host."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ...module_utils._core.values import Json, dig
+from .._plan.notes import note
+from .._plan.session import Session
+from .._settings.reading import Settings, role_options, without_unset
+from .._task.task import Failed, Task
+from .._validation.verdict import judge_readings, load_baseline, save_baseline
+
+
+def pin_driver(task: Task, probe: bool = False) -> Json:
+    return task.on_host("nvidia_driver", role_options(task.value, "nvidia_driver"), probe)
+
+
+def pin_toolkit(task: Task, driver: Json | None = None, probe: bool = False) -> Json:
+    """Run nvidia_toolkit. In check mode the driver's result tells it which driver the host is about to get."""
+    driver = task.value("nvidia_driver_result") if driver is None else driver
+    options = role_options(task.value, "nvidia_toolkit") | {"next_driver_version": dig(driver, "next_version") or None}
+    return task.on_host("nvidia_toolkit", options, probe)
+
+
+def pins_driver(value: Settings) -> bool:
+    return value("nvidia_driver_version") is not None or value("nvidia_driver_state") == "absent"
+
+
+def pins_toolkit(value: Settings) -> bool:
+    return value("nvidia_toolkit_version") is not None or value("nvidia_toolkit_state") == "absent"
+
+
+def validate_host(task: Task, earlier: Iterable[Json | None] | None = None) -> Json:
+    """Read and judge the host's GPUs. In check mode it defers if the `earlier` results have only planned a change."""
+    value = task.value
+    earlier = map(value, ("nvidia_driver_result", "nvidia_toolkit_result")) if earlier is None else earlier
+    host = task.on_host("nvidia_gpu_info", _validation_options(value))
+    if task.check_mode and (not host["driver_installed"] or any(dig(each, "changed") for each in earlier)):
+        if not Session.current().collects:
+            task.say("would validate the GPUs once the driver and the toolkit are in place [deferred]")
+        return host
+    wanted = load_baseline(value("validate_host_baseline"))
+    verdict = judge_readings(host, value("validate_host_rules"), wanted, value("validate_host_baseline_ignore"))
+    for caution in verdict["cautions"]:
+        task.warn(caution)
+    if verdict["problems"]:
+        raise Failed(host | verdict, " ".join(verdict["problems"]))
+    if path := value("validate_host_save_baseline"):
+        diff = save_baseline(Path(os.path.expandvars(path)).expanduser(), host["fingerprint"], task.check_mode)
+        task.count({"changed": bool(diff), **({"diff": diff} if diff and task.wants_diff else {})})
+    gpus = [gpu | {"driver_version": host["driver_version"]} for gpu in host["gpus"]]
+    note("gpus", *(gpu | {"host": task.host} for gpu in gpus))
+    return host | verdict | {"validated_gpus": gpus}
+
+
+def _validation_options(value: Settings) -> Json:
+    def given(*names: str) -> Json:
+        return without_unset({name: value(f"validate_host_{name}") for name in names})
+
+    expected = given("gpu_count", "gpu_model", "gpu_memory_mib", "driver_version", "toolkit_version", "engines")
+    container = given("image", "pull", "workload_image", "workload_command") | {
+        "timeout": value("validate_host_container_timeout")
+    }
+    return {
+        "expect": expected,
+        **given("ignore_health"),
+        "container_test": container if value("validate_host_container_test") else None,
+    }

@@ -1,0 +1,222 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The role rolling: pins hosts at once where that interrupts nothing, and otherwise in batches.
+
+Every host is first planned. Those that must wait then take their turns, in the order that `turn_of` gives.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import shlex
+from collections.abc import Sequence
+from itertools import takewhile
+
+from ...module_utils._core.errors import FleetError, NotAllowed, some
+from ...module_utils._core.values import Json
+from .._output.commands import consent_flags, this_run_again
+from .._output.text import printable
+from .._plan.notes import note, notes
+from .._plan.session import RECHECKING, Session
+from .._task.task import Failed, Task
+from .gpu_vm import lacks_vm
+from .hosts import pin_driver, pin_toolkit, pins_driver, pins_toolkit, validate_host
+from .rolling_rules import (
+    RECORD_PATH,
+    RollRecord,
+    batch_sizes,
+    batches_of,
+    is_disruptive,
+    needs_of,
+    node_to_drain,
+    obstacles,
+    require_clear_road,
+)
+
+# Each answer is labelled, because a login or sudo may print lines of its own.
+INSPECT = f"""
+echo "hostname=$(uname -n)"
+if [ -d /var/lib/kubelet/pods ] || grep -qsxE 'kubelet|kubelite|k3s-agent|k3s-server' /proc/[0-9]*/comm
+then echo kubelet=yes; fi
+if [ -e {RECORD_PATH} ]; then echo "record=$(cat {RECORD_PATH})"; fi
+""".strip()
+# Where a host stands in the roll.
+UNREAD, STUCK, READ, QUEUED, CHANGING, DONE = "unread", "stuck", "read", "queued", "changing", "done"
+
+
+def pin_or_queue(task: Task) -> Json:
+    """Plan the host's change. Make it now if it interrupts nothing, and otherwise queue the host for a batch."""
+    value, roll = task.value, {"roll": task.play_id}
+    if lacks_vm(task.host):
+        return roll | {"skipped": True}
+    _stand(task, UNREAD)
+    sizes = batch_sizes(value("rolling_batches"))
+    seen = dict(
+        line.strip().split("=", 1)
+        for line in _shell(task, INSPECT, "read the host's state").splitlines()
+        if "=" in line
+    )
+    record = RollRecord.parse(seen["record"]) if "record" in seen else None
+    node = node_to_drain(
+        value("rolling_drain"), value("rolling_node_name"), seen["hostname"], "kubelet" in seen, record
+    )
+    _stand(task, STUCK if record else READ)
+
+    results = _pin(task, probe=not task.check_mode)
+    if record or is_disruptive(list(results.values())):
+        _require_clear_way(task, list(results.values()), node)
+        _stand(task, QUEUED, unfinished=bool(record), uncordon=bool(record and record.uncordon), node=node, sizes=sizes)
+        return roll | results
+    if not task.check_mode and any(result["changed"] for result in results.values()):
+        results = _pin(task)
+    elif not task.check_mode:
+        for result in results.values():
+            task.count(result)
+    return roll | results | _validate(task, results)
+
+
+def change_in_turn(task: Task) -> Json:
+    """Drain a queued host, change it, validate it, and put it back in service."""
+    own = _admit(task)
+    node, was_begun = own["node"], own["unfinished"]
+    # A node that somebody else had cordoned stays so.
+    is_ours = own["uncordon"] or bool(
+        node and not _set_node(task, node, "cordoned", probe=True)["nodes"][0]["cordoned"]
+    )
+    # Before the drain, so that a run that is killed leaves no cordon without an owner.
+    _record(task, RollRecord(node, is_ours))
+    try:
+        drain = _set_node(task, node, "drained") if node else {}
+    except Failed as failure:
+        # A drain that fails lifts its own cordon, unless the cluster has stopped answering.
+        if not (was_begun or failure.result.get("cleanup_failed")):
+            _record(task, None)
+        raise Failed(failure.result, f"{failure} This run has not changed the host.") from None
+    if task.check_mode:
+        if node and is_ours and not drain["changed"]:
+            task.say(f"would uncordon node {node} once the host is valid [deferred]")
+        results = {key: task.variables["__rolling"].get(key, {}) for key in ("driver", "toolkit")}
+    else:
+        results = _pin_drained(task, node if is_ours else None, was_begun)
+    results = {key: result for key, result in results.items() if result}
+    results |= _validate(task, results)
+    if node and is_ours:
+        _set_node(task, node, "uncordoned")
+    _record(task, None)
+    _stand(task, DONE)
+    return {"roll": task.play_id} | results
+
+
+def rounds_of(roll: str, host: str, hosts: Sequence[str]) -> list[str]:
+    """List the rounds that a host must go through. Unfinished hosts have one of their own, before the rest."""
+    queued = _queued(roll, hosts)
+    return list(dict.fromkeys(_round(each) for each in sorted(queued.values(), key=_round))) if host in queued else []
+
+
+def turn_of(roll: str, host: str, hosts: Sequence[str], in_round: str) -> list[str]:
+    """Name the host's batch, if it falls in this round."""
+    batches = _batches(roll, hosts)
+    [number] = (number for number, batch in enumerate(batches, 1) if host in batch)
+    return (
+        [f"{number} of {len(batches)}: {some(batches[number - 1], limit=5)}"]
+        if _round(_queued(roll, hosts)[host]) == in_round
+        else []
+    )
+
+
+def _pin(task: Task, probe: bool = False) -> Json:
+    results = {"driver": pin_driver(task, probe)} if pins_driver(task.value) else {}
+    if pins_toolkit(task.value):
+        results["toolkit"] = pin_toolkit(task, results.get("driver", {}), probe)
+    return results
+
+
+def _pin_drained(task: Task, our_node: str | None, was_begun: bool) -> Json:
+    changed_before = task.changes
+    try:
+        return _pin(task)
+    except Failed as failure:
+        # A job began after the plan. Left on record, this untouched host would hold up every later roll.
+        if failure.result.get("refused") == "busy" and task.changes == changed_before and not was_begun:
+            if our_node:
+                _set_node(task, our_node, "uncordoned")
+            _record(task, None)
+        raise
+
+
+def _validate(task: Task, results: Json) -> Json:
+    return (
+        {} if task.value("nvidia_driver_state") == "absent" else {"validation": validate_host(task, results.values())}
+    )
+
+
+def _require_clear_way(task: Task, results: Sequence[Json], node: str | None) -> None:
+    """Refuse a change that would stop halfway. A plan still lists it, since an approval can give what it lacks."""
+    has_connection = bool(task.value("rolling_connection"))
+    # No approval supplies a connection.
+    if Session.current().mode == RECHECKING and (lack := obstacles([], node, has_connection)):
+        raise FleetError(" ".join(lack))
+    if found := " ".join(obstacles(results, node, has_connection)):
+        if not task.check_mode:
+            raise NotAllowed(f"Leaving {task.host} untouched. {found}", sorted(needs_of(results)))
+        command = this_run_again(task.playbook, *consent_flags(needs_of(results)))
+        task.attention(f"As things stand, a real run would leave {task.host} untouched. {found}", command)
+
+
+def _admit(task: Task) -> Json:
+    """Let the host begin, once every earlier batch has succeeded. Returns what was noted when it was queued."""
+    states = {entry["host"]: entry["state"] for entry in notes(f"roll {task.play_id}")}
+    batches = _batches(task.play_id, task.play_hosts)
+    earlier = [host for batch in takewhile(lambda batch: task.host not in batch, batches) for host in batch]
+    unread, stuck = ([host for host, state in states.items() if state == each] for each in (UNREAD, STUCK))
+    failed = [host for host in earlier if states[host] == CHANGING]
+    require_clear_road(failed or ([] if unread or stuck else [h for h in earlier if states[h] != DONE]), unread, stuck)
+    _stand(task, CHANGING)
+    return _queued(task.play_id, task.play_hosts)[task.host]
+
+
+def _stand(task: Task, state: str, **details: object) -> None:
+    note(f"roll {task.play_id}", {"host": task.host, "state": state, **details})
+
+
+def _queued(roll: str, hosts: Sequence[str]) -> dict[str, Json]:
+    """Return what was noted of each queued host, in the play's order."""
+    entries = {entry["host"]: entry for entry in notes(f"roll {roll}") if entry["state"] == QUEUED}
+    return {host: entries[host] for host in hosts if host in entries}
+
+
+def _batches(roll: str, hosts: Sequence[str]) -> list[list[str]]:
+    queued = _queued(roll, hosts)
+    unfinished, waiting = ([host for host in queued if queued[host]["unfinished"] is each] for each in (True, False))
+    return batches_of(unfinished, waiting, queued[waiting[0]]["sizes"] if waiting else ())
+
+
+def _round(entry: Json) -> str:
+    return "unfinished" if entry["unfinished"] else "waiting"
+
+
+def _set_node(task: Task, node: str, state: str, probe: bool = False) -> Json:
+    options = {"names": [node], "state": state} | {
+        name: task.value(f"rolling_{name}") for name in ("when_busy", "wait_timeout")
+    }
+    return task.on_controller("k8s_node_drain", task.value("rolling_connection") | options, probe)
+
+
+def _record(task: Task, record: RollRecord | None) -> None:
+    """Keep the record of an unfinished change on the host, or remove it."""
+    if task.check_mode:
+        return
+    if record is None:
+        _shell(task, f"rm -f {RECORD_PATH}", f"remove {RECORD_PATH}")
+        return
+    # Through the shell, which costs no module, and synced, since it must outlast a reboot that goes wrong.
+    draft, directory = f"{RECORD_PATH}.new", posixpath.dirname(RECORD_PATH)
+    write = f"mkdir -p {directory} && printf '%s\\n' {shlex.quote(record.text())} > {draft}"
+    _shell(task, f"{write} && sync {draft} && mv {draft} {RECORD_PATH} && sync {directory}", f"write {RECORD_PATH}")
+
+
+def _shell(task: Task, script: str, purpose: str) -> str:
+    outcome = task.shell(script)
+    if outcome["rc"]:
+        words = printable((outcome["stderr"].strip() or outcome["stdout"].strip())[-300:])
+        raise FleetError(f"Could not {purpose}: {words}. Check that the login can become root, then run again.")
+    return str(outcome["stdout"])

@@ -1,0 +1,69 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Holds what was read on a host against the user's rules and a baseline, and saves a baseline."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...module_utils._core.errors import FleetError
+from ...module_utils._core.files import write_text
+from ...module_utils._core.options import is_blank
+from ...module_utils._core.values import Json
+from ...module_utils._host.system.host import read_text
+from .._settings.reading import plain
+from . import baseline
+from .rules import compile_rules
+
+
+def judge_readings(host: Json, rules: Sequence[object], wanted: Json | None, ignored: Sequence[str]) -> Json:
+    """Return the problems, cautions and differences of a result of nvidia_gpu_info."""
+    compiled = compile_rules(rules)
+    problems, cautions, differences = list(host["problems"]), list(host["cautions"]), []
+    # With no report, every rule and most fields would only repeat that nvidia-smi failed.
+    if host["gpus"] is not None:
+        # JMESPath tells types by their names, and Ansible's are subclasses.
+        document = plain(host)
+        for rule in compiled:
+            if breach := rule.breach(document):
+                (problems if rule.severity == "fail" else cautions).append(breach)
+        if wanted and (differences := baseline.differences(wanted, document["fingerprint"], ignored)):
+            problems.append(baseline.describe(differences))
+    return {"problems": problems, "cautions": cautions, "differences": differences}
+
+
+def load_baseline(source: object) -> Json | None:
+    """Read a baseline's fingerprint from its path or its content."""
+    if is_blank(source):
+        return None
+    if not isinstance(source, str):
+        return baseline.fingerprint_in(source, "The value of baseline")
+    path = Path(source).expanduser()
+    if (text := read_text(path)) is None:
+        raise FleetError(f"The controller has no baseline at {path.absolute()}. Check the path, or save one first.")
+    return _parse(text, path)
+
+
+def save_baseline(path: Path, fingerprint: Json, check_mode: bool) -> Json | None:
+    """Write a baseline, and return the diff if that changes the file."""
+    before, after = read_text(path), baseline.render(fingerprint)
+    if before == after:
+        return None
+    if before:
+        # A slip in the path must not cost the user some other file.
+        _parse(before, path)
+    try:
+        if not check_mode:
+            write_text(path, after)
+    except OSError as error:
+        raise FleetError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+    return {"before": before or "", "after": after, "after_header": str(path)}
+
+
+def _parse(text: str, path: Path) -> Json:
+    try:
+        document = json.loads(text)
+    except ValueError:
+        raise FleetError(f"{path} is not a baseline, since it is not JSON. Check the path.") from None
+    return baseline.fingerprint_in(document, str(path))

@@ -1,0 +1,148 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""The steps that bring one VM to its declared state, with its work and its results looked after."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+
+from ansible.errors import AnsibleConnectionFailure
+
+from ...module_utils._core.deadline import Deadline
+from ...module_utils._core.errors import FleetError, TimedOut
+from ...module_utils._core.values import Json
+from .._output.text import printable
+from .._task.task import Task
+from .results import empty_vm
+from .rules import GIVE_UP, Change, Declaration, Found, has_address, in_use, judge_change, lacks_no_consent, ssh_options
+
+LOGIN_SECONDS = 300
+
+
+class Rental:
+    """One declared VM. A change comes in two halves, so that all hosts can ask for their VMs before any waits."""
+
+    def __init__(self, task: Task, declaration: Declaration) -> None:
+        if task.transport == "local":
+            raise FleetError("The connection is local, so the VM's tasks would run on this machine. Drop -c local.")
+        for name in {"ansible_host", "ansible_ssh_host", "ansible_port", "ansible_ssh_port"} & set(
+            task.extra_variables
+        ):
+            raise FleetError(f"-e {name} would lead to another machine than the VM. Drop it.")
+        self._task, self.declaration = task, declaration
+
+    def listing(self, whole_fleet: bool = False) -> Json:
+        declaration = self.declaration
+        names = {
+            key: declaration.options.get(key) for key in ("name", "moved_from", "fleet_moved_from") if not whole_fleet
+        }
+        options = self._task.value("gpu_vm_connection") | declaration.owner | names
+        return self._task.on_controller(f"{declaration.cloud.provider}_vm_info", options)
+
+    def locate(self, listing: Json, before_change: bool = False) -> Found:
+        """Pick this name's VM from a listing, and point the task's connection at it."""
+        task, name = self._task, self.declaration.name
+        namesakes = [each for each in listing["vms"] if each["name"] == name]
+        vm, login = in_use(name, namesakes, before_change), None
+        if vm and has_address(vm):
+            options = ssh_options(
+                self.declaration.cloud.provider, vm["id"], task.value("gpu_vm_known_hosts"), task.ssh_options
+            )
+            login = {
+                "host": vm["host"],
+                "port": vm["port"],
+                "user": task.value("ansible_user") or vm["user"],
+                "ssh_options": options,
+            }
+            task.point_at(login)
+        others = [each["id"] for each in namesakes if each["handed_over"] and vm and each["id"] != vm["id"]]
+        return Found(vm, login, len(namesakes), others, name in listing.get("ended_names", ()))
+
+    def request(self, found: Found) -> Json:
+        """Empty the VM if it is to go, and send the request. Returns what `finish` needs, as plain data."""
+        task = self._task
+        preview = self._call(probe=True) if found.vm else {"plan": []}
+        change = judge_change(self.declaration, found, preview["plan"], task.check_mode)
+        if (
+            found.vm
+            and change.takes_vm_away
+            and self.declaration.results
+            and not found.login
+            and lacks_no_consent(preview["plan"])
+        ):
+            problem = (
+                f"The VM {found.vm['id']} is {found.vm['status']}, so its results cannot be copied, and it "
+                f"stays. Get it running. {GIVE_UP}"
+            )
+            if not task.check_mode:
+                raise FleetError(problem)
+            task.warn(f"A real run would stop: {problem}")
+        # Before a successor is bought too: a VM that is busy or cannot be emptied then costs no second one.
+        guard = self._guard(found, change, "create" if change.successor_first else "all")
+        if change.is_needed and not task.check_mode:
+            self._call(wait=False, **guard)
+        return {
+            "found": asdict(found),
+            "change": asdict(change),
+            "guard": guard,
+            "preview": preview if task.check_mode else {},
+        }
+
+    def finish(self, requested: Json) -> tuple[Json, Found]:
+        """Wait for the outcome of `request`. Returns the module's result, and the VM that the name now has."""
+        task, found, change = self._task, Found(**requested["found"]), Change(**requested["change"])
+        if task.check_mode and not change.is_needed:
+            task.count(result := requested["preview"])
+        else:
+            result = self._call(**requested["guard"])
+        if change.successor_first:
+            # Work may have started, and results changed, while the successor booted.
+            result = self._call(**self._guard(found, change, "terminate"))
+        has_vm = result["vm"] and not (task.check_mode and change.takes_vm_away)
+        vms = [result["vm"] | {"name": self.declaration.name}] if has_vm else []
+        now = replace(self.locate({"vms": vms}), ended=result["ended"])
+        earlier = found.login if found.vm and found.vm["handed_over"] else None
+        if now.vm and now.login and now.login != earlier and not task.check_mode:
+            self._await_login(now.vm["id"])
+        return result, now
+
+    def converge(self, found: Found) -> Found:
+        return self.finish(self.request(found))[1]
+
+    def terminate_unasked(self) -> None:
+        """End a VM that only this run has used, even if it does not answer."""
+        self._call(when_busy="evict")
+
+    def _guard(self, found: Found, change: Change, phase: str) -> Json:
+        """Return the options that let the module take the VM away, after a look at it if one is due."""
+        evidence = None
+        if change.empties and found.vm and found.login:
+            self._task.point_at(found.login)
+            evidence = empty_vm(self._task, self.declaration, found.vm["id"])
+        return {"when_busy": change.when_busy, "evidence": evidence, "replace_phase": phase}
+
+    def _call(self, probe: bool = False, **more: object) -> Json:
+        options = self._task.value("gpu_vm_connection") | self.declaration.options | more
+        return self._task.on_controller(f"{self.declaration.cloud.provider}_vm", options, probe)
+
+    def _await_login(self, vm_id: str) -> None:
+        """Wait until SSH lets us in. Its port answers before the provider has installed the key."""
+        task = self._task
+        deadline = Deadline(min(LOGIN_SECONDS, self.declaration.options["wait_timeout"]))
+        # A shared connection to an earlier VM at this address may still be open.
+        task.reconnect()
+        while True:
+            try:
+                outcome = task.shell("true", as_root=False)
+                if not outcome["rc"]:
+                    return
+                answer = outcome["stderr"] or outcome["stdout"]
+            except AnsibleConnectionFailure as error:
+                answer = str(error)
+            task.say("waiting for a login")
+            try:
+                deadline.pause("a login", 5)
+            except TimedOut:
+                raise FleetError(
+                    f"The VM {vm_id} runs and bills, but allowed no login for {deadline.seconds:g} s: "
+                    f"{printable(answer)[-300:].strip()} Check that SSH has the private half of gpu_vm_ssh_public_key."
+                ) from None

@@ -1,2 +1,0 @@
----
-__cmk_pools: "{{ lookup('gpufleet.core.cluster', 'cmk_pools') }}"

@@ -1,0 +1,5 @@
+---
+# How these variables may be written, where their type cannot say.
+validate_cluster_connection: not_empty
+validate_cluster_label_selector: selector
+validate_cluster_wait_timeout: seconds
