@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.model
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.engines import Daemon
 from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit import cdi, plan, settings, toml_text
 from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.engines import Engine
-from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.settings import RUNTIME_PATH, Settings, Wish
+from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.settings import RUNTIME_PATH, Settings, DesiredSettings
 
 NVIDIA = Settings(RUNTIME_PATH, default=True, cdi=True)
 AWKWARD = """# ours
@@ -33,7 +33,7 @@ def test_containerd_keeps_comments_and_inherits_the_cgroup_driver():
     cri = tomllib.loads(edited)["plugins"]["io.containerd.cri.v1.runtime"]
     assert cri["containerd"]["runtimes"]["nvidia"]["options"] == {"SystemdCgroup": True, "BinaryName": RUNTIME_PATH}
     assert settings.containerd_dump(edited) == NVIDIA
-    removed = settings.edit_containerd(edited, edited, Wish(present=False).applied_to(NVIDIA))
+    removed = settings.edit_containerd(edited, edited, DesiredSettings(present=False).applied_to(NVIDIA))
     assert removed == AWKWARD.replace("false # for now", "true # for now") + "\n"
 
 
@@ -56,7 +56,7 @@ def test_docker_keeps_other_settings_and_an_existing_runtime():
     assert settings.docker_file(edited) == wanted
     assert json.loads(settings.edit_docker(edited, wanted, Settings())) == mine
     operators = Settings("/usr/local/nvidia/toolkit/nvidia-container-runtime")
-    assert Wish().applied_to(operators) == Wish(present=False).applied_to(operators) == operators
+    assert DesiredSettings().applied_to(operators) == DesiredSettings(present=False).applied_to(operators) == operators
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"runtimes": 1}'])
@@ -76,14 +76,14 @@ def test_crio_gets_conmon_and_loses_its_drop_in():
 @pytest.mark.parametrize(("busy", "containers", "impact"), [((), (), 0), (("train",), (), 1), ((), ("web",), 1)])
 def test_a_restart_is_disruptive_only_if_it_can_stop_something(busy, containers, impact):
     engine = Engine("docker", Daemon(True), Settings(), NVIDIA, FileChange("f", None, b"x"), True, containers)
-    _configure, restart = plan.plan_toolkit(Wish(), plan.EngineWorld((engine,), busy=busy), [])
+    _configure, restart = plan.plan_toolkit(DesiredSettings(), plan.EngineWorld((engine,), busy=busy), [])
     assert (restart.impact, restart.busy) == (("disruptive",) * impact, busy + containers)
 
 
 def test_a_stopped_engine_is_not_started_and_a_removal_ends_with_the_packages():
     engine = Engine("crio", Daemon(), NVIDIA, Settings(), FileChange("f", b"x", None))
     steps = plan.plan_toolkit(
-        Wish(False), plan.EngineWorld((engine,), {"spec": True}), [Step("remove", "packages", "")]
+        DesiredSettings(False), plan.EngineWorld((engine,), {"spec": True}), [Step("remove", "packages", "")]
     )
     assert [step.target for step in steps] == ["crio", "CDI specification", "packages"]
 

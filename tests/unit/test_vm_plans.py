@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger impo
     Attempt,
     Ledger,
     Phase,
-    Sighting,
+    Observation,
     Status,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.vms import address_of
@@ -40,7 +40,7 @@ def world(*made, found=(), **fields):
         Attempt(each.id, "org", vars(each.hardware), Status.HELD if note.handed_over else Status.CREATED, NOW, each.id)
         for each, note in made
     )
-    seen = tuple(Sighting(v.id, v.id, v.created, PHASES.get(v.state, Phase.PENDING), v.status, False) for v in vms)
+    seen = tuple(Observation(v.id, v.id, v.created, PHASES.get(v.state, Phase.PENDING), v.status, False) for v in vms)
     usual = {"offers": (Offer(SMALL, True, 1.19), Offer(LARGE, True, 2.79)), "answering": frozenset(v.id for v in vms)}
     notes = {each.id: note for each, note in made}
     return VmWorld(Ledger("org", NOW, 180, attempts, seen), {v.id: v for v in vms}, notes, **usual | fields)

@@ -23,7 +23,7 @@ _TEMPLATE_MARK = re.compile(r"\{(?=[{%#])|#(?=jinja2:)")
 
 
 def inert(value: Any) -> Any:
-    """The same data with no text that Ansible would template, as it does with all that comes as extra variables."""
+    """Copy data with its template markers broken up, since Ansible templates all that comes as extra variables."""
     if isinstance(value, Mapping):
         return {inert(key): inert(each) for key, each in value.items()}
     if isinstance(value, (list, tuple)):
@@ -36,7 +36,7 @@ def needs_approval(step: Step) -> bool:
 
 
 def entry_for(step: Step, account: str, hide: Callable[[Any], Any]) -> Json:
-    """A step as a plan holds it. `hide` masks secrets, which stay out of the digest too."""
+    """Describe a step as an entry of a plan. `hide` masks secrets, which stay out of the digest too."""
 
     def digest(document: object) -> str:
         plain = hide(json.loads(json.dumps(document, default=str)))
@@ -77,13 +77,13 @@ class Approval:
     """One host's part of an approved plan."""
 
     steps: tuple[Json, ...] = ()
-    # This is the check run before an approved one, so it sees the fleet from where the plan saw it.
+    # This is the check run just before an approved run, so the fleet should look as it did to the plan.
     recheck: bool = False
     # This run has found, before it changed anything, that the plan covers all that the fleet needs.
     admitted: bool = False
     # This task sets up machines, and the plan buys or starts some for this host.
     first_setup: bool = False
-    # Why the plan covers nothing, or no purchase, any more.
+    # Why the plan no longer covers anything (`void`), or no longer covers purchases (`no_purchases`).
     void: str = ""
     no_purchases: str = ""
 
@@ -96,7 +96,7 @@ class Approval:
         return min(same, key=lambda each: each["account"] != entry["account"], default=None)
 
     def consents_for(self, entry: Json) -> set[str]:
-        """A purchase can carry the consent of the removal that it prepares, so steps on one name share theirs."""
+        """Return the consents of all approved steps on this name: a purchase can carry that of a later removal."""
         approved = self.matching(entry)
         if self.void or not approved or approved["account"] != entry["account"]:
             return set()
@@ -104,7 +104,7 @@ class Approval:
         return {option for each in namesakes for option in each["consents"]}
 
     def objections(self, step: Step, entry: Json, interrupts: bool) -> list[str]:
-        """How the step goes beyond the plan. `interrupts` is false if the run waits for work to end."""
+        """List how the step goes beyond the plan. `interrupts` is false if the run waits for work to end."""
         # A harmless step needs no approval, but one that the plan lists must still be the one that people read.
         if not (needs_approval(step) or (self.recheck and not step.quiet and self.matching(entry))):
             return []
@@ -128,13 +128,13 @@ class Approval:
         return [each for each in self.steps if each["account"] == entry["account"]]
 
     def _is_implied(self, step: Step, entry: Json) -> bool:
-        """What no plan can list, because it comes of carrying the plan out."""
+        """Say whether this is a follow-up step, which no plan can list but which its approval covers."""
         if step.incidental:
             return any(each["impact"] for each in (self.steps if self.admitted else self._in_account_of(entry)))
         return self.admitted and self.first_setup and step.impact == (DISRUPTIVE,)
 
     def _excess(self, approved: Json, entry: Json) -> list[str]:
-        # A deferred step rests on the host's other steps, and may turn out to be as weighty as they are.
+        # A deferred step depends on the host's other steps, and may turn out to have as much impact as they do.
         basis = self.steps if approved["deferred"] and not self.recheck else [approved]
         allowed = {word for each in basis for word in each["impact"]}
         if more := [word for word in entry["impact"] if word not in allowed]:

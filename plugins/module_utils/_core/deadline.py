@@ -31,12 +31,12 @@ class Deadline:
 
     @property
     def request_timeout(self) -> float:
-        """How long one request may take. The floor lets clean-up run after the deadline."""
+        """Return how long one request may take. The minimum lets clean-up run after the deadline."""
         return max(5.0, min(30.0, self.remaining))
 
     @contextlib.contextmanager
     def extended(self, seconds: float, afterwards: float) -> Iterator[None]:
-        """For work that must not be cut off halfway. It gets at least `seconds`, and what completes it `afterwards`."""
+        """Give a block that must not be cut off at least `seconds`, and leave at least `afterwards` once it ends."""
         declared = self.seconds
         self.seconds += max(0.0, seconds - self.remaining)
         try:
@@ -65,12 +65,12 @@ class Deadline:
                 "Run again to carry on from here, or raise wait_timeout."
             )
         if seconds is None:
-            # Quick at first, and gentle on the service once the wait proves long.
+            # Poll quickly at first, then more slowly to spare the service.
             seconds = max(0.25, (self.seconds - self.remaining) / 10)
         time.sleep(max(0.0, min(seconds, LONGEST_PAUSE_SECONDS, self.remaining)))
 
     def retry(self, call: Callable[[], T], repeatable: bool = True) -> T:
-        """Retry throttling until the deadline, and other passing faults a few times if that is safe."""
+        """Retry throttling until the deadline, and other transient faults a few times if that is safe."""
         attempts = itertools.count(1)
         while True:
             attempt = next(attempts)

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 
 class FleetError(Exception):
-    """Ends the task. The message names the cause and the next step, and is all that the user sees."""
+    """An error that ends the task. Its message names the cause and the next step, and is all that the user sees."""
 
 
 class ServiceError(FleetError):
@@ -52,7 +52,7 @@ class TimedOut(FleetError):
 
 
 class Replan(Exception):
-    """A step changed nothing. Plan again: at once, or after a pause if something is `awaited`."""
+    """A signal that a step changed nothing, so plan again: at once, or after a pause if something is `awaited`."""
 
     def __init__(self, awaited: str = "") -> None:
         super().__init__(awaited)
@@ -67,7 +67,7 @@ def some(names: Iterable[str], limit: int = 10) -> str:
 
 
 def unknown_key(key: str, known: Iterable[str], place: str) -> FleetError:
-    """The error for a key that is not one of the known ones."""
+    """Make the error for a key that is not one of the known ones."""
     choices = sorted(known)
     nearest = get_close_matches(key, choices, n=1, cutoff=0.65)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"The valid keys are {', '.join(choices)}."

@@ -21,7 +21,7 @@ def job(description: str, job_id: str) -> Job:
 
 
 def job_ids(jobs: Iterable[str]) -> list[str]:
-    """List what an approval compares. A doubt about whether work runs has no id, and is compared whole."""
+    """List the ids that an approval compares. A note that work may be running has none, so its text is used."""
     return [each.id if isinstance(each, Job) else each for each in jobs]
 
 

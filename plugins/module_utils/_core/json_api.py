@@ -28,7 +28,7 @@ def is_plain_url(url: str) -> bool:
 
 
 class JsonApi(ABC):
-    """Sends single requests to one service, and turns its errors into `ServiceError`. The subclass retries."""
+    """A client that sends single requests to one service, and raises `ServiceError`. The subclass retries."""
 
     title: ClassVar[str]
     # The option that sets the service's address.
@@ -83,7 +83,7 @@ class JsonApi(ABC):
 
 
 class _NoRedirects(HTTPRedirectHandler):
-    """A redirect would carry the credentials to another address."""
+    """A handler that refuses redirects, which would carry the credentials to another address."""
 
     def redirect_request(self, *_request: object, **_details: object) -> None:
         return None
@@ -100,7 +100,7 @@ def _exchange(request: Request, timeout: float) -> bytes:
         if (reply.length or 0) > REPLY_BYTES:
             raise reply_too_large(request.host)
         content = read_reply(reply.read, request.host)
-        # Read in pieces, a body that breaks off raises nothing.
+        # When a body is read in pieces, one that breaks off raises no error of its own.
         if reply.length:
             raise IncompleteRead(b"", reply.length)
         return content

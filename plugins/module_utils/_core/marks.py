@@ -51,18 +51,18 @@ class Mark:
 
     @property
     def spellings(self) -> list[Mark]:
-        """This mark, and then each that the resource may still have."""
+        """List this mark, and then each former mark that the resource may still have."""
         names = dict.fromkeys((self.name, self.former_name or self.name))
         return [Mark(fleet, self.cluster, name) for fleet in self.fleets for name in names]
 
     def fields(self, prefix: str) -> dict[str, str]:
-        """The mark as cloud tags or as Kubernetes annotations, which unlike labels take any text."""
+        """Return the mark as cloud tags or as Kubernetes annotations, which unlike labels take any text."""
         parts = {"format": MARK_FORMAT, "fleet": self.fleet, "cluster": self.cluster, "name": self.name}
         return {prefix + key: value for key, value in parts.items() if value}
 
 
 def other_fleets(what: str, fleet: str) -> str:
-    """Word the refusal to touch another fleet's resource."""
+    """Write the message that refuses to touch another fleet's resource."""
     return (
         f"{what} belongs to the fleet '{fleet}'. If that was this fleet's name, set gpufleet_moved_from to it "
         "(fleet_moved_from on a module). Otherwise choose another name."
@@ -70,7 +70,7 @@ def other_fleets(what: str, fleet: str) -> str:
 
 
 def as_label(text: str) -> str:
-    """Spell text as a label's value. What a label cannot hold keeps some of its letters, and gets a digest."""
+    """Turn text into a valid label value. Invalid text keeps some of its letters, and gets a digest."""
     if re.fullmatch(NAME, text):
         return text
     readable = re.sub(r"[^A-Za-z0-9]+", "-", text)[:46].strip("-")

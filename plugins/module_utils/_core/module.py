@@ -28,7 +28,7 @@ OWNER_OPTIONS: Json = {
 }
 FLEET_MOVE_OPTION: Json = {"fleet_moved_from": {"type": "str"}}
 MOVE_OPTIONS: Json = {**FLEET_MOVE_OPTION, "moved_from": {"type": "str"}}
-# For what a fleet keeps in a cluster and does not pay for. Such a fleet needs no name.
+# Options for what a fleet keeps in a cluster and does not pay for. Such a fleet needs no name.
 TENANT_OPTIONS: Json = {"fleet": {"type": "str"}, **FLEET_MOVE_OPTION}
 ADOPT_OPTION: Json = {"allow_adopt": {"type": "bool", "default": False}}
 STATE_OPTION: Json = {"state": {"type": "str", "choices": ["present", "absent"], "default": "present"}}
@@ -39,10 +39,10 @@ REPLACE_OPTION: Json = {"allow_replace": {"type": "bool", "default": False}}
 
 
 class FleetModule(AnsibleModule):  # type: ignore[misc]  # Ansible ships no types
-    """`find_secrets` digs secrets out of options that cannot be `no_log` as a whole, such as manifests."""
+    """Our Ansible module. `find_secrets` finds secrets in options that cannot be wholly `no_log`, like manifests."""
 
     def __init__(self, argument_spec: Json, find_secrets: Callable[[Json], Iterable[str]] | None = None, **rules: Any):
-        # A module's short life goes mostly on loading libraries, which the collector would scan again and again.
+        # A module spends most of its time loading libraries, which the garbage collector would scan again and again.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         self._find_secrets = find_secrets
@@ -72,7 +72,7 @@ class FleetModule(AnsibleModule):  # type: ignore[misc]  # Ansible ships no type
         else:
             self.exit_json(**runner.result(self._diff), **gathered)
             return
-        # Outside the handler, or Ansible would attach the traceback.
+        # Fail outside the `except` block, or Ansible would attach the traceback.
         result = runner.result(self._diff) if runner else {}
         if result.get("changed") and result.get("billing"):
             failure += f" Billing meanwhile: {some(result['billing'])}."
@@ -99,7 +99,7 @@ class FleetModule(AnsibleModule):  # type: ignore[misc]  # Ansible ships no type
         try:
             self.params: Json = internal | tidied(self.argument_spec, given)
         except FleetError as error:
-            # Not yet: Ansible learns which values to mask only as it validates them.
+            # Fail later: Ansible learns which values to mask only as it validates them.
             self._refusal = str(error)
 
     # Ansible logs the options, and fails on bad ones, before the constructor returns.

@@ -1,4 +1,4 @@
-"""Options as people write them. One rule for modules, inventory variables and the maps inside them. Pure.
+"""Reads options as people write them, by one rule for modules, inventory variables and the maps inside them. Pure.
 
 What can mean only one thing becomes its clean form. Anything else is refused by its key, and never guessed. Each
 reader raises ValueError with what the value must be.
@@ -30,7 +30,7 @@ def form(name: str) -> Json:
 
 # A duration, in which a bare number counts this unit.
 SECONDS, HOURS = form("seconds"), form("hours")
-# Text whose spaces and commas are its own, and a list of such words that no shell splits.
+# Text that keeps its spaces and commas, and a list of such words that no shell splits.
 VERBATIM, COMMAND = form("verbatim"), form("command")
 LABELS = form("labels")
 # For these two an empty value means "none", or is an error. It never means the default.
@@ -38,7 +38,7 @@ SELECTOR, EMPTY_IS_NONE = form("selector"), form("empty_is_none")
 
 
 def validated(spec: Json, given: Mapping[str, Any], place: str) -> Json:
-    """As a module would see them: tidied, checked, and with their defaults."""
+    """Return options as a module would see them: tidied, checked, and with their defaults."""
     result = ArgumentSpecValidator(spec).validate(tidied(spec, given, place))
     if result.error_messages:
         raise FleetError(f"In {place}: {result.error_messages[0]}.")
@@ -46,7 +46,7 @@ def validated(spec: Json, given: Mapping[str, Any], place: str) -> Json:
 
 
 def tidied(spec: Json, given: Mapping[str, Any], place: str = "") -> Json:
-    """The clean form of what is given for an argument spec. An option that is null or empty is left out."""
+    """Return the clean form of the options given for an argument spec, without those that are null or empty."""
     names = {key: name for name, rules in spec.items() for key in (name, *rules.get("aliases", ()))}
     clean = {}
     for key, value in by_name(given, place).items():
@@ -89,7 +89,7 @@ def read(path: str, reader: Callable[[Any], T], value: object, secret: bool = Fa
 
 @contextlib.contextmanager
 def about(place: str) -> Iterator[None]:
-    """Says where a value stands, in the refusal of a parser that cannot know."""
+    """Prefix `place` to a FleetError raised in the block, for a parser that does not know where its value is from."""
     try:
         yield
     except FleetError as error:
@@ -109,7 +109,7 @@ def is_blank(value: object) -> bool:
 
 
 def by_name(mapping: Mapping[Any, T], place: str) -> dict[str, T]:
-    """With keys that are text, and have no stray spaces."""
+    """Copy a mapping with its keys as trimmed text, and refuse a key that then occurs twice."""
     named: dict[str, T] = {}
     for key, value in mapping.items():
         name = read(f"{place or 'options'}: a key", as_text, key)
@@ -144,7 +144,7 @@ def as_boolean(value: object) -> bool:
 
 
 def as_number(value: object) -> float:
-    # Not 1,500, which is one and a half in much of the world.
+    # 1,500 is refused, since it is one and a half in much of the world.
     if not re.fullmatch(r"[-+]?(\d{1,18}(\.\d*)?|\.\d+)(e[-+]?\d\d?)?", str(value).strip(), re.ASCII | re.IGNORECASE):
         raise ValueError("a number, like 8 or 2.5")
     return float(str(value))
@@ -157,7 +157,7 @@ def as_whole(value: object) -> int:
 
 
 def as_duration(value: object, unit: int = 1) -> float:
-    """Counted in `unit` seconds, as a bare number is."""
+    """Read a duration as a count of units of `unit` seconds. A bare number is such a count already."""
     seconds = seconds_in(value)
     try:
         return as_number(value) if seconds is None else seconds / unit
@@ -166,7 +166,7 @@ def as_duration(value: object, unit: int = 1) -> float:
 
 
 def as_list(value: object) -> list[Any]:
-    """From a list, one value, or text with commas. `-e key=value` and INI files hand on a bracketed list as text."""
+    """Read a list, one value, or text with commas. `-e key=value` and INI files pass a bracketed list as text."""
     if isinstance(value, str):
         text = value.strip()
         value = text.split(",")
@@ -178,7 +178,7 @@ def as_list(value: object) -> list[Any]:
 
 
 def as_mapping(value: object) -> dict[Any, Any]:
-    """From a mapping, or from the JSON or key=value text that Ansible takes for one."""
+    """Read a mapping, or the JSON or key=value text that Ansible accepts as one."""
     try:
         return dict(value if isinstance(value, Mapping) else check_type_dict(str.strip(value)))  # type: ignore[arg-type]
     except (TypeError, ValueError):
@@ -186,7 +186,7 @@ def as_mapping(value: object) -> dict[Any, Any]:
 
 
 def as_labels(mapping: Mapping[Any, Any], place: str) -> dict[str, str | None]:
-    """Labels or tags. A null stays, since it may remove one."""
+    """Read labels or tags. A null value is kept, since it may remove one."""
     return {
         key: None if value is None else read(f"{place}.{key}", as_label_value, value)
         for key, value in by_name(mapping, place).items()
@@ -234,7 +234,7 @@ def _duration(value: object, unit: int, whole: bool) -> float:
 
 
 def _raw(value: object) -> object:
-    """Its own parser judges it, and so sees a version that YAML read as a number."""
+    """Return the value untyped, so that the option's own parser can spot a version that YAML read as a number."""
     return value.strip() if isinstance(value, str) and "\n" not in value.strip() else value
 
 

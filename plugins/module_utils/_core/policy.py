@@ -19,7 +19,7 @@ class Policy:
     when_busy: str = "fail"
     granted: frozenset[str] = frozenset()
     sees_work: bool = True
-    # With a plan to keep to: the plan, where this module acts, and what masks its secrets.
+    # For a run that follows an approved plan: the plan, where this module acts, and what masks its secrets.
     approval: Approval | None = None
     account: str = ""
     hide: Callable[[Any], Any] = lambda value: value
@@ -34,7 +34,7 @@ class Policy:
         )
 
     def lacking(self, step: Step) -> list[str]:
-        """The options that the user must set before this step may run."""
+        """List the options that the user must set before this step may run."""
         granted = set(self.granted)
         if self.approval:
             if self.unapproved(step):
@@ -44,7 +44,7 @@ class Policy:
         return [each for each in (*options, *(consent.option for consent in step.consents)) if each not in granted]
 
     def unapproved(self, step: Step) -> list[str]:
-        """How the step goes beyond the approved plan, if there is one. No option makes up for that."""
+        """List how the step goes beyond the approved plan, if there is one. No option can allow that."""
         return self.approval.objections(step, self.entry_for(step), self.when_busy != "wait") if self.approval else []
 
     def entry_for(self, step: Step) -> Json:

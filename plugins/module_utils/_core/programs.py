@@ -25,7 +25,7 @@ class Outcome:
     errors: str
 
     def last_words(self, lines: int = 8) -> str:
-        """The end of what the program said, on one line."""
+        """Return the last lines of the program's output and errors, joined into one."""
         said = [text.strip().splitlines()[-lines:] for text in (self.output, self.errors)]
         return " ".join(" ".join(said[0] + said[1]).split()) or f"exit status {self.status}"
 
@@ -35,9 +35,9 @@ def find(program: str) -> str | None:
 
 
 def run(command: Sequence[str], seconds: float, environment: Mapping[str, str] | None = None) -> Outcome:
-    """Raises TimedOut after `seconds`. A status other than zero is for the caller to judge."""
+    """Run a command, and raise TimedOut after `seconds`. The caller judges a non-zero exit status."""
     variables = {**os.environ, "PATH": _path(), "LC_ALL": "C", "LANGUAGE": "C", **(environment or {})}
-    # Files, because a daemon that a package starts would hold a pipe open for ever.
+    # Output goes to files, because a daemon that a package starts would hold a pipe open for ever.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:
             process = subprocess.Popen(
@@ -60,7 +60,7 @@ def _path() -> str:
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    """A process that is stuck in a driver survives even SIGKILL, so each wait is short."""
+    """Kill the process group. A process that is stuck in a driver survives even SIGKILL, so each wait is short."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, number)

@@ -14,14 +14,14 @@ BEAT_SECONDS = 10.0
 
 
 class Progress:
-    """Says what the module is doing, from a thread, so that a call that blocks still shows."""
+    """A reporter of what the module is doing. It runs in a thread, so that a call that blocks still shows."""
 
     def __init__(self) -> None:
         self.activity = "reading the current state"
 
     @contextlib.contextmanager
     def reporting(self, scrub: Callable[[str], str]) -> Iterator[None]:
-        """Beat while the block runs. Ansible does not mask these lines, so each goes through `scrub`."""
+        """Write heartbeats while the block runs. Ansible does not mask these lines, so each goes through `scrub`."""
         path = os.environ.get(PROGRESS_VARIABLE)
         if not path:
             yield
@@ -39,7 +39,7 @@ class Progress:
         started = time.monotonic()
         if done.wait(FIRST_BEAT_SECONDS):
             return
-        # Progress is a courtesy: a full or read-only disk must not fail the task.
+        # Progress is optional: a full or read-only disk must not fail the task.
         # Mode "x" refuses a link that someone planted under our name in the shared directory.
         with contextlib.suppress(OSError), open(path, "x", encoding="utf-8", buffering=1) as file:
             try:

@@ -1,4 +1,4 @@
-"""Observe, plan, apply one stage, and again until the plan is empty.
+"""The runner: it observes, plans, applies one stage, and repeats until the plan is empty.
 
 Fallback, read-back and resuming after a crash are all this one loop. It alone knows about check mode,
 diff, consent and results.
@@ -39,9 +39,9 @@ class Reconciler(ABC, Generic[World]):
 
     # False for a test, which takes steps but leaves the world as it found it.
     leaves_changes = True
-    # Where it acts, such as a cloud account or a cluster. An approval holds only there.
+    # Where the reconciler acts, such as a cloud account or a cluster. An approval holds only there.
     account = ""
-    # False if it is only told of work, and so cannot wait for it.
+    # False if it cannot look for running work itself, and so cannot wait for that work to end.
     sees_work = True
     # True if what it creates or starts is a host, which the same run goes on to set up.
     makes_hosts = False
@@ -54,37 +54,37 @@ class Reconciler(ABC, Generic[World]):
 
     @abstractmethod
     def plan(self, world: World) -> Plan:
-        """Everything that is still to do. Pure: raises FleetError for what must never be done."""
+        """Plan all that is still to do, with no side effects. Raise FleetError for what must never be done."""
 
     @abstractmethod
     def apply(self, step: Step) -> None:
-        """Carry out one step, or raise Replan if the world has moved."""
+        """Carry out one step, or raise Replan if the world has changed since it was observed."""
 
     @abstractmethod
     def result(self, world: World) -> Json:
-        """The module's return values. Also called after a failure, with the last world seen."""
+        """Build the module's return values. This is also called after a failure, with the last world seen."""
 
     def saving(self, step: Step, world: World) -> float | None:
         """Say by how much a step lowers the hourly cost, or None if that is unknown. Only a fleet's plan asks."""
         return 0.0
 
     def withheld(self, world: World) -> list[Step]:
-        """Steps that `plan` leaves out for want of an option. A fleet's plan lists them, so they can be approved."""
+        """List the steps that `plan` omits for lack of an option, so that a fleet's plan can have them approved."""
         return []
 
     def lock(self) -> bool:
-        """Shut other runs out before the first step. True if the world must then be observed again."""
+        """Lock other runs out before the first step. Return True if the world must then be observed again."""
         return False
 
     def abandon(self) -> str | None:
-        """Undo what must not outlast a failed run, such as our fences. Returns a note on what stays on purpose."""
+        """Undo what must not outlast a failed run, such as our fences. Return a note on what stays on purpose."""
 
     def unlock(self) -> None:
         """Let other runs in."""
 
 
 class Settled(Reconciler[Json]):
-    """Nothing to do, or one `blocked` step that fails with its reason: in check mode an earlier task may cure that."""
+    """A reconciler with no steps, or one `blocked` step that fails. In check mode an earlier task may unblock it."""
 
     def __init__(self, result: Json, blocked: Step | None = None) -> None:
         self._result = result
@@ -136,7 +136,7 @@ class Runner(Generic[World]):
             self._reconciler.unlock()
 
     def result(self, with_diff: bool) -> Json:
-        """What was done, or in check mode what would be. True after a failure too."""
+        """Report what was done, or in check mode what would be. The report is accurate after a failure too."""
         steps = _each_once(step for step in self._taken if not step.quiet or self._policy.lacking(step))
         result = {} if self._world is None else self._reconciler.result(self._world)
         result["changed"] = bool(steps) and self._reconciler.leaves_changes
@@ -158,7 +158,7 @@ class Runner(Generic[World]):
         return result
 
     def entries(self) -> list[Json]:
-        """The steps of check mode, as a fleet's plan holds them."""
+        """Return the steps of a check run, as entries for a fleet's plan."""
         if self._world is None:
             return []
         return [
@@ -194,7 +194,7 @@ class Runner(Generic[World]):
             return None
 
     def _advance(self, plan: Plan) -> bool:
-        """Act on the plan's first stage. False when nothing is left to do."""
+        """Act on the plan's first stage. Return False when nothing is left to do."""
         steps = steps_in(plan)
         if not plan or not (steps or self._policy.wait):
             return False
@@ -256,7 +256,7 @@ class Runner(Generic[World]):
             self._deadline.pause(self._awaited)
 
     def _await_read_back(self, step: Step) -> None:
-        """A step that comes back after it ran is a stale read, or a fight with someone else. Never repeat it."""
+        """Wait for a finished step to show, and never repeat it: the read is stale, or someone else undid it."""
         if time.monotonic() - self._last_change > READ_BACK_SECONDS:
             raise FleetError(
                 f"The step '{step.action} {step.label}' succeeded, but the change does not show: {step.reason}. "
@@ -265,7 +265,7 @@ class Runner(Generic[World]):
         self._deadline.pause(f"{step.label} to show the change")
 
     def _observe_again(self) -> World:
-        """The service has answered once, so an outage now is worth sitting out."""
+        """Observe again, and wait out a transient outage, since the service has already answered once."""
         while True:
             try:
                 return self._reconciler.observe()
@@ -306,11 +306,11 @@ class Runner(Generic[World]):
 
 
 def _each_once(steps: Iterable[Step]) -> list[Step]:
-    """A step that was tried on several candidates is listed once, as it last ran."""
+    """List each step once, as it last ran, even if it was tried on several candidates."""
     once: dict[tuple[str, str], Step] = {}
     for step in steps:
         earlier = once.get((step.action, step.label), step)
-        # A harmless sequel must not hide what the first step did, or the consent that it needs.
+        # A harmless later step must not hide what the first one did, or the consent that it needs.
         hides = (earlier.impact or earlier.consents) and not (step.impact or step.consents)
         listed = earlier if hides else step
         if listed.deferred and not earlier.deferred:

@@ -1,4 +1,4 @@
-"""The option `ssh_public_key`, where a private key is an easy slip."""
+"""Checks the option `ssh_public_key`, where it is easy to give a private key by mistake."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .values import Json
 
 
 def misplaced_secrets(options: Json) -> list[str]:
-    """What was given as the public key and may be a private one, so that Ansible does not print it."""
+    """Return the text given as the public key if it may be a private one, so that Ansible does not print it."""
     text = str(options.get("ssh_public_key") or "")
     suspect = _is_private(text) or (len(text) > 60 and not _is_public(text.strip()))
     return [text, *(line for line in text.splitlines() if len(line) > 20)] if suspect else []
@@ -33,7 +33,7 @@ def _is_private(text: str) -> bool:
 
 
 def _is_public(text: str) -> bool:
-    """The encoded part of a public key begins by repeating the key's type."""
+    """Say whether text is an OpenSSH public key, whose encoded part begins by repeating the key's type."""
     match = re.fullmatch(r"([!-~]{1,100}) +([A-Za-z0-9+/]+)={0,2}( [^\r\n]*)?", text)
     if not match or len(match[2]) % 4 == 1:
         return False

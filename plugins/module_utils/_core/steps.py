@@ -49,23 +49,23 @@ class Step:
     consents: tuple[Consent, ...] = ()
     # Work that the step would interrupt, or the reason why nobody can tell. `when_busy` decides.
     busy: tuple[str, ...] = ()
-    # It rests on something that does not exist yet, so `impact` is the worst case.
+    # The step depends on something that does not exist yet, so `impact` is the worst case.
     deferred: bool = False
-    # Something to know about it that no option can change.
+    # A caution about the step that no option can remove.
     warning: str | None = None
-    # It keeps new work away, and so may run while `when_busy=wait` holds the rest back.
+    # The step keeps new work away, and so may run while `when_busy=wait` holds the rest back.
     fence: bool = False
-    # Our own housekeeping: not listed, and not a change.
+    # The step is our own housekeeping: it is not listed, and does not count as a change.
     quiet: bool = False
-    # A module cannot do it, as with a reboot. The run ends here, and the action plugin takes over.
+    # A module cannot take the step, as with a reboot. The run ends here, and the action plugin takes over.
     handed_over: bool = False
     # For a purchase: what it asks for now, and then its fallbacks.
     choices: tuple[Choice, ...] = ()
-    # It loses no work, and only clears the way for other steps or tidies up after them. Their approval covers it.
+    # The step loses no work, and only prepares for other steps or tidies up after them. Their approval covers it.
     incidental: bool = False
-    # What it charges at once, in USD, if no hourly cost stands for that. For a deferred step, the most that it may.
+    # The one-off charge in USD, if no hourly cost covers it. For a deferred step, the most that it may be.
     upfront_cost: float | None = None
-    # What an approval compares in place of `after`, if that holds values that are made up anew in each check run.
+    # What an approval compares in place of `after`, if `after` holds values that are generated anew in each check run.
     asked_for: Any = None
     # The provider's id for the target, where a replacement or a twin may share its name.
     resource_id: str = ""
@@ -85,7 +85,7 @@ class SelfContained(ABC):
 
 @dataclass(frozen=True)
 class Wait:
-    """Nothing can be done until the world moves. `awaited` completes "waiting for ..."."""
+    """A stage in which nothing can be done until the world changes. `awaited` completes "waiting for ..."."""
 
     awaited: str
     resource_id: str = ""
@@ -105,7 +105,7 @@ def unpriced_saving(step: Step) -> float | None:
 
 
 def together(steps: Iterable[Step]) -> Plan:
-    """One stage of steps that may run side by side, or no stage if there are none."""
+    """Group steps into one stage that runs in parallel, or into no stage if there are none."""
     stage = tuple(steps)
     return [stage] if stage else []
 

@@ -1,4 +1,4 @@
-"""Dates and durations, in the usual ways to write them. Pure."""
+"""Parses dates and durations, in the usual ways to write them. Pure."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 
 LONGEST_LIFETIME = 3650 * 86400  # in seconds, of a VM or a plan
 MONTHS = "january february march april may june july august september october november december"
-# Never 01/02/2027, which is January to some and February to others.
+# 01/02/2027 is not accepted, since it is January to some and February to others.
 _DAYS = (
     r"(?P<year>\d{4})(?P<gap>[-/.])(?P<month>\d\d?)(?P=gap)(?P<day>\d\d?)",
     r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
@@ -17,7 +17,7 @@ _DAYS = (
 _CLOCK = (
     r"(?:t|,? )(?P<hour>\d\d|\d(?=:))(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,]\d+)?)?)?(?: ?(?P<half>[ap])m)?"
 )
-# No zone's abbreviation but UTC's: IST and CST each mean three places.
+# UTC is the only zone accepted by name: IST and CST each mean three places.
 _ZONE = r" ?(?:z|utc|gmt|(?P<sign>[+-])(?P<hours>\d\d)(?::?(?P<minutes>[0-5]\d))?)"
 
 _UNITS = (
@@ -32,13 +32,13 @@ _DURATIONS = (
     "".join(f"(?:{_AMOUNT} ?(?:{names}) ?)?" for names, _seconds in _UNITS),
     # ISO 8601, in which an M before the T means months.
     f"p(?:{_AMOUNT}w)?(?:{_AMOUNT}d)?(?:t(?:{_AMOUNT}h)?(?:{_AMOUNT}m)?(?:{_AMOUNT}s)?)?",
-    # Never 1:30, which may be hours or minutes.
+    # 1:30 is not accepted, since it may be hours or minutes.
     r"()()(\d{1,9}):([0-5]\d):([0-5]\d)",
 )
 
 
 def moment_in(value: object) -> datetime | None:
-    """In UTC, to the second. Without an offset it is UTC already, so that every controller reads it alike."""
+    """Parse a time to the second, in UTC, or return None. No offset means UTC, so that all controllers agree."""
     text = _plain(value)
     found = next(filter(None, (re.fullmatch(f"{day}(?:{_CLOCK}(?:{_ZONE})?)?", text, re.ASCII) for day in _DAYS)), None)
     if not found:
@@ -59,15 +59,15 @@ def moment_in(value: object) -> datetime | None:
 
 
 def seconds_in(value: object) -> float | None:
-    """Of a duration that states its units. What a bare number counts is for the caller to say."""
-    # To many, 3M is three months.
+    """Parse a duration with units into seconds, or return None. The caller decides what a bare number counts."""
+    # Refuse 3M, which many read as three months.
     if re.fullmatch(rf"\s*{_AMOUNT}\s*M\s*", str(value)):
         return None
     for form in _DURATIONS:
         found = re.fullmatch(form, _plain(value), re.ASCII)
         if found and any(found.groups()):
             total = sum(float(amount or 0) * seconds for amount, (_names, seconds) in zip(found.groups(), _UNITS))
-            # Or 1.1h would be a little over 3960 seconds.
+            # Round, or 1.1h would be a little over 3960 seconds.
             return round(total, 6)
     return None
 

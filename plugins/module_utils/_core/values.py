@@ -1,4 +1,4 @@
-"""Reading values as people write them, and as services nest them."""
+"""Helpers that read values as people write them, and as services nest them."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ Json = dict[str, Any]
 
 
 def dig(document: Any, *path: str, default: Any = None) -> Any:
-    """The value at `path` in nested mappings, or `default` if any part of it is missing or null."""
+    """Return the value at `path` in nested mappings, or `default` if any part of it is missing or null."""
     for key in path:
         document = document.get(key) if isinstance(document, Mapping) else None
     return default if document is None else document
 
 
 def distinct(items: Iterable[str] | None) -> tuple[str, ...]:
-    """A list option without stray spaces, blanks or repeats, in its order."""
+    """Clean a list option of stray spaces, blanks and repeats, keeping its order."""
     return tuple(dict.fromkeys(item.strip() for item in items or () if item and item.strip()))
 
 
@@ -47,12 +47,12 @@ def counted(number: int, noun: str) -> str:
 
 
 def label_value(value: object) -> str:
-    """YAML reads an unquoted true as a boolean, and the label says 'true'."""
+    """Return a value as label text. YAML reads an unquoted true as a boolean, but the label must say 'true'."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def merged(base: Any, overrides: Any) -> Any:
-    """Mappings merge, null removes a key, and anything else replaces."""
+    """Apply `overrides` to `base`: mappings merge, null removes a key, and anything else replaces."""
     if not isinstance(overrides, Mapping):
         return overrides
     result = dict(base) if isinstance(base, Mapping) else {}

@@ -51,7 +51,7 @@ FAILURES = (
 
 
 def diagnose(output: str, status: int | None = None) -> str | None:
-    """None if the failure is not a known one."""
+    """Explain a failure from its output or exit status, or return None if it is not a known one."""
     by_words = (meaning for _status, words, meaning in FAILURES if words and words in output)
     by_status = (meaning for known, _words, meaning in FAILURES if status is not None and status == known)
     return next(by_words, None) or next(by_status, None)

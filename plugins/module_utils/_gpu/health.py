@@ -44,7 +44,7 @@ class Finding:
 
 
 def read_details(xml: str) -> list[Json]:
-    """Each GPU's elements as nested mappings, with numbers for quantities and None for N/A."""
+    """Read each GPU's elements as nested mappings, with numbers for quantities and None for N/A."""
     root = xml_root(xml)
     return [] if root is None else [_plain(gpu) or {} for gpu in root.findall("gpu")]
 
@@ -67,7 +67,7 @@ def is_fabric_starting(details: Sequence[Json]) -> bool:
 
 
 def judge(details: Sequence[Json], xids: Sequence[Json], ignored: Collection[str] = ()) -> list[Json]:
-    """One entry for each finding, naming all the GPUs that share it."""
+    """Judge the GPUs' health. Return one entry for each finding, naming all the GPUs that share it."""
     places: dict[Finding, list[str]] = {}
     for index, gpu in enumerate(details):
         for finding in (*_memory(gpu), *_fabric(gpu), *_condition(gpu)):
@@ -147,7 +147,7 @@ def _uncorrectable(counts: object) -> int:
 
 
 def _at(node: object, *path: str) -> Any:
-    """A whole group may be one word, such as N/A."""
+    """Return the value at `path`, or None. In place of a whole group the report may have one word, such as N/A."""
     for name in path:
         node = node.get(name) if isinstance(node, dict) else None
     return node
@@ -160,7 +160,7 @@ def _mentions(node: object, text: str) -> bool:
 def _plain(element: ElementTree.Element) -> Any:
     if len(element):
         children: dict[str, list[Any]] = {}
-        # The table of clock rates is nine tenths of a report.
+        # Skip the table of clock rates, which is nine tenths of a report.
         for child in (each for each in element if each.tag != "supported_clocks"):
             children.setdefault(child.tag, []).append(_plain(child))
         lists = ("process_info", "mig_device")

@@ -33,7 +33,7 @@ ABSENT = re.compile(r"\[.*\]|N/A|Unknown Error|GPU is lost|Insufficient Permissi
 
 
 def parse_report(text: str) -> Json:
-    """The first report in `text`, in the richest format there. What it does not state is None."""
+    """Parse the first report in `text`, in the richest format there. What it does not state is None."""
     _require_size(text)
     lines = [LOG_PREFIX.sub("", line.lstrip("\ufeff")).strip() for line in LINE_END.split(text)]
     for read in (_read_xml, _read_table, _read_csv, _read_version):
@@ -95,7 +95,7 @@ def _number(value: str | None) -> int | None:
 
 
 def _version(*spellings: str | None) -> str | None:
-    """Newer drivers keep the old keys, and fill them with a note."""
+    """Return the first value that starts with a version. Newer drivers keep the old keys, and fill them with a note."""
     return next((match[0] for text in spellings if (match := VERSION.match((text or "").strip()))), None)
 
 
@@ -158,7 +158,7 @@ def _read_table(lines: list[str]) -> Json | None:
     if not banners:
         return None
     rows = [line for line in lines[banners[0] : banners[1] if banners[1:] else None] if line.startswith(("|", "+-"))]
-    # Without the padding, over which the patterns would backtrack.
+    # Remove the padding, over which the patterns would backtrack.
     rows = [" ".join(row.split()) for row in rows]
     heading = next((number for number, row in enumerate(rows) if row.startswith("| Processes:")), len(rows))
     # Without its last box, the table may have lost GPUs too.
@@ -209,7 +209,7 @@ def _read_csv(lines: list[str]) -> Json | None:
 
 
 def _csv_rows(fields: list[str], lines: Iterable[str], ours: bool) -> list[dict[str, str]]:
-    """The rows below a header, up to the first line that is something else. `ours` if the header is nvidia-smi's."""
+    """Read the rows below a header, up to the first other line. `ours` says that the header is nvidia-smi's."""
     rows = []
     for line in lines:
         if len(fields) > 1 and not line.strip(", "):
@@ -224,7 +224,7 @@ def _csv_rows(fields: list[str], lines: Iterable[str], ours: bool) -> list[dict[
         if line and len(cells) == len(fields) and _is_plausible(row):
             rows.append(row)
         elif ours and "," in line and CSV_ROW.search(line):
-            # To stop here would drop a GPU, or make a busy one look idle.
+            # Stopping here would drop a GPU, or make a busy one look idle.
             raise FleetError(f"The nvidia-smi row {line[:80]!r} does not fit its header. Give the output unchanged.")
         else:
             break

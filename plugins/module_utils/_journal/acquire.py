@@ -13,7 +13,7 @@ from .._core.values import Json
 from .acquire_plan import Create, Record, Release
 from .entry import JournalEntry
 from .lease import is_epoch
-from .ledger import Attempt, Ledger, Sighting, Status
+from .ledger import Attempt, Ledger, Observation, Status
 from .send import Refused, Sent, send_once
 
 
@@ -21,14 +21,14 @@ class Seller(Protocol):
     """The two calls by which something is bought and given back."""
 
     def create(self, request: Json, token: str) -> str:
-        """Send one request and return the id. Raises Refused, or ServiceError when the outcome is unknown."""
+        """Send one request and return the id. Raise Refused, or ServiceError when the outcome is unknown."""
 
     def release(self, resource_id: str) -> None:
-        """End the resource. Safe to repeat."""
+        """End the resource. This is safe to repeat."""
 
 
 def attempts_in(content: Json) -> tuple[Attempt, ...]:
-    """Raises TypeError, KeyError or ValueError if the record is damaged."""
+    """Read a record's attempts. Raise TypeError, KeyError or ValueError if the record is damaged."""
     attempts = tuple(Attempt(**{**each, "status": Status(each["status"])}) for each in content.get("attempts", []))
     if not all(isinstance(each.token, str) and is_epoch(each.sent_at) for each in attempts):
         raise ValueError("a request without a token or a time")
@@ -41,7 +41,7 @@ class Acquirer:
         self._entry = entry
         self._account = account
         self._settle_timeout = settle_timeout
-        # What this run has dealt with, by token, as it last noted it.
+        # The attempts that this run has dealt with, by token, as it last recorded them.
         self.tried: dict[str, Attempt] = {}
 
     def recorded(self) -> tuple[Attempt, ...]:
@@ -50,10 +50,9 @@ class Acquirer:
         except (TypeError, KeyError, ValueError):
             raise self._entry.damaged() from None
 
-    def ledger(self, recorded: Sequence[Attempt], sightings: Sequence[Sighting]) -> Ledger:
-        return Ledger(
-            self._account, time.time(), self._settle_timeout, tuple(recorded), tuple(sightings), frozenset(self.tried)
-        )
+    def ledger(self, recorded: Sequence[Attempt], observations: Sequence[Observation]) -> Ledger:
+        tried = frozenset(self.tried)
+        return Ledger(self._account, time.time(), self._settle_timeout, tuple(recorded), tuple(observations), tried)
 
     def apply(self, change: Record | Create | Release) -> None:
         if isinstance(change, Record):
@@ -90,7 +89,7 @@ class Acquirer:
         try:
             self._provider.release(release.id)
         except ServiceError:
-            # What failed costs nothing, and providers do not promise that it can be cancelled.
+            # A failed resource costs nothing, and providers do not promise that it can be cancelled.
             if release.outcome is not Status.FAILED:
                 raise
         attempt = next(attempt for attempt in self.recorded() if attempt.id == release.id)
@@ -99,7 +98,7 @@ class Acquirer:
     def _note(self, attempt: Attempt) -> None:
         """Store a new attempt, or the new state of a known one."""
         self.tried[attempt.token] = attempt
-        # An earlier round's refusal says nothing any more, and a day of retries would leave thousands.
+        # Drop the refusals of earlier runs: they no longer matter, and a day of retries would leave thousands.
         attempts = [each for each in self.recorded() if each.status is not Status.REFUSED or each.token in self.tried]
         for index, old in enumerate(attempts):
             if old.token == attempt.token and old.id in (None, attempt.id):
@@ -111,5 +110,5 @@ class Acquirer:
 
     def _save(self, attempts: Sequence[Attempt]) -> None:
         stored = [{**asdict(attempt), "status": attempt.status.value} for attempt in attempts]
-        # The record's owner may keep more in it.
+        # Keep the other keys, which the record's owner may have added.
         self._entry.save(self._entry.read() | {"attempts": stored})

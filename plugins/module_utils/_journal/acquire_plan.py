@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from .._core.errors import FleetError, some
 from .._core.steps import BILLABLE, DESTRUCTIVE, Choice, Consent, Plan, Step, Wait
 from .._core.values import Json, counted
-from .ledger import Attempt, Ledger, Phase, Sighting, Status, with_status
+from .ledger import Attempt, Ledger, Observation, Phase, Status, with_status
 
 
 class NoCapacity(FleetError):
@@ -36,7 +36,7 @@ class Release:
 
 
 def plan_holding(ledger: Ledger, target: str, requests: Sequence[Json], describe: Callable[[Json], str]) -> Plan:
-    """Steps towards holding one resource, made by the first of `requests` that the provider can serve."""
+    """Plan the steps to hold one resource, made by the first of `requests` that the provider can serve."""
     holdings = ledger.holdings()
     attempts, plan = _tidy(ledger, target, () if holdings else requests)
     if any(seen.phase is Phase.LIVE for seen in holdings):
@@ -73,13 +73,13 @@ def plan_holding(ledger: Ledger, target: str, requests: Sequence[Json], describe
 
 
 def priced(step: Step, cost_of: Callable[[Json], float | None]) -> Step:
-    """A purchase, with the hourly cost of each of its choices."""
+    """Add the hourly cost of each choice to a purchase step."""
     choices = tuple(replace(choice, hourly_cost=cost_of(choice.request)) for choice in step.choices)
     return replace(step, hourly_cost=choices[0].hourly_cost, choices=choices)
 
 
-def plan_release(ledger: Ledger, target: str, describe: Callable[[Sighting], Json]) -> Plan:
-    """Steps towards holding nothing. The caller decides what to do about a resource that is in use."""
+def plan_release(ledger: Ledger, target: str, describe: Callable[[Observation], Json]) -> Plan:
+    """Plan the steps to hold nothing. The caller decides what to do about a resource that is in use."""
     attempts, plan = _tidy(ledger, target, ())
     plan = _record(ledger, target, with_status(attempts, Status.LOST, Status.RELEASED)) + plan
     for seen in ledger.billing():
@@ -90,7 +90,7 @@ def plan_release(ledger: Ledger, target: str, describe: Callable[[Sighting], Jso
 
 
 def plan_accounting(ledger: Ledger, target: str, forget: Collection[str] = ()) -> Plan:
-    """Steps that bring the journal up to date and ask for nothing. `forget` holds the ids whose tombstones go."""
+    """Plan the steps that update the journal and buy nothing. `forget` holds the ids whose tombstones are dropped."""
     attempts, plan = _tidy(ledger, target, ())
     attempts = tuple(
         replace(each, status=Status.RELEASED) if each.status is Status.LOST and each.id in forget else each
@@ -104,7 +104,7 @@ def _tidy(ledger: Ledger, target: str, wanted: Sequence[Json]) -> tuple[tuple[At
     attempts = []
     plan: Plan = []
     for attempt in ledger.attempts():
-        seen = ledger.sighting(attempt)
+        seen = ledger.observation(attempt)
         if attempt.open and attempt.account != ledger.account:
             raise FleetError(
                 f"The journal says that {target} ({attempt.id or 'token ' + attempt.token}) may be billing in account "
@@ -133,7 +133,7 @@ def _record(ledger: Ledger, target: str, attempts: tuple[Attempt, ...]) -> Plan:
 
 
 def _settle_twins(ledger: Ledger, target: str, attempts: Sequence[Attempt]) -> Plan:
-    """The oldest wins. We cancel only an unused twin that we made ourselves."""
+    """Keep the oldest of twins. Cancel another only if it is unused and we made it ourselves."""
     oldest, *twins = ledger.holdings()
     made_here = {attempt.id for attempt in attempts if attempt.request is not None}
     plan: Plan = []
@@ -165,5 +165,5 @@ def consent_to_rebuy(lost_id: str | None) -> Consent:
     return Consent("allow_replace", f"{lost_id} expired or was ended from outside, and this buys another.")
 
 
-def release_step(target: str, seen: Sighting, reason: str) -> Step:
+def release_step(target: str, seen: Observation, reason: str) -> Step:
     return Step("cancel", target, reason, Release(seen.id, Status.RELEASED), (DESTRUCTIVE,), resource_id=seen.id)

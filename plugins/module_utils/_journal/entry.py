@@ -37,13 +37,13 @@ class _Record:
 
 
 def record_key(*parts: str) -> str:
-    """A path in the store. Users' names stay single path segments, whatever they hold."""
+    """Build a record's path in the store. Users' names stay single path segments, whatever they hold."""
     segments = (quote(part, safe="").replace(".", "%2E") for part in parts if part)
     return "/".join(segments) + ".json"
 
 
 def decode(data: bytes, location: str) -> tuple[Json, Lease | None]:
-    """A record's content and lease."""
+    """Decode a record into its content and its lease."""
     try:
         document = json.loads(data)
         if document["format"] > FORMAT:
@@ -79,7 +79,7 @@ class JournalEntry:
         self._held: _Record | None = None
 
     def read(self) -> Json:
-        """The record's content. A holder reads often, so this is also where its lease is kept alive."""
+        """Read the record's content, and renew our lease if it is due, since a lease holder reads often."""
         if self._held is None:
             return self._load().content
         if self._held.lease and self._held.lease.half_spent:
@@ -125,7 +125,7 @@ class JournalEntry:
                 self._swap(held, held.content, None)
 
     def overwrite(self, version: str, content: Json) -> None:
-        """A person's repair: this content and no lease, whoever holds it. Raises Conflict if the record has moved."""
+        """Write a person's repair and drop the lease, whoever holds it. Raise Conflict if the record has changed."""
         self._swap(_Record({}, None, version), content, None)
 
     def damaged(self) -> FleetError:
@@ -156,7 +156,7 @@ class JournalEntry:
             raise
 
     def _version_if_accepted(self, data: bytes, expected: str | None) -> str | None:
-        """None only for a refusal that we saw. Silence proves nothing."""
+        """Try a write. Return its version, or None only if we saw it refused, since silence proves nothing."""
         tries_left = TRIES
         while True:
             try:
@@ -182,7 +182,7 @@ class JournalEntry:
             except (Conflict, ServiceError) as error:
                 if isinstance(error, ServiceError) and not error.transient:
                     raise
-                # A lost reply, or a conflict with our own first try, looks like failure. The record knows.
+                # A lost reply, or a conflict with our own first try, looks like failure. Read back to find out.
                 stored = self._store.read(self.key)
                 if stored and stored.data == data:
                     return _Record(content, lease, stored.version)

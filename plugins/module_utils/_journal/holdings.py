@@ -28,7 +28,7 @@ class Item:
     hardware: tuple[str, ...] = ()
     # Whether it may be bought again once it has ended.
     rebuys: bool = False
-    # What it takes over by its id.
+    # The id of an existing resource that it adopts.
     id: str = ""
     # For a pool, the Capacity Block that it selects. For a block, the end that it is to reach.
     block: str = ""
@@ -91,7 +91,7 @@ class Holding:
     cluster: str = ""
     scope: str = ""
     hardware: str = ""
-    # How much of what, in words.
+    # Its count and type of machines, in words.
     size: str = ""
     bills: bool = True
     # It has expired, or was ended from outside, so buying it again takes consent.
@@ -116,12 +116,12 @@ class Holding:
 @dataclass(frozen=True)
 class Listing:
     holdings: tuple[Holding, ...] = ()
-    # The way into the member's cluster, which may keep its journal.
+    # Returns the access to the member's cluster, which may keep its journal.
     cluster: Callable[[], Access] | None = None
 
 
 class Surveyor(ABC):
-    """Lists what one provider holds under our marks."""
+    """A reader of what one provider holds under our marks."""
 
     provider: str
     # For each kind of journal record that stands for a purchase, the kind of holding that it buys.
@@ -136,5 +136,5 @@ class Surveyor(ABC):
         return text
 
     def confirm(self, recorded: Holding, connection: Json, deadline: Deadline) -> Holding | None:
-        """Ask about what only a journal shows. Return None if it has gone, and it as it is in another account."""
+        """Look up what only a journal shows. Return None if it has gone, or `recorded` if it is in another account."""
         return recorded

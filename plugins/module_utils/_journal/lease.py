@@ -29,7 +29,7 @@ class Lease:
 
     @classmethod
     def parse(cls, fields: Json) -> Lease:
-        """Raises TypeError or ValueError for what no run can have written."""
+        """Read a stored lease. Raise TypeError or ValueError for one that no run can have written."""
         lease = cls(**fields)
         texts = all(isinstance(each, str) for each in (lease.id, lease.host, lease.pid_space))
         if not (texts and isinstance(lease.pid, int) and 0 < lease.pid < 2**31 and is_epoch(lease.expires)):
@@ -45,7 +45,7 @@ class Lease:
 
     @property
     def lapsed(self) -> bool:
-        """A wrong clock can only make this true too early, and the holder's next swap then fails."""
+        """Say whether it expired or its holder died. If a wrong clock says so early, the holder's next swap fails."""
         if time.time() > self.expires:
             return True
         return bool(self.pid_space) and self.pid_space == _pid_space() and not _is_running(self.pid)

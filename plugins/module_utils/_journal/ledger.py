@@ -1,4 +1,4 @@
-"""What we asked a provider for, set beside what it shows. Pure, and the same for every provider."""
+"""The ledger: our requests to a provider, matched with what it shows. Pure, and the same for every provider."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Status(str, Enum):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Observation:
     """A resource as its provider shows it now."""
 
     id: str
@@ -71,47 +71,47 @@ class Ledger:
     now: float
     settle_timeout: float
     recorded: tuple[Attempt, ...] = ()
-    sightings: tuple[Sighting, ...] = ()
+    observations: tuple[Observation, ...] = ()
     # Tokens that this run has dealt with. Their candidates are not tried again.
     tried: frozenset[str] = frozenset()
     # Ids that are ours but no longer what is declared. They go once their successor is held.
     outdated: frozenset[str] = frozenset()
-    # Paid for in full at the purchase. One that vanishes before we saw it usable has still been paid for.
+    # The resource is paid for in full when bought, even if it vanishes before we see it usable.
     prepaid: bool = False
 
-    def sighting(self, attempt: Attempt) -> Sighting | None:
+    def observation(self, attempt: Attempt) -> Observation | None:
         if attempt.id:
-            return next((seen for seen in self.sightings if seen.id == attempt.id), None)
-        return next((seen for seen in self.sightings if seen.token == attempt.token), None)
+            return next((seen for seen in self.observations if seen.id == attempt.id), None)
+        return next((seen for seen in self.observations if seen.token == attempt.token), None)
 
     def settling(self, since: float) -> bool:
         return self.now < since + self.settle_timeout
 
     def attempts(self) -> tuple[Attempt, ...]:
-        """The recorded attempts brought up to date, and one for each resource that the journal lacks."""
+        """Return the recorded attempts brought up to date, and one for each resource that the journal lacks."""
         attempts = [self._updated(attempt) for attempt in self.recorded]
         known = {attempt.id for attempt in attempts}
-        for seen in self.sightings:
+        for seen in self.observations:
             if seen.id not in known and (seen.may_bill or seen.phase is Phase.EXPIRED):
                 found = Attempt(seen.token, self.account, None, Status.CREATED, seen.created, seen.id)
                 attempts.append(self._updated(found))
         return tuple(attempts)
 
-    def billing(self) -> list[Sighting]:
-        """What is ours and may bill, oldest first. Every run agrees on this order."""
-        ours = (self.sighting(attempt) for attempt in self.attempts() if attempt.open)
+    def billing(self) -> list[Observation]:
+        """List our resources that may bill, oldest first. Every run agrees on this order."""
+        ours = (self.observation(attempt) for attempt in self.attempts() if attempt.open)
         return sorted((seen for seen in ours if seen and seen.may_bill), key=lambda seen: (seen.created, seen.id))
 
-    def holdings(self) -> list[Sighting]:
+    def holdings(self) -> list[Observation]:
         return [seen for seen in self.billing() if seen.id not in self.outdated]
 
     def held_id(self) -> str | None:
-        """The id to build on. An empty search never overrules a recorded id."""
-        unseen = (attempt.id for attempt in self.attempts() if attempt.open and not self.sighting(attempt))
+        """Return the id of the resource that we hold. A recorded id counts even if the provider's search misses it."""
+        unseen = (attempt.id for attempt in self.attempts() if attempt.open and not self.observation(attempt))
         return next(iter([seen.id for seen in self.holdings()] + [each for each in unseen if each]), None)
 
     def _updated(self, attempt: Attempt) -> Attempt:
-        seen = self.sighting(attempt)
+        seen = self.observation(attempt)
         if attempt.status is Status.RELEASED or attempt.account != self.account:
             return attempt
         if seen is None:

@@ -14,7 +14,7 @@ from .entry import JournalEntry
 from .ledger import Status
 from .store import Store
 
-# In a record that has been carried over: `to`, the `content` that it had, and the `ids` that have another name now.
+# The key left in a record that was carried over. It holds `to`, the old `content`, and the `ids` that were renamed.
 MOVED = "moved"
 PURCHASES = ("create", "buy", "extend")
 
@@ -75,7 +75,7 @@ class ResourceRecord(JournalEntry):
         return [Step("move", f"the record {self.location}", reason, CarryOver(self), fence=True), *plan]
 
     def carry_over(self) -> None:
-        """Copy each former record, and only then empty it. A run that dies in between is made good by the next."""
+        """Copy each former record, and only then empty it. If a run dies in between, the next one finishes the job."""
         for entry in self._behind:
             entry.lock()
             try:
@@ -98,8 +98,8 @@ def _unmoved(content: Json) -> Json:
 
 
 def _joined(own: Json, former: Json, is_namesake: bool) -> Json:
-    """Add a former record to our own, which wins wherever both speak of one request or one VM."""
-    # A copy in someone's home does not know what has since gone to another name.
+    """Merge a former record into our own, which wins wherever both hold the same request or VM."""
+    # A stale copy in someone's home directory does not know what has since moved to another name.
     gone = moved_ids(own) if is_namesake else []
 
     def is_known(old: Json) -> bool:

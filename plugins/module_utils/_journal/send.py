@@ -1,4 +1,4 @@
-"""Sends a request that may cost money exactly once, and has the journal know of it before the provider does."""
+"""Sends a request that may cost money exactly once, and records it in the journal before it goes out."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Refused(FleetError):
 
 
 def made_nothing(error: ServiceError) -> bool:
-    """Whether a create was certainly turned down. A conflict may be with our own earlier request."""
+    """Say whether a create was certainly turned down. A conflict may be with our own earlier request."""
     return error.status is not None and 400 <= error.status < 500 and error.status not in (408, 409)
 
 
@@ -51,7 +51,7 @@ def send_once(entry: JournalEntry, what: str, send: Callable[[], str], record: C
     try:
         record(Sent(time.time(), resource_id, problem))
     except FleetError as error:
-        # This message is then all that tells of the request.
+        # This message is now the only trace of the request's outcome.
         done = f"the provider had answered with {resource_id}" if resource_id else "no answer had come"
         raise FleetError(
             f"{error} By then a request had gone out {what}, and {done}, so it may be billing. "

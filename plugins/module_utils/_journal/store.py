@@ -23,16 +23,16 @@ class Store(Protocol):
     unknown_version: str | None
 
     def locate(self, key: str) -> str:
-        """Where a person finds the record."""
+        """Return the record's location, for people to read."""
 
     def read(self, key: str) -> Stored | None:
-        """The record, or None if the store says that there is none."""
+        """Read the record, or None if the store says that there is none."""
 
     def swap(self, key: str, data: bytes, expected: str | None) -> str:
-        """Write only if the record is at `expected` (None: absent). Returns the new version."""
+        """Write only if the record is at version `expected` (None: absent). Return the new version."""
 
     def keys(self, prefix: str) -> list[str]:
-        """The keys that start with `prefix`, in order."""
+        """List the keys that start with `prefix`, in order."""
 
 
 def unconditional(store: Store) -> FleetError:

@@ -22,7 +22,7 @@ LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}")
 
 @dataclass(frozen=True)
 class Access:
-    """The fields are named as the modules' options are."""
+    """The settings of a connection to a cluster. The fields are named as the modules' options are."""
 
     host: str = ""
     validate_certs: bool = True
@@ -36,7 +36,7 @@ class Access:
     token: Callable[[bool], str] | None = None
 
     def overridden(self, options: Json) -> Access:
-        """Whatever the user has set comes first."""
+        """Return this access with the user's options applied over it."""
         for option in FILES:
             if options.get(option) and not os.access(options[option], os.R_OK):
                 raise FleetError(f"Cannot read {options[option]}. Check {option}.")
@@ -47,7 +47,7 @@ class Access:
         return replace(self, **given, token=bearer(options.get("api_key")) or self.token)
 
     def proxy_in_use(self) -> str | None:
-        """As in kubectl, NO_PROXY and loopback are exempt from the environment's proxy, and not from a named one."""
+        """Return the proxy, if any. As in kubectl, NO_PROXY and loopback bypass only the environment's proxy."""
         proxy, exempt, address = self.proxy, self.no_proxy, urlsplit(self.host)
         if not proxy and not LOOPBACK.fullmatch(address.hostname or ""):
             inherited = getproxies()
@@ -57,7 +57,7 @@ class Access:
         return _with_scheme(proxy, "http")
 
     def as_kubeconfig(self) -> Json:
-        """This very connection, with a fresh token, for a program such as Helm. It is a secret."""
+        """Return this connection as a kubeconfig with a fresh token, for a program such as Helm. It is a secret."""
         header = self.token(True) if self.token else ""
         cluster = {
             "server": self.host,
@@ -81,7 +81,7 @@ class Access:
         }
 
     def as_environment(self) -> dict[str, str]:
-        """What a kubeconfig cannot tell such a program: that the environment's proxy is not for this cluster."""
+        """Return the variables that keep such a program off the environment's proxy, which a kubeconfig cannot do."""
         if self.proxy_in_use():
             return {}
         return {"NO_PROXY": ",".join(filter(None, (getproxies().get("no"), urlsplit(self.host).hostname)))}
@@ -105,7 +105,7 @@ def _with_scheme(address: str, scheme: str) -> str:
 
 def _is_exempt(url: str, no_proxy: str) -> bool:
     try:
-        # Unlike the standard library it knows address ranges, in which a cluster's address often lies.
+        # Unlike the standard library, requests knows address ranges, in which a cluster's address often lies.
         from requests.utils import should_bypass_proxies
     except ImportError:
         raise FleetError(missing_required_lib("requests")) from None

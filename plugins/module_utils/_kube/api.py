@@ -1,4 +1,4 @@
-"""The Kubernetes API, in plain dicts."""
+"""A client for the Kubernetes API, which takes and returns plain dicts."""
 
 from __future__ import annotations
 
@@ -57,11 +57,11 @@ class Kube:
         self._transport = Transport(access)
 
     def kinds(self, api_version: str) -> dict[str, Kind]:
-        """The kinds that the server serves at this group and version, by name."""
+        """Return the kinds that the server serves at this group and version, by name."""
         return {kind.kind: kind for kind, _verbs in self._resources(api_version)}
 
     def deletable_kinds(self) -> list[Kind]:
-        """Every kind whose objects can be listed and deleted, at its preferred version."""
+        """List every kind whose objects can be listed and deleted, at its preferred version."""
         versions = ["v1", *(each["preferredVersion"]["groupVersion"] for each in self._json("GET", "/apis")["groups"])]
         return [kind for each in versions for kind, verbs in self._resources(each) if {"list", "delete"} <= set(verbs)]
 
@@ -69,7 +69,7 @@ class Kube:
         return self._get_or_none(kind.path(name, namespace))
 
     def find(self, kind: Kind, namespace: str | None = None, labels: str = "", fields: str = "") -> Iterator[Json]:
-        """Page by page, so that a caller that keeps little of each object needs little memory."""
+        """Yield the matching objects page by page, so that a caller that keeps little of each needs little memory."""
         query: Json = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE_SIZE}
         while True:
             page = self._json("GET", kind.path(namespace=namespace), query)
@@ -79,11 +79,11 @@ class Kube:
                 return
 
     def create(self, kind: Kind, body: Json) -> Json:
-        """For what has no name, such as a review. Anything else is applied, which is safe to repeat."""
+        """Create an object that has no name, such as a review. Use `apply` for the rest: it is safe to repeat."""
         return self._json("POST", kind.path(), body=body)
 
     def apply(self, kind: Kind, manifest: Json, dry_run: bool = False, force: bool = True) -> Json:
-        """Server-side apply. A dry run returns what the object would become."""
+        """Apply a manifest on the server side. A dry run returns what the object would become."""
         metadata = manifest["metadata"]
         query = {
             "fieldManager": FIELD_MANAGER,
@@ -95,7 +95,7 @@ class Kube:
         return self._json("PATCH", path, query, manifest, "application/apply-patch+yaml")
 
     def patch(self, kind: Kind, name: str, patch: Json, namespace: str | None = None) -> Json:
-        """A JSON merge patch. With `metadata.resourceVersion` in it, a concurrent write gives a 409."""
+        """Send a JSON merge patch. With `metadata.resourceVersion` in it, a concurrent write gives a 409."""
         query = {"fieldManager": f"{FIELD_MANAGER}-patch"}
         return self._json("PATCH", kind.path(name, namespace), query, patch, "application/merge-patch+json")
 
@@ -103,7 +103,7 @@ class Kube:
         self._unless_gone("DELETE", kind.path(name, namespace), {"propagationPolicy": "Background"})
 
     def evict(self, name: str, namespace: str, uid: str) -> None:
-        """A disruption budget that forbids it gives status 429, and a pod with another uid gives 409."""
+        """Evict a pod. A disruption budget that forbids it gives status 429, and a pod with another uid gives 409."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -113,7 +113,7 @@ class Kube:
         self._unless_gone("POST", POD.path(name, namespace) + "/eviction", eviction)
 
     def log(self, name: str, namespace: str) -> str:
-        """Cut just past the size of the largest report, so that its reader can tell."""
+        """Read a pod's log, up to one byte past the limit for a report, so that its reader can tell it is too large."""
         query = {"limitBytes": REPORT_BYTES + 1}
         return self._request("GET", POD.path(name, namespace) + "/log", query).decode(errors="replace")
 

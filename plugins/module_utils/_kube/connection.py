@@ -42,7 +42,7 @@ KUBE_OPTIONS: Json = {
 
 
 def kubeconfig_secrets(options: Json) -> Iterator[str]:
-    """The secrets in a kubeconfig that is given by its content, and a proxy's password."""
+    """Yield the secrets in a kubeconfig that is given by its content, and a proxy's password."""
     clusters = dig(options, "kubeconfig", "clusters", default=[])
     for proxy in (options.get("proxy"), *(dig(each, "cluster", "proxy-url") for each in clusters)):
         if login := re.match(r"(?:\w+://)?[^:/]*:([^/].*)@", str(proxy)):
@@ -68,7 +68,7 @@ def connect_as_configured(options: Json, deadline: Deadline) -> Kube:
 
 
 def _context_for(name: str, options: Json) -> str | None:
-    """The context that the kubeconfig itself gives to this cluster. The current one counts for nothing."""
+    """Find the kubeconfig's context for the named cluster. The current context gets no preference."""
     if options["host"]:
         return None
     # Installers write admin@NAME. A cloud's names repeat across projects, so those need the context to be given.
@@ -103,7 +103,7 @@ def _require_uid(kube: Kube, name: str, expected: str) -> None:
 
 
 def issued_access(options: Json, address: str, authority: bytes, identity: tuple[bytes, bytes] | None = None) -> Access:
-    """The way in that a provider hands out, under the user's own settings. `identity` is a certificate and its key."""
+    """Build the access that a provider issues, with the user's settings on top. `identity` is a certificate and key."""
     access = Access(address, ca_cert=temporary_file(authority))
     if identity and not (options["api_key"] or options["client_cert"]):
         access = replace(access, client_cert=temporary_file(identity[0]), client_key=temporary_file(identity[1]))
@@ -117,7 +117,7 @@ def _configured(options: Json) -> Access:
 
 
 def with_own_settings(access: Access, options: Json) -> Access:
-    # To pass over these variables of kubernetes.core would be to act with more rights than were meant.
+    # Ignoring these variables of kubernetes.core would mean acting with more rights than were meant.
     if variable("K8S_AUTH_IMPERSONATE_USER", "K8S_AUTH_IMPERSONATE_GROUPS"):
         raise FleetError(f"A K8S_AUTH_IMPERSONATE_ variable asks to impersonate another user, {NO_IMPERSONATION}")
     return access.overridden(options)
@@ -126,7 +126,7 @@ def with_own_settings(access: Access, options: Json) -> Access:
 def given_connection(
     options: Json, deadline: Deadline, title: str, endpoint: str, authority: bytes, scope: str
 ) -> Kube | None:
-    """The user's own way to a provider's cluster, if there is one, once it is shown to lead there."""
+    """Connect with the user's own settings, if there are any, after checking that they lead to this cluster."""
     if not (options["kubeconfig"] or options["context"] or options["host"]):
         return None
     access = _configured(options)

@@ -20,7 +20,7 @@ NO_IMPERSONATION = "which gpufleet.core does not do. Give credentials of the ide
 
 
 def is_content(kubeconfig: object) -> bool:
-    """Text from a file or a vault, as opposed to a path."""
+    """Say whether a kubeconfig is given as text, such as from a file or a vault, and not as a path."""
     return isinstance(kubeconfig, str) and ("\n" in kubeconfig.strip() or kubeconfig.lstrip().startswith("{"))
 
 
@@ -30,11 +30,11 @@ def read_access(kubeconfig: Json | str | None, context: str | None) -> Access:
     try:
         sources = _sources(kubeconfig)
     except Exception as error:
-        # Only its type, since an error about YAML may quote a secret line.
+        # Show only the error's type, since an error about YAML may quote a secret line.
         is_path = kubeconfig and isinstance(kubeconfig, str) and not is_content(kubeconfig)
         name = f"kubeconfig {kubeconfig}" if is_path else "kubeconfig"
         raise FleetError(f"Cannot load the {name}: {type(error).__name__}. Give a valid kubeconfig.") from None
-    # The library would take the last file's, and so another cluster than kubectl shows.
+    # The library would take the last file's current context, and so another cluster than kubectl shows.
     context = context or next(filter(None, (document.get("current-context") for document in sources)), None)
     user = _entry(sources, "user", _entry(sources, "context", context).get("user"))
     if any(user.get(key) for key in IMPERSONATION):
@@ -46,7 +46,7 @@ def read_access(kubeconfig: Json | str | None, context: str | None) -> Access:
 
 
 def read_contexts(kubeconfig: Json | str | None) -> list[Json]:
-    """Empty if it cannot be read. `read_access` then says why."""
+    """List a kubeconfig's contexts, or none if it cannot be read. `read_access` then says why."""
     contexts: dict[str, Json] = {}
     with contextlib.suppress(Exception):
         for document in _sources(kubeconfig):
@@ -56,7 +56,7 @@ def read_contexts(kubeconfig: Json | str | None) -> list[Json]:
 
 
 def _files(kubeconfig: str | None) -> list[Path]:
-    """Without those that are missing or empty, which kubectl passes over."""
+    """List the kubeconfig's files, without those that are missing or empty, which kubectl skips too."""
     listed = (kubeconfig or variable("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
     paths = map(os.path.expanduser, listed)
     return [Path(path).absolute() for path in paths if os.path.exists(path) and os.path.getsize(path)]

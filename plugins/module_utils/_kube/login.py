@@ -23,7 +23,7 @@ REUSE_SECONDS = 60
 def library_access(
     kubeconfig: Json | str | None, context: str | None, plugin: str = "", in_pod: bool = False
 ) -> Access:
-    """`plugin` is the command that the context's user runs, if it has one."""
+    """Sign in, and return the access. `plugin` is the command that the context's user runs, if it has one."""
     login = _Login(kubeconfig, context, plugin, in_pod)
     settings = login.settings
     return Access(
@@ -57,7 +57,7 @@ class _Login:
     def _sign_in(self) -> None:
         self._asked_at = time.monotonic()
         self._in_time(self._load)
-        # The library only logs a plugin's failure, and goes on as nobody.
+        # The library only logs a plugin's failure, and goes on without credentials.
         if self._plugin and not (self._header() or self.settings.cert_file):
             raise FleetError(
                 f"The kubeconfig's plugin {self._plugin} gave no credentials. "
@@ -65,12 +65,12 @@ class _Login:
             )
 
     def _header(self) -> str:
-        # Releases of the library keep it under either name.
+        # Different releases of the library keep the header under different names.
         keys = self.settings.api_key
         return str(keys.get("BearerToken") or keys.get("authorization") or "").strip()
 
     def _renew(self) -> None:
-        """Runs the plugin only if its token is near the end. If that fails, the next 401 leads to the reason."""
+        """Run the plugin if its token is about to expire. If that fails, the next 401 brings out the reason."""
         with contextlib.suppress(Exception):
             self.settings.refresh_api_key_hook(self.settings)
 

@@ -1,4 +1,4 @@
-"""One Kubernetes object: what applying it would do, as a step, and doing it."""
+"""Plans and carries out the applying or deleting of one Kubernetes object."""
 
 from __future__ import annotations
 
@@ -42,10 +42,10 @@ OBJECT_CHANGES = (Apply, Delete)
 
 
 def draft(kube: Kube, kind: Kind, manifest: Json, current: Json | None, force: bool = True) -> Draft:
-    """Have the API server judge a manifest, without storing it."""
+    """Ask the API server what a manifest would become, in a dry run."""
     try:
         outcome = kube.apply(kind, manifest, dry_run=True, force=force)
-        # What a controller has written since `current` was read would pass for a change of ours.
+        # Read again, or what a controller has written since `current` was read would look like a change of ours.
         for _again in range(REREADS):
             if not current or _version(current) == _version(outcome) or comparable(current) == comparable(outcome):
                 break
@@ -60,12 +60,12 @@ def draft(kube: Kube, kind: Kind, manifest: Json, current: Json | None, force: b
 
 
 def apply_step(kind: Kind, draft: Draft, target: str, force: bool = True) -> Step | None:
-    """The step that applies the manifest, or None if it would change nothing."""
+    """Return the step that applies the manifest, or None if it would change nothing."""
     before, after = draft.current and comparable(draft.current), comparable(draft.outcome)
     if before == after:
         return None
     reason = f"these differ: {some(_differences(before, after), limit=5)}" if before else MISSING
-    # A dry run makes up parts of some new objects, such as a Job's selector. It makes up nothing in a Secret.
+    # A dry run generates parts of some new objects, such as a Job's selector. It generates nothing in a Secret.
     asked_for = None if before or kind.kind == "Secret" else draft.manifest
     if kind.kind == "Secret":
         before, after = before and _masked(before, before), _masked(after, before or after)
@@ -83,7 +83,7 @@ def carry_out(kube: Kube, change: Apply | Delete) -> None:
 
 
 def comparable(item: Json) -> Json:
-    """An object without what the server and its controllers keep for themselves."""
+    """Return an object without what the server and its controllers keep for themselves."""
     metadata = {key: value for key, value in item["metadata"].items() if key not in (*SERVER_METADATA, "finalizers")}
     annotations = metadata.pop("annotations", None) or {}
     if kept := {key: value for key, value in annotations.items() if key != LAST_APPLIED}:
@@ -92,13 +92,13 @@ def comparable(item: Json) -> Json:
 
 
 def printable(item: Json) -> Json:
-    """An object as a diff may show it."""
+    """Return an object as a diff may show it, with a Secret's data masked."""
     shown = comparable(item)
     return _masked(shown, shown) if item["kind"] == "Secret" else shown
 
 
 def _version(item: Json) -> object:
-    """A dry run's answer has that of the stored object which it started from."""
+    """Return the resource version. A dry run's answer has that of the stored object which it started from."""
     return item["metadata"].get("resourceVersion")
 
 

@@ -24,7 +24,7 @@ class NodeImage:
 
 
 class ManagedKubernetes(ABC):
-    """One provider's way into its clusters, and the signs that it puts on their nodes."""
+    """One provider's managed Kubernetes: how to connect to its clusters, and how to recognise their nodes."""
 
     # The option that names one of its clusters, and the options for its credentials.
     cluster_option: ClassVar[str]

@@ -1,4 +1,4 @@
-"""One request to a Kubernetes API. It follows no redirect, and repeats only a request whose token was refused."""
+"""Sends single requests to a Kubernetes API. It follows no redirect, and repeats only one whose token was refused."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .access import Access
 
 JSON = "application/json"
 CONNECT_SECONDS = 5
-# Neither is quoted, since a proxy's may hold a password.
+# The message quotes neither URL, since a proxy's may hold a password.
 NOT_A_URL = "The cluster's address or proxy is not a URL. Check host, proxy and HTTPS_PROXY."
 
 
@@ -34,7 +34,7 @@ class Transport:
         body: Json | None = None,
         content_type: str = "",
     ) -> tuple[int, bytes]:
-        """The status and body of the answer. A query's empty values are left out."""
+        """Send a request, and return the status and body of the answer. A query's empty values are left out."""
         parameters = urlencode({key: value for key, value in (query or {}).items() if value})
         url = self._access.host + (f"{path}?{parameters}" if parameters else path)
         content = None if body is None else json.dumps(body, default=lambda moment: moment.isoformat()).encode()
@@ -75,7 +75,7 @@ class Transport:
 
 
 def document_in(answer: bytes) -> Json:
-    """Empty if the answer is not a JSON object, as a proxy's page is not."""
+    """Parse an answer as a JSON object. Return an empty one for anything else, such as a proxy's page."""
     try:
         return dict(json.loads(answer))
     except (ValueError, TypeError):
@@ -102,7 +102,7 @@ def _pool_for(access: Access) -> Any:
             from urllib3.contrib.socks import SOCKSProxyManager
 
             return SOCKSProxyManager(proxy, **settings)
-        # urllib3 passes over a login in the proxy's URL.
+        # urllib3 ignores a login in the proxy's URL.
         login = urllib3.make_headers(proxy_basic_auth=unquote(urllib3.util.parse_url(proxy).auth or "") or None)
         return urllib3.ProxyManager(proxy, proxy_headers=login, **settings)
     except ImportError as error:

@@ -34,7 +34,7 @@ class Hardware:
     location: str | None = None
 
     def is_a(self, profile: str) -> bool:
-        """A profile with its size in its name, such as l40s-48gb.1x, also answers to the part before the dot."""
+        """Say whether this is the profile. One with a size, like l40s-48gb.1x, also matches the part before the dot."""
         return profile.lower() in (self.hardware_profile.lower(), self.hardware_profile.lower().partition(".")[0])
 
     def __str__(self) -> str:
@@ -85,27 +85,27 @@ class Cloud(ABC):
 
     @abstractmethod
     def account(self) -> str:
-        """Whose VMs the credentials see."""
+        """Name the account whose VMs the credentials see."""
 
     @abstractmethod
     def offers(self) -> list[Offer]:
-        """Everything that is sold, in stock or not."""
+        """List everything that is sold, in stock or not."""
 
     @abstractmethod
     def listing(self) -> list[Vm]:
-        """All the account's VMs. It may lag, but it is never cut short."""
+        """List all the account's VMs. The list may lag, but it is never cut short."""
 
     @abstractmethod
     def find(self, vm_id: str) -> Vm | None:
-        """None only if the provider says that there is no such VM."""
+        """Look up a VM by id. Return None only if the provider says that there is no such VM."""
 
     @abstractmethod
     def create(self, label: str, hardware: Hardware, public_key: str) -> str:
-        """Send one request and return the id. Raises Refused, or ServiceError when the outcome is unknown."""
+        """Send one request and return the id. Raise Refused, or ServiceError when the outcome is unknown."""
 
     @abstractmethod
     def terminate(self, vm_id: str) -> None:
-        """Safe to repeat. Raises Replan if the provider will accept it only later."""
+        """Terminate a VM, which is safe to repeat. Raise Replan if the provider will accept it only later."""
 
     def rename(self, vm_id: str, label: str) -> None:
         raise FleetError(f"A VM on {self.provider} cannot be renamed.")
@@ -116,7 +116,7 @@ class Cloud(ABC):
 
 @contextlib.contextmanager
 def reading(unexpected: Callable[[], ServiceError]) -> Iterator[None]:
-    """A reply of another shape must not pass for an empty fleet, nor end in a traceback."""
+    """Turn a malformed reply into a ServiceError, or it would look like an empty fleet or end in a traceback."""
     try:
         yield
     except (KeyError, TypeError, ValueError, AttributeError):
@@ -124,7 +124,7 @@ def reading(unexpected: Callable[[], ServiceError]) -> Iterator[None]:
 
 
 def epoch(text: str) -> float:
-    """Whole seconds of a provider's time stamp, and its fraction, which Python 3.9 reads only at some lengths."""
+    """Parse a provider's time stamp. The fraction is read apart, since Python 3.9 accepts only some lengths of it."""
     whole, _dot, rest = text.partition(".")
     zone = rest.lstrip("0123456789")
     return parse_time(whole + zone, "A VM's creation time").timestamp() + float(f"0.{rest[: len(rest) - len(zone)]}0")

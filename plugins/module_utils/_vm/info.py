@@ -39,7 +39,7 @@ def read_fleet(cloud: Cloud, journal: Journal, options: Json, deadline: Deadline
         plan_accounting(world.ledger, f"VM {name}")  # It refuses the credentials of another account.
         shown += [world.describe(vm, fleet, name, cloud.user) for vm in world.billing]
         ended += [name] if world.has_ended else []
-    # With the journal lost, a name that does not survive as a slug is known only to whoever declares it.
+    # With the journal lost, a name that differs from its slug cannot be recovered from the label.
     strays = [vm for vm, label in marked if not any(label.marks(fleet, name) for name in names)]
     ids, unrecorded = {vm["id"] for vm in shown}, replace(VmWorld.unrecorded(), can_rename=cloud.can_rename)
     live = (vm for vm in strays if vm.state is not State.TERMINATED and vm.id not in ids)

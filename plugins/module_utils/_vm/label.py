@@ -26,7 +26,7 @@ class Terms:
     """What an operator who lacks our journal must know before ending the VM."""
 
     protected: bool
-    # In seconds from its creation. Zero is for ever.
+    # In seconds from the VM's creation. Zero means for ever.
     lifetime: int
 
 
@@ -64,6 +64,6 @@ def terms_in(text: str) -> Terms | None:
 
 
 def is_marked(text: str, mark: Mark) -> bool:
-    """Whether the name has the mark, in its present spelling or a former one."""
+    """Say whether the name has the mark, in its present spelling or a former one."""
     label = Label.parse(text)
     return label is not None and any(label.marks(each.fleet, each.name) for each in mark.spellings)

@@ -25,7 +25,7 @@ ADVICE = {
 class Candidate:
     hardware: Hardware
     hourly_cost: float | None
-    # A key of ADVICE, if it is not worth a request.
+    # Why it is not worth a request, as a key of ADVICE. None if it is.
     obstacle: str | None
 
 
@@ -56,7 +56,7 @@ def over_ceiling(spec: VmSpec, cost: float | None) -> str | None:
 
 
 def requests(spec: VmSpec, world: VmWorld) -> list[Json]:
-    """What to ask for. The terms travel in the request, so that a VM has its lifetime however the run ends."""
+    """List the requests to try. Each carries the terms, so that a VM has its lifetime however the run ends."""
     needed = {"hardware_profile": spec.profiles, "ssh_public_key": spec.public_key}
     needed |= {"location": spec.location} if world.needs_location else {}
     if missing := [option for option, value in needed.items() if not value]:

@@ -65,7 +65,7 @@ def plan_vm(spec: VmSpec, world: VmWorld) -> Plan:
 
 
 def current_vm(spec: VmSpec, world: VmWorld) -> Vm | None:
-    """The VM that stays. Of twins the oldest wins, so that runs with different journals agree."""
+    """Choose the VM to keep. Of twins the oldest wins, so that runs with different journals agree."""
     fitting = [vm for vm in world.billing if not world.is_leaving(vm) and not spec.differences(vm.hardware)]
     # An older twin that shows up late must not unseat the VM that people already work on.
     if any(vm.id in world.notes and not world.is_unused(vm) for vm in fitting):
@@ -74,7 +74,7 @@ def current_vm(spec: VmSpec, world: VmWorld) -> Vm | None:
 
 
 def awaits_ssh(spec: VmSpec, world: VmWorld) -> bool:
-    """A successor must be ready before the old VM goes, even if the task does not otherwise wait."""
+    """Say whether to wait for SSH. A successor must be ready before the old VM goes, even without `wait`."""
     return spec.state == "present" and (spec.wait or (spec.replace_phase != "create" and bool(_outdated(spec, world))))
 
 
@@ -83,7 +83,7 @@ def _stops_short(spec: VmSpec, world: VmWorld) -> bool:
 
 
 def _require_ready_successor(spec: VmSpec, world: VmWorld, current: Vm | None) -> None:
-    """Work could start on the old VM, unseen by the evidence, while we waited for a successor."""
+    """Fail if the successor is not ready. During a wait, work that the evidence misses could start on the old VM."""
     outdated = _outdated(spec, world)
     if spec.replace_phase != "terminate" or spec.state != "present" or not outdated:
         return
@@ -103,7 +103,7 @@ def _quiet(spec: VmSpec, change: object) -> Step:
 
 
 def _absent(spec: VmSpec, world: VmWorld) -> Plan:
-    # A tombstone goes with the declaration, but not that of a VM which was ended for its age.
+    # Declaring the VM absent drops its tombstone, unless the VM was ended because its lifetime was over.
     plan = plan_accounting(world.ledger, spec.target, forget=_ids(world) - set(world.finished))
     if any(isinstance(stage, Wait) for stage in plan):
         # What may be billing is accounted for even if the task does not otherwise wait.
@@ -149,7 +149,7 @@ def _present(spec: VmSpec, world: VmWorld) -> Plan:
 
 
 def _with_consents_of(replacing: Plan, buying: Plan) -> Plan:
-    """A successor is bought only if the VM that it replaces may go."""
+    """Add the replacement's consents to the purchase, so that a successor is bought only if the old VM may go."""
     consents = tuple(consent for step in steps_in(replacing) for consent in step.consents)
     return [
         replace(stage, consents=stage.consents + consents) if isinstance(stage, Step) and not stage.quiet else stage
@@ -182,7 +182,7 @@ def _buying(spec: VmSpec, world: VmWorld) -> Plan:
 
 
 def _tombstone_to_be(world: VmWorld) -> tuple[Consent, ...]:
-    """The consent that a purchase will need once a VM that is on its way out has gone."""
+    """Return the consent that a purchase will need once a VM that is terminating has gone."""
     held = {attempt.id for attempt in world.ledger.attempts() if attempt.status is Status.HELD}
     leaving = (vm for vm in world.billing if world.is_leaving(vm) and vm.id in held)
     return tuple(consent_to_rebuy(vm.id) for vm in leaving if world.note(vm).ending in (None, Status.LOST.value))
@@ -229,7 +229,7 @@ def _adoption_by_id(spec: VmSpec, world: VmWorld) -> Plan:
 def _twins(spec: VmSpec, world: VmWorld, current: Vm) -> Plan:
     staying = [vm for vm in world.billing if not world.is_leaving(vm) and not spec.differences(vm.hardware)]
     plan: Plan = []
-    # Our own go first, or they would bill for as long as another run's twin remains.
+    # Our own twins go first, or they would bill for as long as another run's twin remains.
     for twin in sorted((vm for vm in staying if vm is not current), key=lambda vm: not world.is_unused(vm)):
         if world.is_unused(twin):
             change = Terminate(twin.id, Status.RELEASED)
@@ -266,7 +266,7 @@ def _keeping(spec: VmSpec, world: VmWorld, vm: Vm) -> Plan:
                 spec, world, vm, f"{target} was not ready within wait_timeout. It still lacked {awaited}."
             )
         plan.append(Wait(f"{target} to have {awaited}"))
-    # While the old VM may yet stay, its successor stays unused, and so can be removed without a look at it.
+    # While the old VM may yet stay, its successor stays unused, and so can be removed without a check for work.
     if not note.handed_over and not _stops_short(spec, world):
         plan.append(_quiet(spec, Annotate(vm.id, replace(note, handed_over=True))))
     return plan
@@ -305,7 +305,7 @@ def _terms(note: Note) -> Json:
 
 
 def _giving_up(spec: VmSpec, world: VmWorld, vm: Vm, cause: str) -> Plan:
-    # It may answer another operator, who has had the time to put work on it.
+    # Another operator may be able to reach it, and has had the time to put work on it.
     is_established = vm.state is State.READY and world.began_at - vm.created > spec.settle_timeout
     if spec.keep_failed or is_established or is_protected(spec, world, vm) or not world.is_unused(vm):
         raise FleetError(f"{cause} It is kept, and may be billing. Look at it, or terminate it with state: absent.")

@@ -31,7 +31,7 @@ CLEAN_UP_SECONDS = 120.0
 
 
 class VmReconciler(Reconciler[VmWorld]):
-    """Also the provider for its own acquirer."""
+    """The reconciler of one name's VMs. It is also the `Seller` for its own acquirer."""
 
     sees_work = False
     makes_hosts = True
@@ -155,7 +155,7 @@ class VmReconciler(Reconciler[VmWorld]):
         return replace(world, dismissed=frozenset(self._dismissed), failure=self._failure)
 
     def _terminate(self, change: Terminate) -> None:
-        """The attempt stays open until the provider shows the VM as gone. The note says that we meant it to go."""
+        """Note that we mean the VM to go, and terminate it. The attempt stays open until the provider confirms."""
         vm = self._world.vms[change.id]
         self._record.save_note(vm.id, replace(self._world.note(vm), ending_at=time.time(), ending=change.outcome.value))
         self.release(vm.id)
@@ -163,7 +163,7 @@ class VmReconciler(Reconciler[VmWorld]):
         self._failure = change.failure
 
     def _attempts(self, world: VmWorld) -> list[Attempt]:
-        """With those that this run made after its last look, whose ids a failure must not swallow."""
+        """List the recorded attempts and those made since the last observation, so that a failure reports their ids."""
         newer = {token: each for token, each in self._acquirer.tried.items() if each not in self._tried_when_seen}
         return [*(each for each in world.ledger.attempts() if each.token not in newer), *newer.values()]
 

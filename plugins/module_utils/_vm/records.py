@@ -12,7 +12,7 @@ from .._core.values import Json
 from .._journal.acquire import attempts_in
 from .._journal.entry import record_key
 from .._journal.lease import is_epoch
-from .._journal.ledger import Attempt, Ledger, Phase, Sighting, Status
+from .._journal.ledger import Attempt, Ledger, Observation, Phase, Status
 from .._journal.records import Journal, moved_ids
 from .cloud import Cloud, State, Vm
 from .label import TOKEN_LENGTH, Label, digest, is_marked, terms_in
@@ -28,7 +28,7 @@ def record_kind(cloud: Cloud | type[Cloud]) -> str:
 
 
 def notes_in(content: Json) -> dict[str, Note]:
-    """Raises TypeError, ValueError or AttributeError if the record is damaged."""
+    """Read a record's notes by VM id. Raise TypeError, ValueError or AttributeError if the record is damaged."""
     notes = {vm_id: Note(**fields) for vm_id, fields in content.get("vms", {}).items()}
     times = [moment for note in notes.values() for moment in (note.expires_at, note.ending_at) if moment]
     if not all(map(is_epoch, times)) or any(note.ending not in ENDINGS for note in notes.values()):
@@ -55,7 +55,7 @@ class VmRecord:
         tried: Collection[str] = (),
         adopting: str | None = None,
     ) -> VmWorld:
-        """`listing` must be older than this call: the journal then knows every request that shows in it."""
+        """Match the record with the VMs. Take `listing` first, so that the journal knows every request in it."""
         attempts, notes, moved = self._read()
         listed = {vm.id: vm for vm in listing}
         vms = {vm.id: vm for vm in listing if is_marked(vm.label, self._mark) and vm.id not in moved}
@@ -63,18 +63,18 @@ class VmRecord:
         wanted = {vm.id for vm in vms.values() if vm.state is not State.TERMINATED}
         wanted |= {key for key, each in recorded.items() if each.open or (each.token in tried)}
         wanted |= {adopting} if adopting and adopting not in recorded else set()
-        # A list lags, and anyone can edit a name. An id does neither.
+        # Look up by id too, since a list lags and anyone can edit a name.
         for vm_id in sorted(wanted):
             attempt = recorded.get(vm_id)
             if vm := self._cloud.find(vm_id) or listed.get(vm_id):
                 vms[vm_id] = vm
             elif attempt and _absence_counts(attempt, notes.get(vm_id), attempt.token in tried, settle_timeout):
                 vms[vm_id] = Vm(vm_id, State.TERMINATED, "not found")
-        # Of two VMs with one token, a request that got no answer must meet the live one.
+        # Live VMs come first: of two with one token, a request that got no answer must match the live one.
         ordered = sorted(vms.values(), key=lambda vm: (vm.state is State.TERMINATED, vm.created, vm.id))
         ended = _ended_elsewhere(ordered, attempts)
-        sightings = tuple(_sighting(vm, attempts, has_expired=vm is ended) for vm in ordered)
-        ledger = Ledger(account, time.time(), settle_timeout, attempts, sightings, frozenset(tried))
+        observations = tuple(_observation(vm, attempts, has_expired=vm is ended) for vm in ordered)
+        ledger = Ledger(account, time.time(), settle_timeout, attempts, observations, frozenset(tried))
         return VmWorld(ledger, vms, notes, self._cloud.can_rename, self._cloud.needs_location)
 
     def _read(self) -> tuple[tuple[Attempt, ...], dict[str, Note], list[str]]:
@@ -86,7 +86,7 @@ class VmRecord:
 
 
 def _absence_counts(attempt: Attempt, note: Note | None, made_now: bool, settle_timeout: float) -> bool:
-    """Whether "no such VM" means that it has gone. A new VM can show in one answer and be missing from the next."""
+    """Say whether "no such VM" means that it has gone. A new VM can show in one answer and be missing from the next."""
     if not attempt.request or (note and (note.ending or (note.handed_over and not made_now))):
         return True
     seen_before = note is not None or attempt.status is Status.HELD
@@ -102,11 +102,11 @@ def _ended_elsewhere(vms: Sequence[Vm], attempts: Sequence[Attempt]) -> Vm | Non
     return last if is_news and 0 < terms.lifetime <= time.time() - last.created else None
 
 
-def _sighting(vm: Vm, attempts: Sequence[Attempt], has_expired: bool) -> Sighting:
+def _observation(vm: Vm, attempts: Sequence[Attempt], has_expired: bool) -> Observation:
     label = Label.parse(vm.label)
     short = label.token if label else digest(vm.id, TOKEN_LENGTH)
     by_id = [each.token for each in attempts if each.id == vm.id]
     by_label = [each.token for each in attempts if each.token.startswith(short)]
     token = (*by_id, *by_label, short)[0]
     phase = Phase.EXPIRED if has_expired else PHASES.get(vm.state, Phase.PENDING)
-    return Sighting(vm.id, token, vm.created, phase, vm.status, in_use=False)
+    return Observation(vm.id, token, vm.created, phase, vm.status, in_use=False)

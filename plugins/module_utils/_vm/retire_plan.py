@@ -40,7 +40,7 @@ def is_protected(spec: VmSpec, world: VmWorld, vm: Vm) -> bool:
 
 
 def work_on(spec: VmSpec, world: VmWorld, vm: Vm) -> tuple[str, ...]:
-    """What runs on the VM, or why nobody can tell."""
+    """Describe what runs on the VM, or why nobody can tell."""
     evidence = spec.evidence
     if evidence and evidence.id == vm.id and evidence.work:
         return evidence.work

@@ -65,7 +65,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class VmSpec:
-    """What is None or empty was left unsaid, and is then not compared with an existing VM."""
+    """A declared VM. A field that is None or empty was not given, and is not compared with an existing VM."""
 
     mark: Mark
     state: str = "present"
@@ -128,7 +128,7 @@ class VmSpec:
         return f"VM {self.name}"
 
     def differences(self, actual: Hardware) -> list[str]:
-        """The options that this hardware contradicts. What the provider does not say contradicts none."""
+        """List the options that this hardware contradicts. A detail that the provider omits contradicts none."""
         wrong = {
             "hardware_profile": self.profiles and actual.hardware_profile and not any(map(actual.is_a, self.profiles)),
             "gpu_count": self.gpu_count and actual.gpu_count and self.gpu_count != actual.gpu_count,
@@ -142,7 +142,7 @@ def parse_lifetime(text: str | None) -> float | None:
     text = (text or "").strip()
     if text.lower() in ("", "never"):
         return FOREVER if text else None
-    # No bare number: YAML hands on an unquoted 8:00 as 480, which would end the VM after eight minutes.
+    # A bare number is refused: YAML reads an unquoted 8:00 as 480, which would end the VM after eight minutes.
     seconds = seconds_in(text) or 0
     if not 0 < seconds <= LONGEST_LIFETIME:
         raise FleetError(

@@ -8,7 +8,7 @@ ANSWER_SECONDS = 3.0
 
 
 def ssh_answers(host: str, port: int) -> bool:
-    """A provider's proxy accepts connections before the VM does, so only the greeting counts."""
+    """Say whether an SSH greeting arrives. A provider's proxy accepts connections before the VM does."""
     try:
         with socket.create_connection((host, port), ANSWER_SECONDS) as connection, connection.makefile("rb") as stream:
             # A server may send a few other lines first.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from .._core.values import Json
-from .._journal.ledger import Attempt, Ledger, Sighting, Status
+from .._journal.ledger import Attempt, Ledger, Observation, Status
 from .cloud import Offer, State, Vm, time_text
 from .label import terms_in
 
@@ -38,29 +38,29 @@ class VmWorld:
     # When this run began, and whether its deadline has passed.
     began_at: float = 0.0
     out_of_time: bool = False
-    # Why this run gave up on its VM, once it has.
+    # Why this run gave up on its VM, if it has.
     failure: str | None = None
 
     @classmethod
     def unrecorded(cls) -> VmWorld:
-        """For describing a VM that belongs to no record."""
+        """Make an empty world, for describing a VM that belongs to no record."""
         return cls(Ledger("", 0.0, 0.0))
 
     @property
     def billing(self) -> list[Vm]:
-        """Oldest first."""
+        """List our VMs that may bill, oldest first."""
         return [self.vms[seen.id] for seen in self.ledger.billing()]
 
     def is_leaving(self, vm: Vm) -> bool:
         return vm.state is State.TERMINATING or vm.id in self.dismissed
 
     def request(self, vm: Vm) -> Json | None:
-        """What we asked for, if a request in this journal made the VM. One request can make two."""
+        """Return the request in this journal that made the VM, if any. One request can make two VMs."""
         token = self.token(vm)
         return next((each.request for each in self.ledger.recorded if each.token == token and each.request), None)
 
     def token(self, vm: Vm) -> str:
-        known: list[Sighting | Attempt] = [*self.ledger.sightings, *self.ledger.recorded]
+        known: list[Observation | Attempt] = [*self.ledger.observations, *self.ledger.recorded]
         return next((each.token for each in known if each.id == vm.id), "")
 
     def is_known(self, vm: Vm) -> bool:
@@ -88,11 +88,11 @@ class VmWorld:
         return Note(protected=bool(request.get("protected")), expires_at=expiry_of(vm, request.get("lifetime")))
 
     def is_unused(self, vm: Vm) -> bool:
-        """Whether this journal has never handed it over. An operator with another journal may have."""
+        """Say whether this journal has never handed the VM over. An operator with another journal may have."""
         return not self.note(vm).handed_over
 
     def must_be_asked(self, vm: Vm) -> bool:
-        """Whether work may be on it. The VM that a name leads to is asked once it has booted, whatever we recorded."""
+        """Say whether work may be on the VM. Once booted, the name's main VM may have some, whatever we recorded."""
         return not self.is_unused(vm) or (vm is self._principal and vm.state in (State.READY, State.STOPPED))
 
     @property
@@ -108,7 +108,7 @@ class VmWorld:
 
     @property
     def has_ended(self) -> bool:
-        """Whether the rental ended as declared, and nothing has been asked for since."""
+        """Say whether the rental ended as declared, and nothing has been asked for since."""
         finished = self.finished
         return bool(finished) and all(each.id in finished for each in self.ledger.attempts() if each.open)
 
@@ -122,7 +122,7 @@ class VmWorld:
         return expires_at is not None and expires_at <= self.ledger.now
 
     def closed_attempts(self) -> tuple[Attempt, ...]:
-        """The recorded attempts, with each termination of ours that the provider has confirmed."""
+        """Return the recorded attempts, closing each whose termination we asked for and the provider confirmed."""
 
         def closed(attempt: Attempt) -> Attempt:
             vm, note = self.vms.get(attempt.id or ""), self.notes.get(attempt.id or "")
@@ -144,7 +144,7 @@ class VmWorld:
             "status": state.value,
             "provider_status": vm.status,
             "provider_name": vm.label,
-            # Until it is handed over it may yet go as a twin, so nobody gets an address to put work on.
+            # Until it is handed over it may yet be removed as a twin, so nobody gets an address to put work on.
             "host": vm.host if note.handed_over and state is not State.TERMINATING else None,
             "address": vm.host if vm.state is State.READY and state is not State.TERMINATING else None,
             "port": vm.port,

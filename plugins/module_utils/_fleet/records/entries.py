@@ -61,7 +61,7 @@ def names_in(key: str) -> Json:
 
 
 def is_record_key(key: str) -> bool:
-    """Whether a run can have made this key. Copies that were set aside, and most strangers' files, are not."""
+    """Say whether a run can have made this key, unlike that of a set-aside copy or of most unrelated files."""
     parts = key.removesuffix(SUFFIX).split("/")
     return len(parts) >= 3 and key == record_key(*map(unquote, parts))
 

@@ -47,11 +47,11 @@ class Repair:
 
 @dataclass(frozen=True)
 class Rewrite:
-    """Replace this very version with the content, and no lease."""
+    """A change that replaces exactly this version of a record with `content`, and drops its lease."""
 
     version: str
     content: Json
-    # What to keep first, and under which key.
+    # The key and the bytes of a copy to save first.
     copy: tuple[str, bytes] | None = None
 
 
@@ -69,7 +69,7 @@ def plan_repair(repair: Repair, entry: Entry) -> Plan:
 
 
 def warnings_about(repair: Repair, entry: Entry) -> list[str]:
-    """Why a repair had nothing to do, where that may come as a surprise."""
+    """Explain why a repair had nothing to do, where that may come as a surprise."""
     if repair.state == SET_ASIDE and entry.condition not in (DAMAGED, NEWER) and entry.content:
         return [f"{entry.location} is not damaged, so it stays."]
     if repair.lease_id and entry.lease and entry.lease.id != repair.lease_id:
@@ -112,7 +112,7 @@ def _settle(repair: Repair, entry: Entry) -> Plan:
 def _set_aside(entry: Entry) -> Plan:
     if entry.condition != DAMAGED:
         return []
-    # Named for its bytes, so that a repair that was cut off makes the same copy again.
+    # The copy is named for its bytes, so that a repair that was cut off makes the same copy again.
     copy = f"{entry.key}.damaged-{hashlib.sha256(entry.stored.data).hexdigest()[:12]}"
     step = Step(
         "set aside",

@@ -21,14 +21,14 @@ class Purchase:
     id: str | None
     account: str | None
     request: Json | None
-    # As far as the journal knows. The provider has the last word.
+    # Whether it may bill, as far as the journal knows. Only the provider can be sure.
     may_bill: bool
     # No answer to it is on record.
     uncertain: bool
 
 
 def purchases_in(content: Json) -> list[Purchase]:
-    """Raises TypeError, KeyError or ValueError for what the record's own module would call damaged."""
+    """List a record's requests. Raise TypeError, KeyError or ValueError if its own module would call it damaged."""
     found = [_from_attempt(attempt) for attempt in attempts_in(content)]
     if content.get("extension"):
         found.append(_from_extension(content["extension"]))
@@ -40,7 +40,7 @@ def purchases_in(content: Json) -> list[Purchase]:
 
 
 def settled(content: Json, token: str, outcome: str) -> Json:
-    """The content once a person's word on this request is in it. Unchanged if it is settled already."""
+    """Return the content with a person's outcome for this request recorded, or unchanged if it is settled already."""
     purchases = purchases_in(content)
     named = [each for each in purchases if each.token == token]
     if purchases and not named:
@@ -48,7 +48,7 @@ def settled(content: Json, token: str, outcome: str) -> Json:
     still_open = [each for each in named if each.may_bill]
     if not still_open:
         return content
-    # Twins from one request share its token, and a word about one would be taken for both.
+    # Twins from one request share its token, so an outcome for one would apply to both.
     if len(still_open) > 1:
         raise FleetError(
             f"The request made {some(str(each.id) for each in still_open)}. "

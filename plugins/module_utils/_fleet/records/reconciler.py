@@ -48,7 +48,7 @@ class RepairReconciler(Reconciler[Entry]):
         return {"record": world.describe(), "warnings": warnings_about(self._repair, world)}
 
     def _keep(self, key: str, data: bytes) -> None:
-        """The original is emptied next, so a refusal counts only if the copy is there already."""
+        """Save a copy before the original is emptied. A conflict is accepted only if the same copy is there already."""
         try:
             self._store.swap(key, data, None)
         except Conflict:

@@ -18,7 +18,7 @@ POOL_NAME = "pool-name"
 
 
 def entries_for(journal: Journal, member: Member, listed: Sequence[Holding]) -> Iterator[Entry]:
-    """Read the fleet's records, and those of what is listed under another fleet, which may be its former self."""
+    """Read the fleet's records, and those of what is listed under another fleet, which may be its former name."""
     for fleet in member.fleets:
         yield from read_entries(journal, {"fleet": fleet})
     others = [each for each in listed if each.fleet and not member.owns(each)]
@@ -31,7 +31,7 @@ def entries_for(journal: Journal, member: Member, listed: Sequence[Holding]) -> 
 
 
 def joined(listed: Iterable[Holding], entries: Sequence[Entry]) -> list[Holding]:
-    """Add what only the records show. A VM that cannot be renamed goes by the name of the record that holds it."""
+    """Add what only the records show to the listings. A VM that cannot be renamed takes the name of its record."""
     found = {_key(each): each for each in listed}
     for recorded in _still_recorded(entries):
         seen = found.get(_key(recorded))
@@ -94,7 +94,7 @@ def _key(holding: Holding) -> tuple[str, ...]:
 
 
 def _still_recorded(entries: Sequence[Entry]) -> Iterator[Holding]:
-    """Leave out what a stale copy of a record, in someone's home, shows under a name that it has left."""
+    """Yield the recorded holdings, except those that a stale copy in someone's home shows under a former name."""
     moved = {(entry.key, each): entry.location for entry in entries for each in moved_ids(entry.content)}
     for entry in entries:
         yield from (each for each in _recorded(entry) if moved.get((entry.key, each.id)) in (None, entry.location))

@@ -159,7 +159,7 @@ def check_blocks(member: Member, holdings: Sequence[Holding]) -> None:
 
 
 def namesakes(member: Member, holdings: Sequence[Holding], leftovers: Sequence[Holding]) -> Iterator[str]:
-    """Warn of another fleet's VM that has the name of one which is declared and missing. A removal would pass it by."""
+    """Warn of another fleet's VM that has the name of a declared VM which is missing. A removal would skip it."""
     for item in (each for each in member.items or () if each.kind == VM):
         if not any(_is(member, item, each) for each in holdings):
             rivals = (each for each in _look_alikes(member, replace(item, buys=VM), leftovers) if not member.owns(each))
@@ -182,7 +182,7 @@ def check_purchases(member: Member, holdings: Sequence[Holding], leftovers: Sequ
 
 
 def _is(member: Member, item: Item, holding: Holding) -> bool:
-    """Whether the holding is what this item declares. A pool's reservation has the pool's name."""
+    """Say whether the holding is what this item declares. A pool's reservation has the pool's name."""
     kinds = (POOL, RESERVATION) if item.kind == POOL else (item.kind,)
     is_named = holding.name in map(holding.spelt, (item.name, *item.former_names))
     is_marked = holding.kind in kinds and is_named and (member.owns(holding) or not holding.fleet)

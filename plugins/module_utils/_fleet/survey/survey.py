@@ -1,4 +1,4 @@
-"""Sets all that a fleet holds beside all that its inventory declares."""
+"""Compares all that a fleet holds with all that its inventory declares."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ def _blind_spots(members: Sequence[Member], readings: Mapping[str, Reading]) -> 
 
 
 def _source(member: Member) -> str:
-    """One reading serves all the hosts that share an account, a cluster, a fleet and their journals."""
+    """Return a key shared by the hosts that one reading serves: same account, cluster, fleet and journals."""
     return json.dumps([member.provider, member.cluster, member.fleets, member.connection, member.journals], default=str)
 
 

@@ -40,7 +40,7 @@ class DriverNames:
 
 @dataclass(frozen=True)
 class KernelNames:
-    """{kernel} is the release, {series} its first two numbers, and {variant} "-64k" for large pages on rpm."""
+    """Kernel package names: {kernel} is the release, {series} its first two numbers, {variant} rpm's "-64k" if any."""
 
     required: tuple[str, ...]
     # A regular expression for what else is held if it is installed: the kernel's parts, and what would pull in another.
@@ -57,7 +57,7 @@ class Family:
     nvidia: tuple[DriverNames, ...]
     archive: tuple[DriverNames, ...]
     kernel: KernelNames
-    # Where a dnf system keeps its own.
+    # The repository in which a dnf distribution keeps its own driver.
     archive_repository: Archive | None = None
 
 
@@ -116,7 +116,7 @@ EL_KERNEL = KernelNames(
     RPM_FOLLOWERS,
     ("kernel*",),
     (
-        # Left out, it would be unlocked, and a system upgrade would fail on its locked parts.
+        # If this were left out it would be unlocked, and a system upgrade would fail on its locked parts.
         "kernel{variant}-{kernel}",
         "kernel{variant}-modules-{kernel}",
         # dkms asks for it, and left to dnf it would bring the newest kernel along.

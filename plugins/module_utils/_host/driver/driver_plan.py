@@ -78,7 +78,7 @@ def wanted_files(spec: DriverSpec) -> dict[str, bytes | None]:
 
 
 def unproven_modules(spec: DriverSpec, world: DriverWorld) -> dict[str, str | None]:
-    """The packages of a prebuilt module that a transaction relies on, unless it is seen to serve the pinned kernel."""
+    """Return the packages of a prebuilt module that a transaction needs, unless it is seen to fit the pinned kernel."""
     if not (spec.present and spec.prebuilt and (simulated := world.packages.simulated)):
         return {}
     staying = {} if world.built == spec.version else world.packages.installed
@@ -87,14 +87,14 @@ def unproven_modules(spec: DriverSpec, world: DriverWorld) -> dict[str, str | No
 
 
 def next_version(spec: DriverSpec, world: DriverWorld) -> str | None:
-    """The version that the plan would load in place of what runs now, if any."""
+    """Return the version that the plan would load in place of what runs now, if any."""
     if not spec.present or not world.has_gpus or (world.loaded and world.loaded.version == spec.version):
         return None
     return spec.version if spec.allow_reboot or not reboot_reason(spec, world) else None
 
 
 def reboot_reason(spec: DriverSpec, world: DriverWorld) -> str | None:
-    """Why only a reboot can bring the running system to what is declared, if that is so."""
+    """Say why only a reboot can bring the running system to what is declared, or return None."""
     if not spec.present and not world.loaded:
         return None
     is_wanted = spec.present and world.loaded == KernelModule(spec.version, spec.flavour)
@@ -151,7 +151,7 @@ def plan_driver(spec: DriverSpec, world: DriverWorld) -> Plan:
 
 
 def withheld_reboot(spec: DriverSpec, world: DriverWorld, find_work: Callable[[], tuple[str, ...]]) -> list[Step]:
-    """The reboot that allow_reboot would add. If it is all that remains, nothing has looked for work yet."""
+    """Return the reboot that allow_reboot would add. If it is all that remains, nothing has looked for work yet."""
     steps = [] if spec.allow_reboot else _reboot(replace(spec, allow_reboot=True), world)
     consent = Consent("allow_reboot", "All that runs on the host stops.")
     return [replace(step, consents=(consent,), busy=step.busy or find_work()) for step in steps]
@@ -183,13 +183,13 @@ def _check(spec: DriverSpec, world: DriverWorld) -> None:
 
 
 def _rival_kernels(spec: DriverSpec, world: DriverWorld, simulated: Transaction) -> list[str]:
-    """The kernels that a prebuilt module seems to be for, if it does not fit the pinned one."""
+    """List the kernels that a prebuilt module seems to be for, if it does not fit the pinned one."""
     pinned = spec.pinned_kernel
     if world.module_kernels and not any(map(pinned.takes_module_for, world.module_kernels)):
         return list(world.module_kernels)
     if (arriving := pinned.others_in(simulated.install)) or world.module_kernels:
         return arriving
-    # With no list of its files: a newer kernel that is installed already would meet its needs unseen.
+    # Without the module's file list, suspect newer installed kernels: they would meet its dependencies unnoticed.
     return pinned.newer_in(world.packages.installed) if unproven_modules(spec, world) else []
 
 
@@ -198,12 +198,12 @@ def _build(spec: DriverSpec, world: DriverWorld, packages_settled: bool) -> list
         return []
     found = f"has the module {world.built}" if world.built else "has no module"
     if world.can_build and not spec.prebuilt:
-        # After an installation it only finishes that step, which was listed.
+        # After an installation the build is not listed, since it only finishes that step.
         reason = f"{spec.kernel} {found}"
         return [
             Step("build", "kernel module", reason, Build(), after={"built": spec.version}, quiet=world.just_installed)
         ]
-    # Only once the packages are pinned and held, but before a reboot that would end with no driver.
+    # Fail only once the packages are pinned and held, but before a reboot that would end with no driver.
     if packages_settled:
         remedy = (
             "The distribution built it for another: set kernel to that one, or source to 'nvidia'."
@@ -226,7 +226,7 @@ def _configure_epel(spec: DriverSpec, world: DriverWorld) -> list[Step]:
 
 
 def _noting_kernel(spec: DriverSpec, world: DriverWorld, packages: Plan) -> Plan:
-    """A kernel is noted before it is held, so that a run which fails after that leaves no hold unknown."""
+    """Note the kernel before it is held, so that a run which fails after that leaves no hold unrecorded."""
     noted = _noted_kernels(world)
     plan: Plan = []
     for stage in packages:
@@ -237,7 +237,7 @@ def _noting_kernel(spec: DriverSpec, world: DriverWorld, packages: Plan) -> Plan
 
 
 def _release_former_kernels(spec: DriverSpec, world: DriverWorld, earlier: Plan) -> list[Step]:
-    """A kernel leaves the note last, so that a run which dies leaves the release to the next."""
+    """Release formerly pinned kernels. The note changes last, so that a run which dies leaves the rest to the next."""
     noted, wanted = _noted_kernels(world), [spec.kernel] if spec.present else []
     if noted == wanted:
         return []

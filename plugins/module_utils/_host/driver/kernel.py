@@ -24,7 +24,7 @@ class Kernel:
 
     @property
     def required(self) -> list[Choice]:
-        """Its image and its headers."""
+        """List the packages that the kernel needs: its image and its headers."""
         return self._required_for(self._packaged_release)
 
     @property
@@ -32,12 +32,12 @@ class Kernel:
         return tuple(self._named(each, self._packaged_release) for each in self.family.kernel.optional)
 
     def holds(self, name: str) -> bool:
-        """Whether the package is held while this kernel is pinned."""
+        """Say whether the package is held while this kernel is pinned."""
         followers = self.family.kernel.followers.replace("{kernel}", re.escape(self._packaged_release))
         return any(name in choice for choice in self.required) or bool(re.fullmatch(followers, name))
 
     def others_in(self, names: Iterable[str]) -> list[str]:
-        """The other releases that these packages belong to."""
+        """List the other releases that these packages belong to."""
         kernels = (name for name in names if any(map(name.startswith, self._prefixes)))
         return sorted(_releases_in(kernels) - {self._packaged_release}, key=version_order)
 
@@ -45,16 +45,16 @@ class Kernel:
         return [release for release in self.others_in(names) if _build_order(release) > _build_order(self.release)]
 
     def takes_module_for(self, release: str) -> bool:
-        """Enterprise Linux links a prebuilt module into later kernels of its minor release, such as 5.14.0-503."""
+        """Say whether a prebuilt module fits. EL links it into later kernels of its minor release, like 5.14.0-503."""
         ours, theirs = _build_order(self.release), _build_order(release)
         return ours[:4] == theirs[:4] and ours >= theirs
 
     def namesake(self, name: str) -> str:
-        """This release's form of another's package."""
+        """Return the name that another release's package has in this release."""
         return RELEASE_SUFFIX.sub(f"-{self._packaged_release}", name)
 
     def carried_over(self, installed: Collection[str]) -> tuple[str, ...]:
-        """The sets of modules that the host's other kernels have, while this one is still to be installed."""
+        """List the module packages that the host's other kernels have, while this one is still to be installed."""
         if all(any(name in installed for name in choice) for choice in self.required):
             return ()
         return tuple(sorted(filter(self.holds, {self.namesake(name) for name in installed if "-modules" in name})))
@@ -62,7 +62,7 @@ class Kernel:
     def explain_missing(self, choice: Choice, available: Iterable[str]) -> str:
         names = set(available)
         whole = [each for each in _releases_in(names) if all(map(names.intersection, self._required_for(each)))]
-        # The host's own kind first, such as cloud-amd64 or aws, since a long list is cut.
+        # The host's own kind comes first, such as cloud-amd64, since a long list is cut.
         kind = re.sub(r"[\d.]", "", self.release)
         whole.sort(key=lambda each: (re.sub(r"[\d.]", "", each) == kind, version_order(each)), reverse=True)
         advice = (
@@ -89,7 +89,7 @@ class Kernel:
 def reboot_reason(
     loaded: KernelModule | None, is_wanted: bool, running_kernel: str, kernel: str, nouveau_loaded: bool
 ) -> str | None:
-    """Why only a reboot can bring up `kernel` with its driver, if that is so. `is_wanted` is said of `loaded`."""
+    """Say why only a reboot can bring up `kernel` with its driver, or return None. `is_wanted` refers to `loaded`."""
     if loaded and not is_wanted:
         return f"the {loaded.flavour} module {loaded.version} is still loaded"
     if running_kernel != kernel:

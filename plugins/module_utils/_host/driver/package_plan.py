@@ -45,7 +45,7 @@ class Release:
 
 
 def is_installed(spec: PackageSet, installed: Mapping[str, Installed]) -> bool:
-    """Whether nothing has to be installed or removed."""
+    """Say whether the packages are as declared, so that nothing has to be installed or removed."""
     members = spec.members(installed)
     if not spec.present:
         return not members
@@ -74,13 +74,13 @@ def choose_supports(spec: PackageSet, installed: Mapping[str, Installed], availa
 
 
 def common_version(packages: Iterable[Installed]) -> str | None:
-    """None if there are no packages, or if they disagree."""
+    """Return the version that the packages share, or None if there are none or they disagree."""
     versions = {upstream(package.version) for package in packages}
     return versions.pop() if len(versions) == 1 else None
 
 
 def offered_at(spec: PackageSet, offers: Offers) -> dict[str, str]:
-    """The declared revision, or else the newest, of each member that exists at the declared version."""
+    """Choose the declared revision, or else the newest, of each member that exists at the declared version."""
     if not _is_offered(spec, offers, spec.version):
         known = {upstream(each) for name, versions in offers.items() for each in versions if spec.is_member(name, each)}
         choices = sorted((each for each in known if _is_offered(spec, offers, each)), key=version_order, reverse=True)
@@ -108,7 +108,7 @@ def offered_at(spec: PackageSet, offers: Offers) -> dict[str, str]:
 def request_for(
     spec: PackageSet, installed: Mapping[str, Installed], offered: Mapping[str, str], supports: Sequence[str] = ()
 ) -> Transaction:
-    """Every member is named, since a package manager leaves an unnamed one at whatever version satisfies it."""
+    """Build the transaction. It names every member, since a package manager leaves an unnamed one at any version."""
     members = spec.members(installed)
     install: dict[str, str | None] = dict.fromkeys(supports)
     companions = []

@@ -48,7 +48,7 @@ class Pinning:
         self._held: list[str] = []
 
     def observe(self) -> PackageWorld:
-        """A converged host costs no download."""
+        """Read the packages, and simulate any change that they need. A converged host needs no download."""
         installed = self._manager.installed()
         repository_changes = tuple(self._manager.repository_changes())
         pin_changes = tuple(self._manager.pin_changes(self._spec.pin))
@@ -63,7 +63,7 @@ class Pinning:
         return PackageWorld(installed, repository_changes, pin_changes, simulated, epel_changes=epel_changes)
 
     def kernels_of(self, packages: Mapping[str, str | None]) -> tuple[str, ...]:
-        """The kernels that these packages have a module for. Only dnf's lists tell, and empty means unknown."""
+        """List the kernels that these packages have a module for. Only dnf's lists tell, and empty means unknown."""
         return self._manager.kernels_of(packages) if packages and isinstance(self._manager, Dnf) else ()
 
     def apply(self, step: Step) -> None:
@@ -106,7 +106,7 @@ class Pinning:
         self._manager.restore_holds(self._held)
 
     def _simulate(self, installed: Mapping[str, Installed]) -> Transaction:
-        # A wait observes again and again, and the answer depends on nothing else.
+        # The simulation is cached: a wait observes again and again, and the answer depends only on `installed`.
         if not self._simulation or self._simulation[0] != installed:
             offered, supports = self._look_for_packages(installed) if self._spec.present else ({}, [])
             request = request_for(self._spec, installed, offered, supports)

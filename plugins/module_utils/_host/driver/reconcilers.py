@@ -135,7 +135,7 @@ class DriverReconciler(Reconciler[DriverWorld]):
     def _check_version(self, options: Json, usual_flavour: str | None, loaded: gpus.KernelModule | None) -> None:
         version = driver_version(options["version"], "version")
         flavour = options["module_flavour"] or usual_flavour or "open"
-        # A module that has loaded knows better than our table.
+        # If this module has loaded, it works with these GPUs, whatever our table says.
         if loaded != gpus.KernelModule(version, flavour):
             compatibility.check_gpus(self._hardware, version, flavour)
         compatibility.check_cuda(options["cuda_version"], self._hardware, version)

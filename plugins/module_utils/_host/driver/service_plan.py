@@ -37,7 +37,7 @@ class Disable:
 
 
 def enabling(services: Mapping[str, Service]) -> list[Step]:
-    """Only files change, so this is safe on a busy host and ahead of a reboot."""
+    """Plan the enabling of services. Only files change, so this is safe on a busy host and ahead of a reboot."""
     steps = []
     for unit, service in services.items():
         if service.masked:
@@ -81,7 +81,7 @@ def disabling(services: Mapping[str, Service], busy: tuple[str, ...]) -> list[St
 
 
 def _override(unit: str, service: Service) -> bytes | None:
-    """Canonical's unit leaves persistence off, and stops as soon as nothing else asks for it."""
+    """Return a drop-in for Canonical's unit, which leaves persistence off and stops when nothing else needs it."""
     words = service.command.split()
     if unit != PERSISTENCED or not (NO_PERSISTENCE in words or service.stops_when_unneeded):
         return None

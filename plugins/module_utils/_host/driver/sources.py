@@ -11,7 +11,7 @@ from ..system.host import Platform
 from . import catalogue
 from .catalogue import Distribution
 
-# It goes into a line of apt's sources, where a space, a quote or a bracket would start something else.
+# A URL goes into a line of apt's sources, where a space, a quote or a bracket would start something else.
 URL = re.compile(r"(https?://(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d+)?|file:(?=/))(/[\w.~+=,/-]*)?", re.ASCII)
 URL_OPTIONS = ("repository_url", "key_url", "epel_url")
 
@@ -47,7 +47,7 @@ def toolkit_repository(options: Json, distribution: Distribution, platform: Plat
 
 
 def epel_repository(options: Json, distribution: Distribution, platform: Platform) -> Repository | None:
-    """Where dkms may come from if the host has no source of it. Whoever names a mirror has chosen to stay inside."""
+    """Return EPEL, for a host with no source of dkms. A user of a mirror gets none unless epel_url is set too."""
     epel = distribution.epel
     if not epel or (options.get("repository_url") and not options.get("epel_url")):
         return None

@@ -48,17 +48,17 @@ class PackageSet(ABC):
 
     @abstractmethod
     def required(self, version: str) -> tuple[str, ...]:
-        """The packages that make up a version, with what they depend on."""
+        """List the packages that make up a version, with what they depend on."""
 
     def optional(self) -> tuple[str, ...]:
         return ()
 
     def companions(self) -> tuple[Choice, ...]:
-        """Further members that this host needs."""
+        """List further members that this host needs."""
         return ()
 
     def supports(self) -> tuple[Choice, ...]:
-        """Packages from outside the set that this host needs, at any version."""
+        """List packages from outside the set that this host needs, at any version."""
         return tuple((name,) for name in catalogue.HOLDING_TOOLS[self.distribution.family.package_format])
 
     def optional_supports(self, installed: Collection[str]) -> tuple[str, ...]:
@@ -71,15 +71,15 @@ class PackageSet(ABC):
         return f"No repository of this host offers {choice[0]}. Add the one that has it, and check that it answers."
 
     def also_holds(self, name: str) -> bool:
-        """Whether a package from outside the set is held along with it."""
+        """Say whether a package from outside the set is held along with it."""
         return False
 
     def excludes(self, name: str) -> bool:
-        """Whether a package has to go, even if it is on offer at the declared version."""
+        """Say whether a package has to go, even if it is on offer at the declared version."""
         return False
 
     def revisions(self) -> dict[str, str]:
-        """Members that must be there at one full version."""
+        """Map the members that must be at one exact revision to that full version."""
         return {}
 
     @property
@@ -250,7 +250,7 @@ class DriverSpec(PackageSet):
         return _flavour_of(name) not in (None, self.flavour) or name.startswith("nvidia-driver-pinning-")
 
     def revisions(self) -> dict[str, str]:
-        """Those of another version or flavour are left out, so that a baseline's pin can be overridden."""
+        """Return the declared revisions for this version and flavour only, so a baseline's pin can be overridden."""
         return {
             name: version
             for name, version in self.package_versions.items()
@@ -281,7 +281,7 @@ def is_driver_package(name: str, version: str) -> bool:
 
 
 def driver_packages(installed: Mapping[str, Installed]) -> dict[str, Installed]:
-    """The installed packages that must share one version. In Debian's own packaging a few tools need not."""
+    """Return the installed packages that must share one version. In Debian's own packaging a few tools need not."""
     is_debians = {"nvidia-alternative", "nvidia-smi"} <= installed.keys()
     independent = catalogue.DEBIAN.archive[0].independent if is_debians else ()
     return {
@@ -338,6 +338,6 @@ def _flavour_of(name: str) -> str | None:
 
 
 def secrets_in(options: Json) -> list[str]:
-    """What a URL that is about to be refused may hold: a login, or a signed query."""
+    """Find the secrets that a URL which is about to be refused may hold: a login, or a signed query."""
     urls = (str(options.get(option) or "") for option in sources.URL_OPTIONS)
     return [secret for url in urls for secret in re.findall(r"(?<=//).+(?=@)|(?<=\?).+", url)]

@@ -44,7 +44,7 @@ class Engines:
 
 
 def describe_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
-    """With `expect`, a failure of nvidia-smi is one of the problems. Without, it fails the task."""
+    """Describe and test the host. A failure of nvidia-smi fails the task, or with `expect` is one of the problems."""
     expected = None if options["expect"] is None else Expectation.from_options(options["expect"])
     test = options["container_test"] and containers.ContainerTest.from_options(options["container_test"])
     health.check_names(options["ignore_health"])
@@ -109,12 +109,12 @@ def describe_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
 
 
 def holds_a_driver(packages: Iterable[str]) -> bool:
-    """Desktops and monitoring tools pull in these two, which are numbered like a driver, on any machine."""
+    """Say whether these include a driver. Desktops and monitoring tools pull in two that are only numbered like one."""
     return any(not name.startswith(("libxnvctrl", "nvidia-settings")) for name in packages)
 
 
 def _read_report(deadline: Deadline) -> Json:
-    """Just after a boot, the fabric is given until the deadline to come up."""
+    """Read nvidia-smi's report. Just after a boot, wait until the deadline for the fabric to come up."""
     while True:
         xml = _ask_nvidia_smi(deadline)
         report = {**parse_report(xml), "details": health.read_details(xml)}
@@ -142,7 +142,7 @@ def _ask_nvidia_smi(deadline: Deadline) -> str:
 
 
 def _read_xids() -> list[Json] | None:
-    """The kernel's buffer forgets old lines and the journal may be off, so the fuller account wins."""
+    """Read Xid errors from the fuller log, since the kernel's buffer drops old lines and the journal may be off."""
     logs = []
     for command in (["dmesg"], ["journalctl", "--dmesg", "--quiet", "--output=cat"]):
         with contextlib.suppress(FleetError):
@@ -153,7 +153,7 @@ def _read_xids() -> list[Json] | None:
 
 
 def _fabric_manager_problems() -> list[str]:
-    """An A100 says nothing about its fabric, so the service has to."""
+    """Check that Fabric Manager runs on a host with NVSwitches, since an A100 reports nothing about its fabric."""
     switches = any(Path("/proc/driver/nvidia-nvswitch/devices").glob("*"))
     if not switches or read_daemon("nvidia-fabricmanager").active:
         return []
@@ -196,7 +196,7 @@ def _test_containers(
             if not test.workload_image or engine is not runners[0]:
                 continue
             image = test.workload_image
-            # It could take the memory that a job is about to need.
+            # The workload could take the memory that a job is about to need.
             if work := find_work(deadline):
                 record(
                     engine.name, image, "skipped", f"The workload was not run, as the GPUs are in use: {some(work)}."

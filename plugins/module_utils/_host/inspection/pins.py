@@ -70,7 +70,7 @@ def _describe(
 
 
 def _look_for(spec: PackageSet, deadline: Deadline, with_kernel: bool) -> tuple[bool | None, str | None]:
-    """As a new host would. None if the repositories give no answer, which says nothing about the pin."""
+    """Say whether a new host could still install the pin, and why not. None means the repositories gave no answer."""
     try:
         manager = manager_for(spec.name, spec.repository, deadline, spec.archive)
         offers = (
@@ -91,5 +91,5 @@ def _look_for(spec: PackageSet, deadline: Deadline, with_kernel: bool) -> tuple[
 
 
 def stale_module(loaded: gpus.KernelModule | None, versions: list[str], flavour: str) -> bool:
-    """Judged by what is installed and not by the pin, since a reboot would load that."""
+    """Say whether the loaded module differs from the installed one, which a reboot would load whatever the pin says."""
     return bool(loaded and versions and (loaded.version not in versions or loaded.flavour != flavour))

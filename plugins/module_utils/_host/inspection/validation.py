@@ -28,7 +28,7 @@ class Expectation:
 
     @classmethod
     def from_options(cls, options: Json) -> Expectation:
-        """An empty value is no expectation: older Ansible turns a null variable into empty text."""
+        """Read the expectations, ignoring empty values: older Ansible turns a null variable into empty text."""
         given = {key: value for key, value in options.items() if value not in (None, "")}
         if given.get("gpu_count", 1) < 1:
             raise FleetError("The expected gpu_count must be 1 or more. Leave it out to accept any number.")
@@ -92,7 +92,7 @@ def is_ready(name: str, engine: Json, cdi: Mapping[str, bool]) -> bool:
 
 
 def is_model(name: str, model: str) -> bool:
-    """Whole words only, so that an A100 is no A10 and an L40S is no L4."""
+    """Say whether a GPU's name has the model's whole words, so that an A100 is not an A10, nor an L40S an L4."""
     return set(_words(model)) <= set(_words(name))
 
 
@@ -131,7 +131,7 @@ def fingerprint_of(
     runtime: Json,
     cdi: bool,
 ) -> Json:
-    """What a rebuild must reproduce, and so no serial number, UUID or host name."""
+    """Describe what a rebuild must reproduce, which excludes serial numbers, UUIDs and host names."""
 
     def listed(packages: Mapping[str, str]) -> Json:
         return {name: {"version": version, "source": sources[name]} for name, version in packages.items()}

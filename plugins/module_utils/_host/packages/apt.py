@@ -1,4 +1,4 @@
-"""apt and dpkg.
+"""Drives apt and dpkg.
 
 Package lists are fetched into a private directory, so a plan needs no change to the host, and the installation then
 uses the very lists that it was planned with.
@@ -46,7 +46,7 @@ APT::Get::AutomaticRemove "false";
 
 
 def installed_packages(seconds: float) -> dict[str, Installed]:
-    """Empty on a host without dpkg. Packages for a second architecture are named NAME:ARCHITECTURE."""
+    """List the installed packages, or none without dpkg. Those of a second architecture are NAME:ARCHITECTURE."""
     if not programs.find("dpkg-query"):
         return {}
     fields = "${Package} ${Architecture} ${Version} ${db:Status-Want} ${db:Status-Status}\n"
@@ -65,7 +65,7 @@ def installed_packages(seconds: float) -> dict[str, Installed]:
 
 
 def package_sources(names: Sequence[str], seconds: float) -> dict[str, str | None]:
-    """Where the host's own package lists say that each installed version is from."""
+    """Map each package to the source of its installed version, according to the host's own package lists."""
     sources: dict[str, str | None] = dict.fromkeys(names)
     output = programs.run(["apt-cache", "policy", "--", *names], seconds).output if names else ""
     for block in re.split(r"\n(?=\S)", output):
@@ -81,7 +81,7 @@ def _architecture() -> str:
 
 
 class Apt:
-    """A PackageManager. `name` names the files that it writes."""
+    """The PackageManager for apt. `name` names the files that it writes."""
 
     def __init__(self, name: str, repository: Repository | None, deadline: Deadline) -> None:
         self._name = name
@@ -123,7 +123,7 @@ class Apt:
 
     @functools.cached_property
     def _update_complaint(self) -> str:
-        """Fetches the lists. Someone else's broken repository matters only if a package is then missing."""
+        """Fetch the lists and return apt's errors. Another's broken repository matters only if a package is missing."""
         self._deadline.doing("fetching the package lists")
         return " ".join(self._apt_get("update").errors.split()[:80])
 
@@ -193,14 +193,14 @@ class Apt:
 
     @functools.cached_property
     def _key(self) -> bytes | None:
-        """None if we need no source of our own."""
+        """Return the repository's trusted key, or None if we need no source of our own."""
         if not self._repository or apt_files.is_listed_elsewhere(self._name, self._repository, _architecture()):
             return None
         stored = host.read_bytes(apt_files.keyring_path(self._name))
         return openpgp.trusted_key(self._repository, stored, self._download)
 
     def _download(self, url: str) -> bytes:
-        """Through apt, so that its proxy and its credentials apply."""
+        """Download a key through apt, so that its proxy and its credentials apply."""
         self._deadline.doing(f"fetching {url}")
         target = self._scratch / "key"
         outcome = self._run([HELPER, "-c", str(self._scratch / "apt.conf"), "download-file", url, str(target)])
@@ -222,7 +222,7 @@ class Apt:
 
     @functools.cached_property
     def _private(self) -> Path:
-        """The host's sources and pins, with ours as they are about to be."""
+        """Build a private directory with the host's sources and pins, and ours as they are about to be."""
         directory = self._scratch
         for name in ("lists", "sources", "preferences"):
             (directory / name).mkdir()
@@ -265,5 +265,5 @@ def _install_arguments(request: Transaction) -> list[str]:
 
 
 def _same_url(first: str, second: str) -> bool:
-    """apt shortens file:///path to file:/path."""
+    """Compare two URLs, allowing for apt's shortening of file:///path to file:/path."""
     return re.sub("/+", "/", f"{first}/") == re.sub("/+", "/", f"{second}/")

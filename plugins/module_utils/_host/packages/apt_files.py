@@ -31,7 +31,7 @@ def unattended_path(name: str) -> Path:
 
 
 def unattended_text(patterns: Iterable[str]) -> bytes:
-    """A hold is lifted while its package is installed, and this covers a run that dies just then."""
+    """Keep unattended upgrades off these packages. Installing lifts a hold, and this covers a run that dies then."""
     entries = "".join(f'  "{pattern.replace("*", ".*")}$";\n' for pattern in patterns)
     return f"{NOTICE}Unattended-Upgrade::Package-Blacklist {{\n{entries}}};\n".encode()
 
@@ -46,7 +46,7 @@ def pin_text(patterns: Iterable[str], version: str) -> bytes:
 
 
 def is_listed_elsewhere(name: str, repository: Repository, architecture: str) -> bool:
-    """Whether a file that is not ours names the repository. apt refuses to work if two name it with different keys."""
+    """Say whether a file that is not ours names the repository. apt fails if two name it with different keys."""
     for path in (Path("/etc/apt/sources.list"), *SOURCES.glob("*.list"), *SOURCES.glob("*.sources")):
         if path == source_path(name):
             continue
@@ -59,6 +59,6 @@ def is_listed_elsewhere(name: str, repository: Repository, architecture: str) ->
 
 
 def own_source(name: str) -> str | None:
-    """Our roles install from private package lists, so the host's own may never have heard of the repository."""
+    """Return the URL in our own source file. We install from private lists, so the host's lists may not know it."""
     match = re.search(r"^deb \[.*\] (\S+)", read_text(source_path(name)) or "", re.MULTILINE)
     return match[1].rstrip("/") if match else None

@@ -1,4 +1,4 @@
-"""dnf 4, through its command line: its Python binding exists only for the system's own interpreter.
+"""Drives dnf 4 through its command line, since its Python binding exists only for the system's own interpreter.
 
 As with apt, metadata goes into a private directory, so a plan needs no change to the host.
 """
@@ -45,14 +45,14 @@ def package_sources(names: Sequence[str], seconds: float) -> dict[str, str | Non
 
 
 def read_transaction(output: str) -> Transaction:
-    """From what `dnf --verbose` says while it resolves, since its table wraps long names."""
-    rows = [(Rpm.parse(name, version, machine), fate) for name, machine, version, fate in RESOLVED.findall(output)]
-    install = {rpm.key: rpm.version for rpm, fate in rows if fate in ARRIVING}
-    return Transaction(install, tuple(rpm.key for rpm, fate in rows if fate in LEAVING and rpm.key not in install))
+    """Parse the transaction from what `dnf --verbose` says while it resolves, since its table wraps long names."""
+    rows = [(Rpm.parse(name, version, machine), action) for name, machine, version, action in RESOLVED.findall(output)]
+    install = {rpm.key: rpm.version for rpm, action in rows if action in ARRIVING}
+    return Transaction(install, tuple(rpm.key for rpm, action in rows if action in LEAVING and rpm.key not in install))
 
 
 class Dnf:
-    """A PackageManager. `name` names the files that it writes, and `archive` stands in for a `repository`."""
+    """The PackageManager for dnf. `name` names the files that it writes, and `archive` stands in for `repository`."""
 
     def __init__(
         self,
@@ -94,12 +94,12 @@ class Dnf:
         return self._offers
 
     def host_offers(self, patterns: Sequence[str], ignored_url: str = "") -> Offers:
-        """With `ignored_url` a driver is sought, and only the distribution's repository for drivers counts."""
+        """List matching packages. `ignored_url` means a driver is sought, so only the distribution's archive counts."""
         only = [f"--repo={self._archive.identifier}"] if self._archive and ignored_url else []
         return self._query(*only, *patterns)[0]
 
     def kernels_of(self, packages: Mapping[str, str | None]) -> tuple[str, ...]:
-        """The kernels that these packages have a module for, by the repository's list of their files."""
+        """List the kernels that these packages have a module for, by the repository's list of their files."""
         names = tuple(_argument(name, version) for name, version in packages.items())
         if names not in self._kernels:
             listing = self._dnf("--assumeyes", *self._traceless, "repoquery", "--available", "--list", *names).output
@@ -145,7 +145,7 @@ class Dnf:
         dnf_files.set_locks({rpm.name: rpm.lock for rpm in self._rpms(names)})
 
     def restore_holds(self, names: Sequence[str]) -> None:
-        """Nothing lifted the old locks, and they rightly go on naming the old version."""
+        """Do nothing: the old locks were never lifted, and they still name the old version, as they should."""
 
     def release(self, names: Sequence[str]) -> None:
         dnf_files.set_locks({rpm.name: None for rpm in self._rpms(names)})
@@ -177,7 +177,7 @@ class Dnf:
         return simulated
 
     def _unmet(self, request: Transaction, pending: Transaction) -> list[str]:
-        """dnf's shell exits with 0 whatever happened, so its work is judged by the outcome."""
+        """List the packages that are not as requested, since dnf's shell exits with 0 whatever happened."""
         present = {name: package.version for name, package in self.installed().items() if name not in pending.remove}
         after = {**present, **pending.install}
         lacking = [
@@ -186,7 +186,7 @@ class Dnf:
         return lacking + [name for name in request.remove if name in after]
 
     def _transact(self, request: Transaction, *options: str) -> programs.Outcome:
-        """Only dnf's shell can install and remove in one transaction."""
+        """Run a transaction through dnf's shell, which alone can install and remove at once."""
         commands = {
             "remove": [_argument(name, None) for name in request.remove],
             "install": [_argument(name, version) for name, version in request.install.items()],
@@ -225,7 +225,7 @@ class Dnf:
 
     @functools.cached_property
     def _private(self) -> Path:
-        """The host's repositories, with ours as it is about to be."""
+        """Build a private directory with the host's repositories, and ours as it is about to be."""
         directory = Path(tempfile.mkdtemp(prefix="gpufleet-dnf-"))
         atexit.register(shutil.rmtree, directory, ignore_errors=True)
         (directory / "repositories").mkdir()
@@ -257,7 +257,7 @@ class Dnf:
     def _dnf(self, *arguments: str) -> programs.Outcome:
         settings = [*SETTINGS, f"reposdir={self._private / 'repositories'}", f"cachedir={self._private / 'cache'}"]
         if self._archive:
-            # It may have module streams, which would hide all branches but one.
+            # The archive may have module streams, which would hide all branches but one.
             settings += (f"{self._archive.identifier}.module_hotfixes=1", f"{self._archive.identifier}.enabled=1")
         # The old locks stay in their file until the new packages are in. The planner protects other people's.
         # The second plugin writes under /var/cache whatever the settings say.

@@ -16,7 +16,7 @@ SETTINGS = f"includepkgs={PACKAGE}\nskip_if_unavailable=1\n".encode()
 
 
 class Epel:
-    """Unused until a transaction proves to need it. With no `repository`, it must not be on the host."""
+    """The EPEL repository, unused until a transaction needs it. With no `repository`, it must not be on the host."""
 
     def __init__(self, repository: Repository | None, deadline: Deadline) -> None:
         self.repository = repository

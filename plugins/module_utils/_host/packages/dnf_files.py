@@ -37,7 +37,7 @@ class Rpm:
 
     @property
     def key(self) -> str:
-        """Its name for the planners. Kernels are installed side by side, so theirs ends in the release."""
+        """Return the package's name for the planners. Kernels install side by side, so theirs ends in the release."""
         if KERNEL_PACKAGE.fullmatch(self.name):
             return f"{self.name}-{self.version.split(':')[-1]}.{self.architecture}"
         return f"{self.name}:i686" if self.architecture == "i686" else self.name
@@ -47,7 +47,7 @@ class Rpm:
         return f"{self.name}-{'' if ':' in self.version else '0:'}{self.version}.*"
 
     def is_locked_by(self, entry: str) -> bool:
-        """Older plugins wrote the epoch first."""
+        """Say whether a versionlock entry matches this package. Older plugins wrote the epoch first."""
         entry = re.sub(r"^(\d+:)(.+)-(?=[^-]+-[^-]+$)", r"\2-\1", entry)
         return fnmatchcase(self.lock.removesuffix("*") + self.architecture, entry)
 
@@ -75,7 +75,7 @@ def installed_packages(seconds: float) -> dict[str, Installed]:
 
 
 def set_locks(locks: Mapping[str, str | None]) -> None:
-    """Replace the entries for these package names, and keep all others. None unlocks."""
+    """Replace the version locks of these package names, and keep all others. None unlocks."""
     entries = _lock_entries()
     kept = [entry for entry in entries if _locked_name(entry) not in locks]
     wanted = [*kept, *filter(None, locks.values())]
@@ -104,10 +104,10 @@ def key_path(name: str) -> Path:
 
 
 def trusted_key(name: str, repository: Repository, deadline: Deadline) -> bytes:
-    """The repository's key as rpm reads it. It is downloaded unless the host has it already."""
+    """Return the repository's key as rpm reads it. It is downloaded unless the host has it already."""
 
     def download(url: str) -> bytes:
-        # They bring ssl and email along, which every converged run on every host would pay for.
+        # Imported late, since they load ssl and email, which would slow every converged run on every host.
         import http.client
         import urllib.request
 
@@ -143,7 +143,7 @@ def stream_path(module: str) -> Path:
 
 
 def stream_text(module: str, stream: str) -> bytes:
-    """What 'dnf module enable' writes. As a file, it can be shown in a diff and put back after a failure."""
+    """Return what 'dnf module enable' writes. As a file, it can be shown in a diff and put back after a failure."""
     return _section(module, [("name", module), ("stream", stream), ("profiles", ""), ("state", "enabled")]).encode()
 
 

@@ -16,7 +16,7 @@ def installed_packages(seconds: float) -> dict[str, Installed]:
 
 
 def package_sources(names: Sequence[str], seconds: float) -> dict[str, str | None]:
-    """The repository that each installed package is from: a URL with apt, an id with dnf. None if unknown."""
+    """Map each installed package to its repository: a URL with apt, an id with dnf, or None if unknown."""
     return dnf.package_sources(names, seconds) if host.uses_rpm() else apt.package_sources(names, seconds)
 
 

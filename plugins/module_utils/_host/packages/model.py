@@ -51,7 +51,7 @@ class Installed:
 
 @dataclass(frozen=True)
 class FileChange:
-    """None means that there is no such file."""
+    """A change to a file's content. None means that there is no such file."""
 
     path: str
     before: bytes | None
@@ -75,13 +75,13 @@ class PackageManager(Protocol):
     def pin_changes(self, pin: Pin | None) -> list[FileChange]: ...
 
     def repository_offers(self) -> Offers:
-        """The versions of each package in our repository. Fails if it cannot be read or trusted."""
+        """List the versions of each package in our repository. Fail if it cannot be read or trusted."""
 
     def host_offers(self, patterns: Sequence[str], ignored_url: str = "") -> Offers:
-        """The versions of the matching packages in all of the host's repositories."""
+        """List the versions of the matching packages in all of the host's repositories."""
 
     def simulate(self, request: Transaction, preferred: Mapping[str, str]) -> Transaction:
-        """All that `request` would do, if dependencies are met from the `preferred` versions."""
+        """Return all that `request` would do, if dependencies are met from the `preferred` versions."""
 
     def is_locked(self) -> bool: ...
 
@@ -90,7 +90,7 @@ class PackageManager(Protocol):
     def hold(self, names: Sequence[str]) -> None: ...
 
     def restore_holds(self, names: Sequence[str]) -> None:
-        """After a failed installation, for the packages that were held before it."""
+        """Hold again, after a failed installation, the packages that were held before it."""
 
     def release(self, names: Sequence[str]) -> None: ...
 
@@ -101,5 +101,5 @@ def changed(path: Path, wanted: bytes | None) -> list[FileChange]:
 
 
 def upstream(version: str) -> str:
-    """A package's version without its epoch and revision."""
+    """Return a package's version without its epoch and revision."""
     return version.split(":", 1)[-1].rsplit("-", 1)[0]

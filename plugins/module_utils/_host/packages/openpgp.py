@@ -16,7 +16,7 @@ ARMOUR = re.compile(rb"-----BEGIN PGP PUBLIC KEY BLOCK-----(.*?)-----END", re.DO
 
 
 def keys_in(content: bytes) -> dict[str, bytes]:
-    """Each primary key with its subkeys, in binary form, by fingerprint. Empty if `content` is no key file."""
+    """Map fingerprints to primary keys with their subkeys, in binary form. Empty if `content` is not a key file."""
     keys: dict[str, bytes] = {}
     with contextlib.suppress(ValueError, IndexError):
         current = None
@@ -30,7 +30,7 @@ def keys_in(content: bytes) -> dict[str, bytes]:
 
 
 def trusted_key(repository: Repository, stored: bytes | None, download: Callable[[str], bytes]) -> bytes:
-    """Only the key with the declared fingerprint, whatever else its file holds."""
+    """Return only the key with the declared fingerprint, whatever else its file holds."""
     url, fingerprint = repository.key_url, repository.key_fingerprint
     keys = keys_in(stored or b"")
     if fingerprint not in keys:
@@ -45,7 +45,7 @@ def trusted_key(repository: Repository, stored: bytes | None, download: Callable
 
 
 def armoured(key: bytes) -> bytes:
-    """rpm reads keys only as text, and only with their checksum (RFC 4880, section 6)."""
+    """Encode a key as text with its checksum (RFC 4880, section 6), the only form that rpm reads."""
     checksum = 0xB704CE
     for byte in key:
         checksum ^= byte << 16
@@ -67,7 +67,7 @@ def _without_armour(content: bytes) -> bytes:
 
 
 def _packets(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-    """The tag, the whole and the body of each packet (RFC 4880, section 4.2)."""
+    """Yield the tag, all the bytes and the body of each packet (RFC 4880, section 4.2)."""
     while data:
         first, second = data[0], data[1]
         if first < 0x80:

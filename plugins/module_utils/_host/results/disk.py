@@ -30,7 +30,7 @@ FILE_OPTIONS: Json = {
 }
 BLOCK_BYTES = 1 << 20
 PARCEL_PREFIX = "gpufleet-results-"
-# What the very task that lists a home directory or /tmp keeps there while it runs.
+# Scratch files that this task itself keeps in a home directory or /tmp while it lists them.
 OWN_SCRATCH = re.compile(r"ansible-(tmp|moduletmp)-\d+\.\d+-.+|ansible_gpufleet\..+_payload_.+|\.gpufleet-progress-.+")
 SOFTWARE = re.compile(
     r"((/usr(/local)?)?/(s?bin|lib(32|64|x32|exec)?|include)|/usr/local/cuda(-[\d.]+)?|/proc|/sys|/snap|/nix/store)(/|$)"
@@ -71,7 +71,7 @@ def read(options: Json, deadline: Deadline) -> Json:
     except OSError as error:
         name = encoded(error.filename) if error.filename else "the results"
         raise FleetError(f"Could not read or stage {name}: {error.strerror}. Mend that, then run again.") from None
-    # Last, so that it is as fresh as it can be.
+    # Look for work last, so that the answer is as fresh as it can be.
     work = find_work(deadline, _among(paths) if paths else None)
     return {**found, "work": list(work), "job_ids": job_ids(work)}
 
@@ -102,7 +102,7 @@ def _listing(paths: Sequence[str], with_hashes: bool, deadline: Deadline) -> Jso
 
 
 def _leads_to_data(link: str, target: str) -> bool:
-    """Whether a link's target is anything but installed software, a socket, or nothing at all."""
+    """Say whether a link's target is anything but installed software, a socket, or nothing at all."""
     if not (os.path.isfile(target) or os.path.isdir(target)) or SOFTWARE.match(target):
         return False
     folders = (folder for folder in Path(link).parents if folder.name in ("bin", "include", "lib", "lib64"))
@@ -110,7 +110,7 @@ def _leads_to_data(link: str, target: str) -> bool:
 
 
 def _walk(path: str, status: os.stat_result) -> Iterator[tuple[str, os.stat_result]]:
-    """Unlike os.walk, it fails at a directory that it cannot read."""
+    """Yield a path and all below it. Unlike os.walk, fail at a directory that cannot be read."""
     yield path, status
     if stat.S_ISDIR(status.st_mode):
         for name in sorted(os.listdir(path)):
@@ -120,7 +120,7 @@ def _walk(path: str, status: os.stat_result) -> Iterator[tuple[str, os.stat_resu
 
 
 def _pack(pieces: Sequence[Json], owner: int) -> str:
-    """One file that only the login can read, because Ansible fetches as the login and results may be root's."""
+    """Pack pieces into a file private to the login user, as whom Ansible fetches. The results may be root's."""
     descriptor, path = tempfile.mkstemp(prefix=PARCEL_PREFIX)
     try:
         with open(descriptor, "wb") as parcel:

@@ -14,7 +14,7 @@ from . import grub, host
 
 GRUB_MENU = "/boot/grub/grub.cfg"
 GRUB_ENVIRONMENT = "/boot/grub/grubenv"
-# Read in order of name, and cloud images set a default in files of their own.
+# Named to come last: the files are read in order of name, and cloud images set a default in their own.
 GRUB_SETTING = "/etc/default/grub.d/zz-gpufleet-kernel.cfg"
 QUERY_SECONDS = 30
 
@@ -29,7 +29,7 @@ class BootLoader:
 
 
 def read_loader() -> BootLoader | None:
-    """None in a container, and on a machine whose kernel is chosen from outside."""
+    """Read the boot loader, or return None in a container and on a machine whose kernel is chosen from outside."""
     if programs.find("update-grub") and (menu := host.read_text(GRUB_MENU)):
         following = grub.next_kernel(menu, _grub_environment())
         return BootLoader("GRUB", tuple(grub.entry_paths(menu)), following, Path(GRUB_SETTING).exists())
@@ -59,7 +59,7 @@ def release_grub_default(seconds: float) -> None:
 
 
 def rebuild_initramfs(kernel: str, seconds: float) -> None:
-    """Does nothing for a kernel that has none."""
+    """Rebuild a kernel's initramfs, if it has one."""
     if Path(f"/boot/initrd.img-{kernel}").exists() and programs.find("update-initramfs"):
         _run(["update-initramfs", "-u", "-k", kernel], seconds)
     elif Path(f"/boot/initramfs-{kernel}.img").exists() and programs.find("dracut"):

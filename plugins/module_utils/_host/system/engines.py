@@ -16,7 +16,7 @@ QUERY_SECONDS = 30
 @dataclass(frozen=True)
 class Daemon:
     active: bool = False
-    # New at every start.
+    # systemd's invocation id, which is new at every start.
     invocation: str = ""
     arguments: tuple[str, ...] = ()
 

@@ -30,7 +30,7 @@ def loaded_module() -> KernelModule | None:
 
 
 def built_version(kernel: str | None = None) -> str | None:
-    """The version of the module that a kernel, by default the running one, would load now."""
+    """Return the version of the module that a kernel, by default the running one, would load now."""
     if not programs.find("modinfo"):
         return None
     query = ["modinfo", "-k", kernel or os.uname().release, "-F", "version"]
@@ -44,7 +44,7 @@ def can_build() -> bool:
 
 def build_module(kernel: str, version: str, seconds: float) -> None:
     outcome = programs.run(["dkms", "autoinstall", "-k", kernel], seconds)
-    # Its status also covers other modules, and is zero when it skips ours.
+    # dkms's exit status also covers other modules, and is zero when it skips ours.
     if built_version(kernel) != version:
         raise FleetError(
             f"DKMS built no module {version} for the kernel {kernel}: {outcome.last_words()} "
@@ -74,5 +74,5 @@ def load_module(name: str = "nvidia") -> None:
 
 
 def nvidia_smi(*arguments: str, seconds: float) -> programs.Outcome | None:
-    """None if the program is not installed. Raises TimedOut if it hangs."""
+    """Run nvidia-smi, or return None if it is not installed. Raise TimedOut if it hangs."""
     return programs.run(["nvidia-smi", *arguments], seconds) if programs.find("nvidia-smi") else None

@@ -20,7 +20,7 @@ class Entry:
 
 
 def next_kernel(config: str, environment: Mapping[str, str]) -> str | None:
-    """The release that the next boot starts, or None if that is no Linux kernel."""
+    """Return the release that the next boot starts, or None if that is no Linux kernel."""
     defaults = re.findall(r'^\s*set default="(.*)"', config, re.MULTILINE)
     default = defaults[-1] if defaults else "0"
     if default == "${saved_entry}":
@@ -34,7 +34,7 @@ def next_kernel(config: str, environment: Mapping[str, str]) -> str | None:
 
 
 def entry_paths(config: str) -> dict[str, str]:
-    """For each kernel, the value of GRUB_DEFAULT that goes on meaning it when other kernels come and go."""
+    """Map each kernel to a value of GRUB_DEFAULT that still selects it when other kernels come and go."""
     paths: dict[str, str] = {}
 
     def collect(menu: Entry, prefix: str) -> None:

@@ -53,7 +53,7 @@ def read_hardware() -> Hardware:
 
 
 def rejects_built_modules() -> bool:
-    """Whether Secure Boot is on, and does not trust the key that DKMS signs with."""
+    """Say whether Secure Boot is on, and does not trust the key that DKMS signs with."""
     if not programs.find("mokutil"):
         return (host.read_bytes(SECURE_BOOT) or b"").endswith(b"\x01")
     state = programs.run(["mokutil", "--sb-state"], QUERY_SECONDS).output

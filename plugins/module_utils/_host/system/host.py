@@ -31,7 +31,7 @@ def read_platform() -> Platform:
 
 
 def uses_rpm() -> bool:
-    """By the distribution's family, since either package manager can be installed on the other's systems."""
+    """Say whether the distribution is of the rpm family. Either package manager can be installed on any system."""
     text = read_text("/etc/os-release") or read_text("/usr/lib/os-release") or ""
     return bool(re.search(r"^ID(_LIKE)?=.*\b(rhel|rocky|almalinux|amzn|fedora|centos)\b", text, re.MULTILINE))
 
@@ -42,7 +42,7 @@ def require_root() -> None:
 
 
 def read_bytes(path: str | Path) -> bytes | None:
-    """None if there is no such file."""
+    """Read the file, or return None if there is none."""
     with _explained("read", path):
         try:
             return Path(path).read_bytes()
@@ -74,14 +74,14 @@ def rewrite(path: str, content: bytes | None) -> None:
     if content is None or not target.exists():
         write_file(target, content)
         return
-    # Outside CRI-O's drop-in directory, where a file of any name is read.
+    # Keep the draft out of CRI-O's drop-in directory, where a file of any name is read.
     folder = target.parent.parent if target.parent.name == "crio.conf.d" else target.parent
     with _explained("write", path):
         write_atomically(target, content, draft_directory=folder)
 
 
 def try_lock(path: str) -> IO[bytes] | None:
-    """The locked file, which closing unlocks, or None if another process holds it."""
+    """Lock a file and return it, or return None if another process holds it. Closing the file unlocks it."""
     with _explained("lock", path):
         file = open(path, "ab")  # noqa: SIM115  # the caller closes it
     try:

@@ -19,7 +19,7 @@ class OpenFile:
 
     @property
     def is_written(self) -> bool:
-        """Whether it is a regular file that is open for writing. The link's own mode shows how it was opened."""
+        """Say whether this is a regular file open for writing. The link's own mode shows how it was opened."""
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             return bool(self.descriptor.lstat().st_mode & 0o200) and self.descriptor.is_file()
         return False

@@ -20,7 +20,7 @@ class Service:
     enabled: bool = False
     active: bool = False
     masked: bool = False
-    # As systemd has it loaded.
+    # The start command, as systemd has it loaded.
     command: str = ""
     stops_when_unneeded: bool = False
     # The content of our own drop-in.

@@ -15,7 +15,7 @@ from . import gpus, processes
 from .processes import OpenFile, Process
 
 ANSWER_SECONDS = 15
-# They hold the devices open on an idle host. The kernel cuts a process's name to 15 characters.
+# Daemons that hold the devices open on an idle host. The kernel cuts a process's name to 15 characters.
 DAEMONS = {
     name[:15]
     for name in (
@@ -33,7 +33,7 @@ DAEMONS = {
     )
 }
 
-# NVIDIA's, AMD's, Intel's and AWS's devices, and any that is passed through to a virtual machine.
+# The devices of NVIDIA, AMD, Intel and Neuron, and any that is passed through to a virtual machine.
 ACCELERATOR = re.compile(r"/dev/(nvidia|kfd|dri/renderD|accel|hl\d|neuron|vfio/(\d|devices/))")
 # A command line can hold a token, so only these words of it are shown: options, small numbers, and scripts.
 SHOWN_WORD = re.compile(r"--[\w-]{1,40}=?|-[a-zA-Z]|\d{1,5}|[\w./-]+\.(py|sh|ipynb|jl|R|ya?ml|json|toml)")

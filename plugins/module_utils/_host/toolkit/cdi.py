@@ -19,7 +19,7 @@ GPU_DEVICE = re.compile(r"/dev/nvidia\d+\b")
 
 
 def specifications(driver: str | None = None) -> dict[str, bool]:
-    """Each file that describes NVIDIA's GPUs, and whether it fits the devices and `driver`, or else the loaded one."""
+    """Map each CDI file for NVIDIA's GPUs to whether it fits the devices and `driver`, by default the loaded one."""
     paths = [Path(each).with_suffix(suffix) for each in (LASTING, REFRESHED) for suffix in (".yaml", ".json")]
     texts = {str(path): text for path in paths if (text := host.read_text(path)) is not None}
     loaded = gpus.loaded_module()
@@ -28,7 +28,7 @@ def specifications(driver: str | None = None) -> dict[str, bool]:
 
 
 def fits(text: str, driver: str | None, devices: set[str]) -> bool:
-    """A specification names libraries by the driver's version. With no driver loaded, nobody can tell."""
+    """Say whether a specification fits the devices and names the driver's libraries. With no driver, assume so."""
     if not KIND.search(text):
         return False
     # The device files appear only when something first uses the driver.

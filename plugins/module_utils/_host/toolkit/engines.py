@@ -1,4 +1,4 @@
-"""Reads each engine's effective configuration, and works out the edit that a wish needs."""
+"""Reads each engine's effective configuration, and works out the edit that the desired settings need."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ..packages.model import FileChange
 from ..system import engines, host
 from ..system.engines import Daemon
 from . import settings, toml_text
-from .settings import Settings, Wish
+from .settings import DesiredSettings, Settings
 
 # Each engine, and the program that shows it is installed. Its service has the engine's name.
 PROGRAMS = {"docker": "dockerd", "podman": "podman", "containerd": "containerd", "crio": "crio"}
@@ -45,12 +45,12 @@ def installed() -> list[str]:
     return [name for name, program in PROGRAMS.items() if programs.find(program)]
 
 
-def read_engine(name: str, wish: Wish | None = None) -> Engine:
-    """With no wish, nothing is wanted but what there is."""
+def read_engine(name: str, desired: DesiredSettings | None = None) -> Engine:
+    """Read an engine's settings, and the edit that `desired` needs. Without `desired`, only read the settings."""
     if name == "podman":
         return Engine(name, Daemon(), Settings(cdi=True), Settings(cdi=True))
     daemon = engines.read_daemon(name)
-    engine = {"docker": _docker, "containerd": _containerd, "crio": _crio}[name](daemon, wish)
+    engine = {"docker": _docker, "containerd": _containerd, "crio": _crio}[name](daemon, desired)
     marked = daemon.active and host.read_text(RESTART_MARK.format(name)) == daemon.invocation
     return replace(engine, outdated=engine.outdated or marked)
 
@@ -61,26 +61,26 @@ def describe(engine: Engine) -> Json:
 
 
 def is_serving_kubernetes(name: str) -> bool:
-    """containerd starts even if its CRI plugin rejects the configuration."""
+    """Say whether containerd's CRI plugin is up. containerd starts even if that plugin rejects the configuration."""
     if name != "containerd" or not programs.find("ctr"):
         return False
     listing = programs.run(["ctr", "plugins", "list"], engines.QUERY_SECONDS).output
     return bool(re.search(r"^io\.containerd\.grpc\.v1\s+cri\s.*\bok\s*$", listing, re.MULTILINE))
 
 
-def _docker(daemon: Daemon, wish: Wish | None) -> Engine:
+def _docker(daemon: Daemon, desired: DesiredSettings | None) -> Engine:
     path = daemon.option("--config-file") or "/etc/docker/daemon.json"
     with _about(path):
         written = settings.docker_file(host.read_text(path) or "")
     # Asking a stopped daemon would start it, through its socket.
     info = _docker_info() if daemon.active else {}
     now = settings.docker_daemon(info) if info else written
-    wanted = wish.applied_to(now) if wish else now
+    wanted = desired.applied_to(now) if desired else now
 
     def change(text: str) -> str:
         # What only the file has would come back at the next start.
-        unread = wish and not wish.present and not now.runtime
-        before, after = (written, wish.applied_to(written)) if wish and unread else (now, wanted)
+        unread = desired and not desired.present and not now.runtime
+        before, after = (written, desired.applied_to(written)) if desired and unread else (now, wanted)
         return settings.edit_docker(text, before, after)
 
     fragile = _running_containers() if info.get("ContainersRunning") and not info.get("LiveRestoreEnabled") else ()
@@ -102,16 +102,16 @@ def _docker_info() -> Json:
     return info
 
 
-def _containerd(daemon: Daemon, wish: Wish | None) -> Engine:
+def _containerd(daemon: Daemon, desired: DesiredSettings | None) -> Engine:
     main = daemon.option("--config", "-c") or "/etc/containerd/config.toml"
     dump = engines.ask(["containerd", *(["--config", main] if os.path.exists(main) else []), "config", "dump"])
-    if wish and wish.present and settings.disables_cri(dump):
+    if desired and desired.present and settings.disables_cri(dump):
         raise FleetError(
             f"containerd's CRI plugin is in disabled_plugins in {main}, so it would ignore the NVIDIA runtime. "
             "Enable it, or if this containerd only serves Docker, take containerd out of engines."
         )
     now = settings.containerd_dump(dump)
-    wanted = wish.applied_to(now) if wish else now
+    wanted = desired.applied_to(now) if desired else now
     edit = None
     if wanted != now:
         edit = _edit(_file_that_wins(main, dump), lambda text: settings.edit_containerd(text, dump, wanted))
@@ -120,7 +120,7 @@ def _containerd(daemon: Daemon, wish: Wish | None) -> Engine:
 
 
 def _file_that_wins(main: str, dump: str) -> str:
-    """containerd 1 takes a plugin's whole section from the last file that has one, so a new drop-in would erase it."""
+    """Find the last file with a CRI section. containerd 1 takes only that one, so a new drop-in would erase it."""
     files, winner = [main], main
     # containerd 1 lists the files that it read, in no order. A relative pattern may have matched none for it.
     read = toml_text.strings(toml_text.settings(dump).get(("imports",)))
@@ -135,12 +135,12 @@ def _file_that_wins(main: str, dump: str) -> str:
     return winner
 
 
-def _crio(daemon: Daemon, wish: Wish | None) -> Engine:
+def _crio(daemon: Daemon, desired: DesiredSettings | None) -> Engine:
     folder = daemon.option("--config-dir", "-d") or "/etc/crio/crio.conf.d"
     main = daemon.option("--config", "-c")
     dump = engines.ask(["crio", *(["--config", main] if main else []), "--config-dir", folder, "config"])
     now = settings.crio_dump(dump)
-    wanted = wish.applied_to(now) if wish else now
+    wanted = desired.applied_to(now) if desired else now
     edit = _edit(os.path.join(folder, CRIO_DROP_IN), lambda text: settings.edit_crio(text, dump, wanted))
     return Engine("crio", daemon, now, wanted, edit)
 

@@ -10,7 +10,7 @@ from ..._core.steps import DISRUPTIVE, Plan, Step
 from ..._core.values import Json, version_order
 from ..packages.model import FileChange
 from .engines import PROGRAMS, Engine
-from .settings import Wish
+from .settings import DesiredSettings
 
 ENGINE_OPTIONS: Json = {
     "engines": {"type": "list", "elements": "str", "choices": sorted(PROGRAMS), "default": []},
@@ -18,7 +18,7 @@ ENGINE_OPTIONS: Json = {
     "cdi": {"type": "bool", "default": False},
 }
 
-# Those that NVIDIA rates critical, and the release that fixes each.
+# The vulnerabilities that NVIDIA rates critical, and the release that fixes each.
 CRITICAL_VULNERABILITIES = {"CVE-2024-0132": "1.16.2", "CVE-2025-23266": "1.17.8"}
 
 
@@ -53,22 +53,22 @@ class Discard:
     paths: tuple[str, ...]
 
 
-def wish_from(options: Json) -> Wish:
+def desired_settings(options: Json) -> DesiredSettings:
     present, engines = options["state"] == "present", set(options["engines"])
     if present and options["set_as_default"] and not engines - {"podman"}:
         raise FleetError("set_as_default needs an engine that has a default runtime. Add docker, containerd or crio.")
-    return Wish(present, options["set_as_default"], options["cdi"] or "podman" in engines)
+    return DesiredSettings(present, options["set_as_default"], options["cdi"] or "podman" in engines)
 
 
-def engines_to_manage(wish: Wish, declared: Sequence[str], installed: Collection[str]) -> list[str]:
-    """A removal takes in every engine, since one whose default runtime is gone can start nothing."""
-    if wish.present and (missing := [name for name in declared if name not in installed]):
+def engines_to_manage(desired: DesiredSettings, declared: Sequence[str], installed: Collection[str]) -> list[str]:
+    """List the engines to manage. A removal takes all, since one whose default runtime is gone can start nothing."""
+    if desired.present and (missing := [name for name in declared if name not in installed]):
         raise FleetError(
             f"engines names {some(missing)}, which this host does not have. It has {some(installed) or 'no engine'}. "
             "Install the engine first, or take it out of engines."
         )
     # Docker runs on containerd, so it comes after it.
-    return sorted(set(declared if wish.present else installed))
+    return sorted(set(declared if desired.present else installed))
 
 
 def needs_restart(engine: Engine) -> bool:
@@ -76,14 +76,14 @@ def needs_restart(engine: Engine) -> bool:
     return engine.daemon.active and (engine.outdated or changes)
 
 
-def plan_toolkit(wish: Wish, world: EngineWorld, package_steps: Plan) -> Plan:
+def plan_toolkit(desired: DesiredSettings, world: EngineWorld, package_steps: Plan) -> Plan:
     steps: Plan = [step for engine in world.engines for step in _engine_steps(engine, world.busy)]
-    if not wish.present:
+    if not desired.present:
         if paths := tuple(world.specifications):
             steps.append(Step("remove", "CDI specification", some(paths), Discard(paths), before=list(paths)))
         return steps + package_steps
     stale = [path for path, fresh in world.specifications.items() if not fresh]
-    if wish.cdi and (stale or not world.specifications):
+    if desired.cdi and (stale or not world.specifications):
         reason = f"{some(stale)} describes another driver or other GPUs" if stale else "there is none"
         change = Generate(world.specifications)
         steps.append(Step("generate", "CDI specification", reason, change, deferred=world.cdi_deferred))
@@ -99,11 +99,11 @@ def advisories(version: str) -> list[str]:
     ]
 
 
-def engine_warnings(wish: Wish, engines: Sequence[Engine]) -> list[str]:
-    if not wish.present:
+def engine_warnings(desired: DesiredSettings, engines: Sequence[Engine]) -> list[str]:
+    if not desired.present:
         return []
     stopped = [each.name for each in engines if each.name != "podman" and not each.daemon.active]
-    old = [each.name for each in engines if wish.cdi and each.effective.cdi is None]
+    old = [each.name for each in engines if desired.cdi and each.effective.cdi is None]
     return [
         f"The service {name} is not running. It takes up the NVIDIA runtime when it starts." for name in stopped
     ] + [

@@ -23,12 +23,12 @@ from .plan import (
     Generate,
     Restart,
     advisories,
+    desired_settings,
     engine_warnings,
     engines_to_manage,
     needs_restart,
     overridden,
     plan_toolkit,
-    wish_from,
 )
 
 # An engine must not be left stopped because the deadline is near.
@@ -43,10 +43,10 @@ class ToolkitWorld:
 
 class ToolkitReconciler(Reconciler[ToolkitWorld]):
     def __init__(self, options: Json, deadline: Deadline) -> None:
-        self._wish = wish_from(options)
+        self._desired = desired_settings(options)
         self._spec = ToolkitSpec.from_options(options, host.read_platform())
         host.require_root()
-        self._names = engines_to_manage(self._wish, options["engines"], engines.installed())
+        self._names = engines_to_manage(self._desired, options["engines"], engines.installed())
         self._deadline = deadline
         # In check mode, the driver that an earlier task would load.
         self._next_driver = options.get("next_driver_version")
@@ -56,7 +56,7 @@ class ToolkitReconciler(Reconciler[ToolkitWorld]):
         self._restarted = False
 
     def observe(self) -> ToolkitWorld:
-        found = tuple(engines.read_engine(name, self._wish) for name in self._names)
+        found = tuple(engines.read_engine(name, self._desired) for name in self._names)
         packages = self._pinning.observe()
         # The packages' scripts reload systemd, which can cut running containers off from their GPUs.
         interrupts = packages.simulated or any(map(needs_restart, found))
@@ -66,7 +66,7 @@ class ToolkitReconciler(Reconciler[ToolkitWorld]):
         return ToolkitWorld(replace(packages, busy=busy), EngineWorld(found, specifications, deferred, busy))
 
     def plan(self, world: ToolkitWorld) -> Plan:
-        return plan_toolkit(self._wish, world.engines, plan_packages(self._spec, world.packages))
+        return plan_toolkit(self._desired, world.engines, plan_packages(self._spec, world.packages))
 
     def apply(self, step: Step) -> None:
         change = step.change
@@ -85,12 +85,12 @@ class ToolkitReconciler(Reconciler[ToolkitWorld]):
     def result(self, world: ToolkitWorld) -> Json:
         found = world.engines.engines
         packages = self._pinning.result(world.packages)
-        known_flaws = advisories(self._spec.version) if self._wish.present else []
+        known_flaws = advisories(self._spec.version) if self._desired.present else []
         return {
             **packages,
             "engines": {each.name: engines.describe(each) for each in found},
             "cdi_specifications": list(world.engines.specifications),
-            "warnings": [*packages.get("warnings", ()), *known_flaws, *engine_warnings(self._wish, found)],
+            "warnings": [*packages.get("warnings", ()), *known_flaws, *engine_warnings(self._desired, found)],
         }
 
     def lock(self) -> bool:
@@ -115,12 +115,12 @@ class ToolkitReconciler(Reconciler[ToolkitWorld]):
         return max(SHORTEST_SECONDS, self._deadline.remaining)
 
     def _configure(self, change: Configure) -> None:
-        before = engines.read_engine(change.engine, self._wish)
+        before = engines.read_engine(change.engine, self._desired)
         self._unproven, self._restarted = change, False
         if needs_restart(before):
             host.write_file(engines.RESTART_MARK.format(change.engine), before.daemon.invocation.encode())
         host.rewrite(change.file.path, change.file.after)
-        after = engines.read_engine(change.engine, self._wish)
+        after = engines.read_engine(change.engine, self._desired)
         # Docker alone reports what it runs with, and so shows the change only after its restart.
         if after.effective != after.wanted and not (change.engine == "docker" and after.daemon.active):
             raise overridden(after)
@@ -134,7 +134,7 @@ class ToolkitReconciler(Reconciler[ToolkitWorld]):
             restart(name, self._seconds)
             if served and not engines.is_serving_kubernetes(name):
                 raise FleetError(f"The CRI plugin of {name} did not start. 'journalctl -u {name}' has its reason.")
-            after = engines.read_engine(name, self._wish)
+            after = engines.read_engine(name, self._desired)
             if after.effective != after.wanted:
                 raise overridden(after)
         except FleetError as error:

@@ -31,7 +31,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Wish:
+class DesiredSettings:
     present: bool = True
     # None leaves the default runtime as it is.
     default: bool | None = None
@@ -62,7 +62,7 @@ def docker_daemon(info: Json) -> Settings:
 
 
 def edit_docker(text: str, now: Settings, wanted: Settings) -> str:
-    """`now` is what the daemon has, which its command line may have given it. Saying that twice would stop it."""
+    """Edit daemon.json where the daemon (`now`) differs. Repeating a command-line option there would stop it."""
     config = _docker_json(text)
     if wanted.runtime and not now.runtime:
         config.setdefault("runtimes", {}).setdefault(NVIDIA, {"path": wanted.runtime, "args": []})
@@ -90,7 +90,7 @@ def _docker_json(text: str) -> Json:
 
 
 def cri_section(dump: str) -> dict[Key, str]:
-    """The CRI plugin's settings, out of what `containerd config dump` prints."""
+    """Pick the CRI plugin's settings out of what `containerd config dump` prints."""
     values = toml_text.settings(dump).items()
     return {key[2:]: value for key, value in values if key[0] == "plugins" and key[2:] and key[1] in CRI_PLUGINS}
 
@@ -144,7 +144,7 @@ def _cri_plugin(text: str) -> str:
 
 
 def _inherited(cri: Mapping[Key, str]) -> dict[Key, str]:
-    """What runc was given. Above all SystemdCgroup: pods crash if it differs from the kubelet's driver."""
+    """Return runc's settings to copy. SystemdCgroup matters most: pods crash if it differs from the kubelet's."""
     runc = ("containerd", "runtimes", "runc")
     given = {key[3:]: value for key, value in cri.items() if key[:3] == runc and key[3:] != ("runtime_type",)}
     return {key: value for key, value in given.items() if value not in ('""', "''", "0", "false", "[]")}
@@ -157,7 +157,7 @@ def crio_dump(dump: str) -> Settings:
 
 
 def edit_crio(text: str, dump: str, wanted: Settings) -> str:
-    """`text` is a drop-in file, which is left empty when nothing of it remains."""
+    """Edit the text of CRI-O's drop-in file. The result is empty when no setting remains."""
     now, values = crio_dump(dump), toml_text.settings(dump)
     runtimes, default = (*CRIO_RUNTIME, "runtimes"), (*CRIO_RUNTIME, "default_runtime")
     if wanted.default != now.default:

@@ -41,12 +41,12 @@ def settings(text: str) -> dict[Key, str]:
 
 
 def keys(text: str) -> list[Key]:
-    """Those of empty tables too."""
+    """List all keys, including those of empty tables."""
     return [each.key for each in _statements(text)]
 
 
 def strings(value: str | None) -> list[str]:
-    """The text of a string, or of each string in an array."""
+    """Return the text of a string, or of each string in an array."""
     return [token[1:-1] for token in TOKEN.findall(value or "") if token[0] in "\"'"]
 
 
@@ -77,7 +77,7 @@ def assign(text: str, key: Key, value: str) -> str:
 
 
 def remove(text: str, key: Key) -> str:
-    """Without a setting, or without a table and all below it."""
+    """Remove a setting, or a table and all below it."""
     for each in reversed(list(_statements(text))):
         if each.key[: len(key)] == key:
             spacer = each.value is None and text[: each.start].endswith("\n\n")
@@ -95,7 +95,7 @@ def _key(dotted: str) -> Key:
 
 def _unquoted(part: str) -> str:
     if part[0] == '"':
-        # TOML's escapes are JSON's, but for a few. A key with one of those is none that we set.
+        # TOML's escapes are JSON's, with a few exceptions. We set no key that has one of those.
         with contextlib.suppress(ValueError):
             return str(json.loads(part, strict=False))
     return part[1:-1] if part[0] in "\"'" else part
@@ -119,7 +119,7 @@ def _statements(text: str) -> Iterator[Statement]:
 
 
 def _skip_value(text: str, start: int) -> tuple[int, int]:
-    """Where the value ends, and where its last line does."""
+    """Find where the value ends, and where its last line does."""
     depth, position, value_end = 0, start, start
     while match := TOKEN.match(text, position):
         token, position = match[0], match.end()

@@ -15,7 +15,7 @@ _NOT_RECORDS = (".lock", ".draft", DRAFT_SUFFIX)
 
 
 class DirectoryStore:
-    # The comparison is our own code, so there is nobody to test.
+    # Our own code compares the versions, so there is no service to test.
     unknown_version: str | None = None
 
     def __init__(self, root: Path) -> None:

@@ -86,7 +86,7 @@ class KubernetesStore:
         return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
     def _require_namespace(self) -> None:
-        """A missing namespace reads as an empty one. Who may not ask finds out at the first write."""
+        """Fail if the namespace is missing, since it reads as empty. Without the right to ask, a write finds out."""
         if self._namespace_checked:
             return
         try:
@@ -114,7 +114,7 @@ class KubernetesStore:
 
 
 class ClusterStore(KubernetesStore):
-    """The records of what is bought for a cluster, in that cluster. The first write makes their namespace."""
+    """A store, inside a cluster, for the records of what is bought for it. The first write creates the namespace."""
 
     _advice = "The credentials need to create that namespace, and to get, list, create and update its configmaps."
 
@@ -137,11 +137,11 @@ class ClusterStore(KubernetesStore):
         return super().swap(key, data, expected)
 
     def _require_namespace(self) -> None:
-        """A cluster for which nothing has been bought has no such namespace."""
+        """Accept a missing namespace: a cluster for which nothing has been bought has none."""
 
 
 def access_from_environment(context: str) -> Access:
-    """Connect to a named journal. A task's options do not count: it must stay put whichever cluster a task works on."""
+    """Find the access to a named journal. Task options are ignored, so it is the same for every task's cluster."""
     host, token = variable("K8S_AUTH_HOST"), variable("K8S_AUTH_API_KEY")
     if host and not context:
         return _from_variables(host, token)
@@ -153,8 +153,8 @@ def access_from_environment(context: str) -> Access:
 
 
 def _from_variables(host: str, token: str) -> Access:
-    """From those that AWX's Kubernetes credential sets."""
-    # To pass over the host would be to open another cluster's journal, which looks empty.
+    """Build the access from the variables that AWX's Kubernetes credential sets."""
+    # Ignoring the host would open another cluster's journal, which looks empty.
     if len(token.split()) != 1:
         raise FleetError(
             "K8S_AUTH_HOST is set, so the journal needs a token, on one line, in K8S_AUTH_API_KEY. "

@@ -17,12 +17,12 @@ CONNECT_SECONDS = 5
 
 
 def retrying(deadline: Deadline, send: Callable[[float], T], repeatable: bool = True) -> T:
-    """`send` gets its time-out. Vendors' own retries are off: the journal reads back before it writes again."""
+    """Call `send` with a time-out, and retry. Vendors' retries are off: the journal reads back before it retries."""
     return deadline.retry(lambda: send(deadline.request_timeout), repeatable)
 
 
 def failure(store: Store, status: int | None, code: str, advice: str) -> ServiceError:
-    """Leaves the vendor's own text out, because that can quote a signed URL or a header."""
+    """Make the error for a failed request, without the vendor's own text, which can quote a signed URL or a header."""
     where = f"Cannot use the journal at {store.locate('')}"
     if status is None:
         return ServiceError(f"{where}: no answer ({code}). Check the network and the address.", transient=True)

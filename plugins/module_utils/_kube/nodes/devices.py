@@ -50,7 +50,7 @@ def claim_names(pod: Json) -> list[str]:
 
 
 def is_admin_claim(claim: Json | None) -> bool:
-    """Whether a ResourceClaim only monitors its devices, and so keeps none from a job."""
+    """Say whether a ResourceClaim only monitors its devices, and so keeps none from a job."""
     results = dig(claim, "status", "allocation", "devices", "results", default=())
     return bool(results) and all(each.get("adminAccess") for each in results)
 
@@ -62,7 +62,7 @@ def gpus_asked(pod: Json) -> int:
 
 
 def is_gpu_resource(name: str) -> bool:
-    """Whole, shared and MIG GPUs of NVIDIA's, and other vendors' GPUs."""
+    """Say whether a resource is a GPU: a whole, shared or MIG one of NVIDIA's, or another vendor's."""
     vendor, _slash, resource = name.partition("/")
     return vendor == "nvidia.com" or resource == "gpu" or vendor.startswith("gpu.")
 

@@ -68,7 +68,7 @@ def reservation_of(labels: Json) -> str | None:
 
 
 def explained(status: Json) -> str:
-    """A condition's reason and message, without saying the same thing twice."""
+    """Join a condition's reason and message, without saying the same thing twice."""
     return ": ".join(dict.fromkeys(filter(None, (status.get("reason"), status.get("message")))))
 
 
@@ -77,7 +77,7 @@ def target(kind: Kind, name: str) -> str:
 
 
 def unready(kind: Kind, item: Json) -> str | None:
-    """What to wait for, until Karpenter has called this very generation Ready."""
+    """Say what to wait for, or return None once Karpenter reports the object's current generation as Ready."""
     name, ready = target(kind, item["metadata"]["name"]), condition(item, "Ready")
     if ready.get("observedGeneration") != item["metadata"]["generation"]:
         return f"Karpenter to process {name} (check that its controller runs)"

@@ -30,7 +30,7 @@ class Owner:
     name: str
 
     def is_one_of(self, *kinds: str) -> bool:
-        """Other projects have kinds of the same names, whose pods we know nothing about."""
+        """Say whether this is one of these kinds in the group apps. Other projects reuse the names for their own."""
         return self.api_version.startswith("apps/") and self.kind in kinds
 
 
@@ -83,7 +83,7 @@ class Pod:
 
     @property
     def comes_back(self) -> bool:
-        """Whether its replacement may land on the cordoned node that it was evicted from."""
+        """Say whether its replacement may land on the cordoned node that it was evicted from."""
         return self.controller is not None and CORDON.tolerated_by(self.tolerations)
 
     @property
@@ -106,7 +106,7 @@ class NodesWorld:
 
 
 def read_pods(kube: Kube, nodes: Collection[str]) -> tuple[Pod, ...]:
-    """The unfinished pods on these nodes."""
+    """Read the unfinished pods on these nodes."""
     scopes = [f"spec.nodeName={name}" for name in nodes] if len(nodes) <= FEW_NODES else ["spec.nodeName!="]
     wanted, reader = set(nodes), PodReader(kube)
     items = (item for scope in scopes for item in kube.find(POD, fields=f"{scope},{UNFINISHED}"))
@@ -114,7 +114,7 @@ def read_pods(kube: Kube, nodes: Collection[str]) -> tuple[Pod, ...]:
 
 
 class PodReader:
-    """Parses pods, and looks up the claims of node agents, once for each namespace."""
+    """A parser of pods that looks up the claims of node agents, once for each namespace."""
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube

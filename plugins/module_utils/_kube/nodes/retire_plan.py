@@ -1,4 +1,4 @@
-"""Fence, check, drain: the steps that come before any node is removed. Pure."""
+"""The steps that come before any node is removed: fence, check and drain. Pure."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Retirement:
     """Nodes that are to go. Every provider plans their removal through this, so that none can skip a guard."""
 
     nodes: Sequence[Node]
-    # Those on other nodes are passed over.
+    # Pods on other nodes are ignored.
     pods: Sequence[Pod]
     # The provider's own list of the machines, and how to tell which of them a node is.
     machines: Collection[str]
@@ -44,7 +44,7 @@ class Retirement:
 
     @property
     def unseen(self) -> list[str]:
-        """List the machines that have no node. They go by name, since a node can outlast its machine."""
+        """List the machines that have no node. They are matched by name, since a node can outlast its machine."""
         shown = set(map(self.machine_of, self.nodes))
         return [machine for machine in self.machines if machine not in shown]
 
@@ -58,7 +58,7 @@ class Retirement:
         return (*work_in(self.pods_on() if pods is None else pods), *unseen)
 
     def guarded(self, removal: Step, nodes: Collection[str] | None = None) -> Step:
-        """Make a step answer for the work on the named nodes, or on all."""
+        """Add the work on the named nodes, or on all, to what a step would interrupt."""
         pods = self.pods_on(nodes)
         warning = " ".join(filter(None, (removal.warning, stuck_warning(pods)))) or None
         return replace(removal, busy=(*removal.busy, *self.work(pods)), warning=warning)
@@ -69,7 +69,7 @@ class Retirement:
 
 
 def plan_cordon(nodes: Iterable[Node], reason: str, fence: str = FOR_REMOVAL) -> Plan:
-    """Cordon the nodes. One that is to last, or to end in a replacement, takes the place of a passing fence."""
+    """Cordon the nodes. A lasting cordon, or one for a replacement, takes the place of a temporary fence."""
     takes_over = fence in ("", FOR_REPLACEMENT)
     open_nodes = (node for node in nodes if not node.cordoned or (takes_over and node.fence not in ("", fence)))
     return together(_scheduling_step("cordon", node, reason, Cordon(node.name, fence)) for node in open_nodes)
@@ -80,7 +80,7 @@ def plan_uncordon(nodes: Iterable[Node], reason: str) -> Plan:
 
 
 def plan_drain(nodes: Collection[Node], pods: Iterable[Pod], reason: str) -> Plan:
-    """Empty nodes that are to go. The runner observes again after the cordon, so a late pod is checked too."""
+    """Drain nodes that are to go. The runner observes again after the cordon, so a late pod is checked too."""
     names = {node.name for node in nodes}
     return plan_cordon(nodes, reason) + plan_evictions(to_evict(pod for pod in pods if pod.node in names))
 

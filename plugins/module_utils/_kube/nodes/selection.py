@@ -33,7 +33,7 @@ class Selection:
         return cls(label_selector=selector_text(options["label_selector"]))
 
     def read(self, kube: Kube, strict: bool = True) -> tuple[Node, ...]:
-        """Unless `strict`, a named node may be missing, as when an autoscaler removes it in mid-run."""
+        """Read the selected nodes. Unless `strict`, a named one may be missing, as when an autoscaler removes it."""
         if self.label_selector:
             try:
                 return read_nodes(kube, self.label_selector)
@@ -53,7 +53,7 @@ class Selection:
 
 
 def selector_text(selector: object) -> str:
-    """A selector as kubectl takes it, from that form, a list of its terms, or a mapping of labels."""
+    """Return a selector as kubectl takes it, from that form, a list of its terms, or a mapping of labels."""
     if isinstance(selector, dict):
         selector = [f"{key}={label_value(value)}" for key, value in selector.items()]
     terms = distinct(map(str, selector if isinstance(selector, list) else [selector or ""]))

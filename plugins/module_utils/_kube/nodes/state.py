@@ -1,4 +1,4 @@
-"""The little that we need to know about nodes."""
+"""The facts about nodes that the planners need."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from ..api import NODE, Kube
 from .devices import gpus_in
 
 GPU_RESOURCE = "nvidia.com/gpu"
-# On a cordon of ours. Its value says what the cordon is for, so that only the module that set it lifts it.
+# Marks a cordon as ours. Its value says what the cordon is for, so that only the module that set it lifts it.
 FENCE_ANNOTATION = f"{KUBERNETES_PREFIX}fenced"
 FOR_REMOVAL, FOR_REPLACEMENT, FOR_GPU_STACK = "true", "replacement", "gpu-stack"
-# Up to here a query for each node is cheaper than reading every pod of the cluster.
+# Up to this many nodes, a query for each is cheaper than reading every pod of the cluster.
 FEW_NODES = 4
 
 
@@ -37,7 +37,7 @@ class Node:
     @classmethod
     def parse(cls, item: Json) -> Node:
         offered = dig(item, "status", "allocatable", default={})
-        # NVIDIA's prefix also covers its network cards. A pod that holds one is work, but a node's GPU it is not.
+        # NVIDIA's prefix also covers its network cards. A pod that holds one is work, but the card is not a GPU.
         allocatable = {name: amount for name, amount in offered.items() if re.search(r"/(gpu|mig-)|^gpu\.", name)}
         return cls(
             name=item["metadata"]["name"],
@@ -54,7 +54,7 @@ class Node:
 
     @property
     def fenced(self) -> bool:
-        """Whether we cordoned it on the way to removing it."""
+        """Say whether we cordoned it on the way to removing it."""
         return self.fence == FOR_REMOVAL
 
 
@@ -63,5 +63,5 @@ def read_nodes(kube: Kube, selector: str = "") -> tuple[Node, ...]:
 
 
 def condition(item: Json | None, name: str) -> Json:
-    """One of an object's status conditions, or an empty one."""
+    """Return an object's status condition of this type, or an empty one."""
     return next((each for each in dig(item, "status", "conditions", default=()) if each.get("type") == name), {})

@@ -18,12 +18,12 @@ WRITE_TRIES = 10
 @dataclass(frozen=True)
 class Retaint:
     edit: TaintEdit
-    # As last read. It differs between two tries of the same step.
+    # The node as last read. It is not compared, since it differs between two tries of the same step.
     node: Node = field(compare=False)
 
 
 def plan_taints(edit: TaintEdit, nodes: Iterable[Node], pods: Collection[Pod]) -> Plan:
-    """`pods` matters only for a new NoExecute taint, which evicts whatever does not tolerate it."""
+    """Plan the edit on each node. `pods` matters only for a new NoExecute taint, which may evict them."""
     by_node: dict[str, list[Pod]] = {}
     for pod in pods:
         by_node.setdefault(pod.node, []).append(pod)
@@ -54,7 +54,7 @@ def _taint_step(edit: TaintEdit, node: Node, pods: Collection[Pod]) -> Step | No
 
 
 def write_taints(kube: Kube, change: Retaint) -> None:
-    """Kubernetes replaces the whole list, so the write holds only if the node is as we read it."""
+    """Write a node's taints. Kubernetes replaces the whole list, so the write holds only if the node is unchanged."""
     node = change.node
     for _try in range(WRITE_TRIES):
         patch = {"metadata": {"resourceVersion": node.version}, "spec": {"taints": change.edit.applied_to(node.taints)}}

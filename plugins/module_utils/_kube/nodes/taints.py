@@ -1,4 +1,4 @@
-"""Taints as people write them, and what a node's list becomes. Pure."""
+"""Parses taints as people write them, and edits a node's list of taints. Pure."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ PREFIX = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/"
 
 @dataclass(frozen=True)
 class Taint:
-    """A taint's identity is its key and effect. In a removal, no effect means every effect."""
+    """A taint, identified by its key and effect. In a removal, no effect means every effect."""
 
     key: str
     value: str = ""
@@ -39,7 +39,7 @@ class Taint:
         return self.key == other.key and self.effect in ("", other.effect)
 
     def tolerated_by(self, tolerations: Iterable[Json]) -> bool:
-        """For good: a toleration with a time limit only postpones the eviction."""
+        """Say whether the taint is tolerated for good. A toleration with a time limit only postpones the eviction."""
         return any(
             each.get("key", "") in ("", self.key)
             and each.get("effect", "") in ("", self.effect)
@@ -70,7 +70,7 @@ class TaintEdit:
         return cls(tuple(dict.fromkeys(add)), tuple(remove))
 
     def applied_to(self, current: Sequence[Json]) -> list[Json]:
-        """Others' taints stay exactly as they are, and in their order."""
+        """Return a node's taints after this edit. All other taints stay exactly as they are, and in their order."""
         outdated = (*self.remove, *self.add)
         kept = [
             item
@@ -81,7 +81,7 @@ class TaintEdit:
 
 
 def parse_taint(written: object, effect_optional: bool = False) -> Taint:
-    """From `key=value:Effect`, or from a mapping of those three."""
+    """Parse a taint from `key=value:Effect`, or from a mapping of those three."""
     if is_blank(written):
         raise FleetError(f"The taint is empty. Write it like {DEFAULT_GPU_TAINT}.")
     if isinstance(written, Mapping):
