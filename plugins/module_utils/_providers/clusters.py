@@ -1,4 +1,4 @@
-"""The registry of managed Kubernetes services, and the way into any cluster."""
+"""The registry of managed Kubernetes services, and the function that connects to any cluster."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .crusoe.cmk import Cmk
 
 SERVICES: tuple[ManagedKubernetes, ...] = (Eks(), Aks(), Cmk())
 
-# For a module that works on any cluster.
+# The options of a module that works on any cluster.
 CLUSTER_OPTIONS: Json = {
     **KUBE_OPTIONS,
     **{name: rules for service in SERVICES for name, rules in service.options.items()},

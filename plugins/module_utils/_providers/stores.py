@@ -34,7 +34,7 @@ _NOT_A_PATH = re.compile(r"://|^[a-z0-9]+:|(?:AccountKey|SharedAccessSignature)=
 
 
 def default_directory() -> Path:
-    """Where one machine keeps its records when no journal is named and there is no cluster to keep them in."""
+    """Return the local directory for records, used when no journal is named and no cluster can keep them."""
     return Path(os.path.expanduser(variable("XDG_STATE_HOME") or "~/.local/state"), "gpufleet", "journal").absolute()
 
 
@@ -47,7 +47,7 @@ def former_directories(location: str) -> list[Path]:
 
 
 def open_store(location: str, aws: Callable[[], Aws], deadline: Deadline) -> Store:
-    """The store that the `journal` option names."""
+    """Open the store that the `journal` option names."""
     if not _NOT_A_PATH.search(location):
         return _directory(Path(variable(USER_DIRECTORY), os.path.expanduser(location)).absolute(), durable=False)
 
@@ -72,7 +72,7 @@ def open_store(location: str, aws: Callable[[], Aws], deadline: Deadline) -> Sto
 
 
 def _parse(url: str) -> tuple[str, tuple[str, ...], str]:
-    """Errors never quote the URL, in case someone has put a key or a signature in it."""
+    """Split a journal URL into scheme, parts and setting. Errors never quote it: it may hold a key or a signature."""
     scheme, _separator, rest = url.partition("://")
     if scheme not in _FORMS:
         raise FleetError(f"The journal cannot live at this location. Give a directory, or one of {REMOTE_FORMS}.")

@@ -1,4 +1,4 @@
-"""The three modules that every VM cloud has."""
+"""The entry points of the three modules that every VM cloud has."""
 
 from __future__ import annotations
 

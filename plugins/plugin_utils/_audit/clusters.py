@@ -18,12 +18,12 @@ INCIDENTAL_TAINTS = (
 
 
 def purge(cluster: Cluster) -> str:
-    """With its limit built in, so that it is never widened to other clusters."""
+    """Build the command that purges a cluster. Its --limit is built in, so it is never widened to other clusters."""
     return playbook("site", "--tags", "capacity", "-e", f"{cluster.provider}_purge=true", "--limit", cluster.host)
 
 
 def owned_pools(tally: Tally, cluster: Cluster, pools: Iterable[Json]) -> list[Json]:
-    """Those that are declared or marked. One that is only marked is a finding."""
+    """Return the pools that are declared or have the fleet's mark, and report those that are only marked."""
     mark = SURVEYORS[cluster.provider].spell(cluster.fleet)
     owned = [pool for pool in pools if pool["name"] in cluster.pools or pool["fleet"] == mark]
     for name in (pool["name"] for pool in owned if pool["name"] not in cluster.pools):

@@ -7,13 +7,13 @@ from ...module_utils._core.values import Json
 from .._output.commands import playbook
 from .model import CRITICAL, UNKNOWN, WARNING, Member, Tally
 
-# The worst first.
+# A host's states, the worst first.
 UNHEALTHY, OFF_PIN, REBOOT, UNREAD, FINE = STATES = ("unhealthy", "off pin", "awaits reboot", "unknown", "ok")
 SUBJECTS = {"driver": "driver", "toolkit": "container toolkit"}
 
 
 def judge_host(tally: Tally, host: Member) -> Json:
-    """Returns the host's row of the grid."""
+    """Judge a host, and return its row of the report's grid."""
     earlier = len(tally.findings)
     pins = tally.read(host, "pins", "the host's pins")
     # The role leaves the GPUs out on a host that is down, which is a finding already, or that is to have no driver.
@@ -76,7 +76,7 @@ def _judge_pin(tally: Tally, host: Member, noun: str, pin: Json) -> None:
 
 
 def _judge_gpus(tally: Tally, host: Member, found: Json, excused: bool) -> None:
-    """Without its driver, or before the reboot that loads it, nvidia-smi fails on sound GPUs too."""
+    """Judge the GPUs' health. With no driver, or before its reboot, it is unknown: nvidia-smi fails on sound GPUs."""
     validate = playbook("validate")
     if found["gpus"] is None and (excused or not found["driver_installed"]):
         tally.unknown(host, "the GPUs' health", "no working driver is loaded.")

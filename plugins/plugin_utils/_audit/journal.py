@@ -11,7 +11,7 @@ from .model import CRITICAL, UNKNOWN, WARNING, Cluster, Fleet, Member, Tally, ad
 
 
 def judge_journals(tally: Tally, fleet: Fleet) -> None:
-    """Call it last: it needs the ids that the providers listed."""
+    """Judge every journal's records. Call this last, because it needs the ids that the providers listed."""
     vms = {(each.fleet, f"{each.provider}-vm", each.name) for each in fleet.vms}
     by_host = {cluster.host: cluster for cluster in fleet.clusters}
     # Two spellings can name one journal.

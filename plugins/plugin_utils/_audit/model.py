@@ -20,7 +20,7 @@ STOPPED = "stopped"
 
 @dataclass(frozen=True)
 class Member:
-    """An inventory host in one of its parts: a cluster, a VM or a GPU host."""
+    """An inventory host in one of its roles: a cluster, a VM or a GPU host."""
 
     host: str
     # False if --limit leaves it out. What it declares still counts.
@@ -42,7 +42,7 @@ class Cluster(Member):
 
     # The pools that are to exist.
     pools: frozenset[str] = frozenset()
-    # Empty if the cluster is to have none.
+    # The key of the GPU taint. Empty if the cluster is to have none.
     taint_key: str = "nvidia.com/gpu"
     # How the cluster is reached, for the commands in findings. Each is empty if the inventory leaves it open.
     journal: str = ""
@@ -76,7 +76,7 @@ class Fleet:
     clusters: Sequence[Cluster] = ()
     vms: Sequence[Vm] = ()
     hosts: Sequence[Member] = ()
-    # One for each journal, with its reading under `journal`.
+    # One member for each journal, with its reading under `journal`.
     journals: Sequence[Member] = ()
     # The title of each provider that bills, in the report's order.
     titles: Mapping[str, str] = field(default_factory=dict)
@@ -116,13 +116,13 @@ class Tally:
     prices: Mapping[str, float] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     charges: list[Charge] = field(default_factory=list)
-    # Providers whose spend is short of something that could not be read.
+    # The providers whose spend is incomplete, because something could not be read.
     unread: set[str] = field(default_factory=set)
     # The ids that providers listed, whatever their state.
     seen: set[str] = field(default_factory=set)
 
     def read(self, member: Member, source: str, what: str, billed: bool = False) -> Json | None:
-        """The only way to a reading, so that one which failed or never ran always shows as unknown."""
+        """Return a reading, or report it unknown if it failed or never ran. Get every reading through this."""
         result = member.readings.get(source) or {}
         if result and not any(result.get(flag) for flag in ("failed", "unreachable", "skipped")):
             return result
@@ -138,7 +138,7 @@ class Tally:
         self.findings.append(Finding(severity, check, subject, message, command, limit))
 
     def price(self, machine_type: str, listed: float | None = None, own: float | None = None) -> tuple[Any, str]:
-        """One machine's price and its basis. What the user says beats a list, which knows of no discount."""
+        """Return one machine's price and its basis. The user's price beats a list, which knows of no discount."""
         for price, basis in ((self.prices.get(machine_type), DECLARED), (listed, LISTED), (own, DECLARED)):
             if price is not None:
                 return price, basis
@@ -154,7 +154,7 @@ class Tally:
             self.charges.append(Charge(provider, pool, resource, kind, count, cost, basis, idle_cost))
 
     def ends_soon(self, end: str | None) -> str | None:
-        """When, in words, if that is within the horizon."""
+        """Say when `end` is, in words, or return None if it is not within the horizon."""
         hours = (parse_time(end, "An end date") - self.now).total_seconds() / 3600 if end else None
         if hours is None or hours > self.horizon_hours:
             return None
@@ -162,14 +162,14 @@ class Tally:
 
 
 def kubectl(cluster: Cluster, *arguments: str) -> str:
-    """Never the current context of the user's own kubeconfig, which may be any cluster's."""
+    """Build a kubectl command for the cluster. It never uses the user's current context, which may be another's."""
     context = cluster.context or ("" if cluster.kubeconfig else cluster.name)
     flags = {"kubeconfig": cluster.kubeconfig, "context": context}
     return shlex.join(["kubectl", *(f"--{flag}={text}" for flag, text in flags.items() if text), *arguments])
 
 
 def ad_hoc(module: str, **options: str) -> str:
-    """Ansible would split and template the options, so one that is not plain is left for the user to fill in."""
+    """Build an ad hoc command. Ansible splits and templates options, so one that is not plain becomes a placeholder."""
     words = (
         f"{key}={text if re.fullmatch(r'[A-Za-z0-9_./:%@+~,-]+', text) else key.upper()}"
         for key, text in options.items()

@@ -50,7 +50,7 @@ def audit(fleet: Fleet, tally: Tally) -> Json:
 
 
 def summary(report: Json) -> Json:
-    """For `set_stats`. AWX hands that on as variables, which are templated, so it holds no text from outside."""
+    """Summarise the report for `set_stats`, with no outside text: AWX passes it on as variables, which it templates."""
     totals = ("hourly_cost", "idle_cost", "complete")
     return {
         **{key: report[key] for key in ("format_version", "created_at", "counts")},
@@ -77,7 +77,7 @@ def _provider(name: str, tally: Tally) -> Json:
 
 
 def _total(charges: Sequence[Charge], unread: bool) -> Json:
-    """A sum of which nothing is known is None, never zero."""
+    """Add up the charges. A sum of which nothing is known is None, never zero."""
     known = sum(charge.hourly_cost or 0 for charge in charges)
     complete = not unread and all(charge.hourly_cost is not None for charge in charges)
     idle = sum(charge.idle_cost or 0 for charge in charges)

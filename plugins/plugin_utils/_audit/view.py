@@ -1,5 +1,5 @@
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""An audit's document as a terminal and a browser show it. Both stay short however large the fleet is."""
+"""Renders an audit's document for a terminal and for a browser. Both stay short however large the fleet is."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def terminal_text(report: Json) -> str:
 
 
 def page(report: Json) -> str:
-    """Not through Ansible's templating, which escapes nothing and may evaluate what it inserts."""
+    """Render the HTML page with plain Jinja. Ansible's templating escapes nothing and may evaluate what it inserts."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -88,7 +88,7 @@ def pool_notes(pool: Json) -> str:
 
 
 def version_rows(hosts: list[Json]) -> list[Json]:
-    """One row for each combination of versions, the commonest first, and in it the worst hosts first."""
+    """Group hosts into one row per combination of versions: the commonest first, and in each the worst hosts first."""
     alike: dict[tuple[str, ...], list[Json]] = {}
     for host in sorted(hosts, key=lambda each: STATES.index(each["state"])):
         alike.setdefault(tuple(host[key] for key in VERSIONS), []).append(host)
@@ -103,14 +103,14 @@ def version_rows(hosts: list[Json]) -> list[Json]:
 
 
 def finding_groups(report: Json) -> dict[tuple[str, str], list[Json]]:
-    """By severity and check. Findings that differ only in their subject become one, with one command."""
+    """Group findings by severity and check. Those that differ only in their subject become one, with one command."""
     alike: dict[tuple[str, ...], list[Json]] = {}
     for each in report["findings"]:
         alike.setdefault((each["severity"], each["check"], each["message"], each["command"]), []).append(each)
     groups: dict[tuple[str, str], list[Json]] = {}
     for (severity, check, message, command), members in alike.items():
         limits = list(dict.fromkeys(each["limit"] for each in members))
-        # A long limit can go, unless the command would then reach hosts that were not audited, or give them consent.
+        # Drop a long --limit, unless the command would then reach hosts that were not audited, or give them consent.
         widen = len(limits) > LONGEST_LIST and not report["hosts_left_out"] and "_allow_" not in command
         run = limited(command, [] if widen else limits)
         subjects = [each["subject"] for each in members]

@@ -56,7 +56,7 @@ def _judge_vm(tally: Tally, provider: str, member: Vm | None, vm: Json, listed: 
     price = tally.price(kind, listed, member.hourly_price if member else None)
     if vm["status"] == STOPPED and not CLOUDS[provider].bills_when_stopped:
         price = (0.0, STOPPED)
-    # Hosts like train-01 and train-02 are one pool in all but name, and a thousand bars would say nothing.
+    # Group by type: hosts like train-01 and train-02 are one pool in effect, and a thousand bars would say nothing.
     tally.charge(provider, f"{kind} {vm['capacity_type']}", f"{vm['name']} ({vm['id']})", kind, 1, price)
     if member is None and vm["name"].startswith("rebuild-") and vm["expires_at"]:
         message = f"It is a disposable VM of verify_rebuild. If that run has ended, reap it after {vm['expires_at']}."

@@ -13,10 +13,10 @@ DRIVER, TOOLKIT, PLUGIN = "driver", "toolkit", "device_plugin"
 
 @dataclass(frozen=True)
 class Product:
-    # Also the default name of the release and of its namespace.
+    # The chart's name, which is also the default name of the release and of its namespace.
     chart: str
     repository: str
-    # For a first install. After that a version moves only when it is declared.
+    # The version of a first install. After that a version moves only when it is declared.
     first_version: str
 
 
@@ -32,7 +32,7 @@ DAEMON_SETS = {
     TOOLKIT: "nvidia-container-toolkit-daemonset",
     PLUGIN: "nvidia-device-plugin-daemonset",
 }
-# These turn MOFED on by default, and so take the EFA devices.
+# These plugin versions turn MOFED on by default, and so take the EFA devices.
 PLUGINS_THAT_TAKE_EFA = ("v0.19.0", "v0.19.1", "v0.19.2")
 
 NODE_IMAGES = {
@@ -58,7 +58,7 @@ GPU_LABELS = {
     "feature.node.kubernetes.io/pci-10de.present": "true",
     **{key: value for service in SERVICES for key, value in service.gpu_labels.items()},
 }
-# Our Karpenter pools put it on their nodes. Others use it for nodes without a GPU too.
+# Our Karpenter pools put this label on their nodes. Other people use it for nodes without a GPU too.
 AMI_LABEL = "amiFamily"
 MIG_LABEL = "nvidia.com/mig.config"
 MIG_STATE_LABEL = "nvidia.com/mig.config.state"

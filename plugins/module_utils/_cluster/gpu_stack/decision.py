@@ -1,4 +1,4 @@
-"""Whether the stack is ours to install, and with which chart and values. Pure."""
+"""Decides whether the GPU stack is ours to install, and with which chart and values. Pure."""
 
 from __future__ import annotations
 
@@ -21,17 +21,17 @@ from .values import operator_values, plugin_values
 
 @dataclass(frozen=True)
 class Decision:
-    # False leaves Helm alone. True with nothing wanted removes the release.
+    # False leaves Helm alone. True with `wanted` None removes the release.
     manages: bool = False
     wanted: Wanted | None = None
     platform: str | None = None
-    # The parts that the release runs.
+    # The version of each part that the release runs.
     versions: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
 def decide(spec: StackSpec, survey: Survey, release: Release | None, ours: Sequence[Address]) -> Decision:
-    """`ours` is every release in the cluster with this module's mark."""
+    """Decide what to do with the release. `ours` is every release in the cluster with this module's mark."""
     if spec.kind == NONE:
         return Decision()
     stranger = _stranger(spec, survey, release)
@@ -64,7 +64,7 @@ def decide(spec: StackSpec, survey: Survey, release: Release | None, ours: Seque
 
 
 def live_versions(survey: Survey) -> dict[str, str]:
-    """The versions of the parts that the cluster's operator is told to run."""
+    """Return the version of each part that the cluster's operator is told to run."""
     sections = {part: dig(survey.policy, "spec", section, default={}) for part, section in SECTIONS.items()}
     return {part: str(each["version"]) for part, each in sections.items() if each.get("enabled") and "version" in each}
 
@@ -107,7 +107,7 @@ def _chart(spec: StackSpec, release: Release | None) -> Chart:
     if is_path(reference):
         return Chart.parse(reference, spec.chart_version, None)
     version = spec.chart_version or (release.version if release else product.first_version)
-    # An address, or REPOSITORY/CHART, says where it comes from.
+    # A URL or REPOSITORY/CHART already names its source, so it needs no default repository.
     return Chart.parse(reference, version, spec.repository or (None if "/" in reference else product.repository))
 
 
@@ -117,7 +117,7 @@ def _may_manage(spec: StackSpec, release: Release) -> bool:
 
 
 def _stranger(spec: StackSpec, survey: Survey, release: Release | None) -> str | None:
-    """Someone else's stack that already does this one's job."""
+    """Describe someone else's stack that already does this one's job, or return None."""
     if release and not _may_manage(spec, release):
         why = {
             OTHER_FLEET: "which another fleet installed (if this fleet has been renamed, set gpufleet_moved_from)",

@@ -1,4 +1,4 @@
-"""The stack's steps, the work that each puts at risk, and when the stack is ready. Pure."""
+"""Plans the GPU stack's steps, names the work that each puts at risk, and says when the stack is ready. Pure."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ HARMLESS_TO_OPERATOR = (
     *("dcgmExporter.", "gfd.", "nodeStatusExporter.", "devicePlugin.version"),
     *("operator.tolerations", "node-feature-discovery.master.", "node-feature-discovery.gc."),
 )
-# These change which devices exist, so a GPU that is in use could be handed out again.
+# These values change which devices exist, so a GPU that is in use could be handed out again.
 HARMFUL_TO_PLUGIN = ("config.", "migStrategy", "deviceIDStrategy")
 
 
@@ -46,7 +46,7 @@ class Partition:
 
 
 def plan_stack(spec: StackSpec, world: StackWorld) -> Plan:
-    """Change the stack behind a cordon, which lasts from the look for work until the rollout is over."""
+    """Plan the stack's changes, with the nodes cordoned from the check for running work until the rollout ends."""
     changes = _plan_changes(spec, world)
     closing = _nodes_to_close(spec, world)
     rollout = [] if changes or not spec.present else list(_rolling_out(spec, world))
@@ -71,12 +71,12 @@ def _plan_changes(spec: StackSpec, world: StackWorld) -> Plan:
     if world.helm and not world.helm.preview:
         _require_pins(world)
     partitions = together(_partition_step(spec, node, world) for node in to_partition(spec, world.survey))
-    # Not behind the rollout, which a node's old partitions may be holding up.
+    # Partition before waiting for a rollout, which a node's old partitions may be holding up.
     return plan + partitions if world.helm and world.helm.preview else partitions + plan
 
 
 def _nodes_to_close(spec: StackSpec, world: StackWorld) -> list[Node]:
-    """Choose the nodes on which a job could start and then be ended. Before a first install, few offer a GPU."""
+    """Choose the nodes to cordon, where the change could end a job. Before a first install, few offer a GPU."""
     helm, partitioned = world.helm, {node.name for node in to_partition(spec, world.survey) if spec.present}
     disturbs = helm is not None and helm.preview is not None and disturbs_jobs(spec, world.decision, helm)
     installed = helm is not None and helm.release is not None
@@ -110,7 +110,7 @@ def disturbs_jobs(spec: StackSpec, decision: Decision, helm: ReleaseWorld) -> bo
 
 
 def _guarded(step: Step, spec: StackSpec, world: StackWorld) -> Step:
-    """Helm sees only its own objects, and not the jobs whose drivers the operator would restart."""
+    """Add the GPU jobs at risk to a Helm step. Helm does not see the jobs whose driver the operator restarts."""
     if not (world.helm and isinstance(step.change, (Deploy, Uninstall))):
         return step
     if not disturbs_jobs(spec, world.decision, world.helm):
@@ -145,7 +145,7 @@ def _uses_mig(spec: StackSpec, node: GpuNode) -> bool:
 
 
 def _require_pins(world: StackWorld) -> None:
-    """Helm 3 would not undo such an edit, and Helm 4 would stop at it."""
+    """Refuse a ClusterPolicy version edited outside Helm: Helm 3 would not undo it, and Helm 4 would stop at it."""
     for part, live in live_versions(world.survey).items():
         if live != world.decision.versions.get(part, live):
             raise FleetError(

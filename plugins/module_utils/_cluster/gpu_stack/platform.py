@@ -1,4 +1,4 @@
-"""Which platform a cluster's GPU nodes run on, and so what they already have. Pure."""
+"""Detects which platform a cluster's GPU nodes run on, and so which parts they already have. Pure."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def platform_of(node: GpuNode, spec: StackSpec) -> str:
 
 
 def detect_platform(spec: StackSpec, survey: Survey, installed: Json | None) -> str:
-    """`installed` is the values of the operator's release, if there is one."""
+    """Detect the one platform to serve. `installed` is the values of the operator's release, if there is one."""
     if spec.platform != "auto":
         return spec.platform
     found = {f"node {node.name}": platform_of(node, spec) for node in survey.nodes if is_served(node, spec)}
@@ -60,7 +60,7 @@ def is_served(node: GpuNode, spec: StackSpec) -> bool:
 
 
 def _without_nodes(survey: Survey, installed: Json | None, off: list[str]) -> str:
-    """A pool that scales to zero must not change the stack."""
+    """Infer the platform when there is no GPU node, so that a pool that scales to zero does not change the stack."""
     if installed is not None and TOOLKIT not in off:
         return "host_driver" if off else "bare"
     usual = survey.usual_platform or ""
@@ -74,7 +74,7 @@ def _without_nodes(survey: Survey, installed: Json | None, off: list[str]) -> st
 
 
 def _is_among(node: GpuNode, hosts: tuple[str, ...]) -> bool:
-    """An inventory may have the full name where the cluster has the short one, or the reverse."""
+    """Return whether the node is one of these hosts. Either side may use the short or the full host name."""
     names = {node.name, node.labels.get("kubernetes.io/hostname", node.name)}
     short = {name.partition(".")[0] for name in names}
     return any(host in names | short or host.partition(".")[0] in names for host in hosts)

@@ -85,7 +85,7 @@ class StackReconciler(Reconciler[StackWorld]):
         }
 
     def _partition(self, change: Partition) -> None:
-        # In one write, or the last profile's `success` would pass for this one's.
+        # Set both labels in one write, or the last profile's `success` would pass for this one's.
         labels = {MIG_LABEL: change.profile, MIG_STATE_LABEL: "pending"}
         try:
             self._kube.patch(NODE, change.node, {"metadata": {"labels": labels}})

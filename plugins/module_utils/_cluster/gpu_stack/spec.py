@@ -1,4 +1,4 @@
-"""The GPU stack as it is declared, checked. Pure."""
+"""The GPU stack's options, parsed and validated. Pure."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ..helm.spec import as_stored, exact_version, release_address
 from .catalogue import DEVICE_PLUGIN, DRIVER, NONE, OPERATOR, PLUGIN, PRODUCTS, SECTIONS, TOOLKIT
 
 TUNING_OPTIONS = ("time_slicing", "mig_strategy", "mig_profile", "values")
-# What each kind has no use for.
+# The options that each kind of stack has no use for.
 IDLE_OPTIONS = {
     OPERATOR: (),
     DEVICE_PLUGIN: ("driver_version", "toolkit_version", "mig_profile"),
@@ -34,7 +34,7 @@ class StackSpec:
     chart: str | None
     chart_version: str | None
     repository: str | None
-    # By part, only those that are declared.
+    # The declared versions, by part.
     versions: Mapping[str, str]
     taint: Taint
     label_selector: str
@@ -96,12 +96,12 @@ class StackSpec:
 
 
 def pin_path(kind: str, part: str) -> tuple[str, str]:
-    """Where a chart's values hold a part's version."""
+    """Return the path in a chart's values that holds a part's version."""
     return (SECTIONS[part], "version") if kind == OPERATOR else ("image", "tag")
 
 
 def selector_terms(selector: str) -> list[Json]:
-    """A label selector as the expressions of a node affinity."""
+    """Convert a label selector to the expressions of a node affinity."""
     return [each.as_json() for each in requirements_in(selector)] if selector else []
 
 

@@ -1,4 +1,4 @@
-"""What a cluster already has: GPU nodes, pools that will make some, and anyone's GPU software."""
+"""Reads what a cluster already has: GPU nodes, pools that will make some, and anyone's GPU software."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Survey:
     daemons: tuple[Daemon, ...] = ()
     # The labels of the release's namespace, or None if it does not exist.
     namespace: Mapping[str, str] | None = None
-    # The GPU nodes that a change of the stack must close, and any other node that one has closed.
+    # The GPU nodes that a change of the stack must cordon, and any other node that such a change has cordoned.
     exposed_nodes: tuple[Node, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""The values for NVIDIA's two charts. Pure."""
+"""Builds the values for NVIDIA's two charts. Pure."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..._providers.clusters import SERVICES
 from .catalogue import AMI_LABEL, GPU_LABELS, PLUGIN, PLUGINS_THAT_TAKE_EFA, RUNTIME_CLASSES, SECTIONS
 from .spec import StackSpec, selector_terms
 
-# Our Karpenter pools always have the first.
+# Taints that GPU nodes get from their platform. Our Karpenter pools always have the first.
 PLATFORM_TAINTS = (
     Taint(GPU_RESOURCE, effect="NoSchedule"),
     *(parse_taint(taint) for service in SERVICES for taint in service.node_taints),
@@ -68,13 +68,13 @@ def plugin_values(spec: StackSpec, versions: Mapping[str, str], platform: str) -
 
 
 def merged(base: Json, extra: Json) -> Json:
-    """As Helm merges: mappings key by key, and anything else whole."""
+    """Merge values as Helm does: mappings key by key, and anything else whole."""
     both = {key for key in extra if isinstance(extra[key], dict) and isinstance(base.get(key), dict)}
     return {**base, **extra, **{key: merged(base[key], extra[key]) for key in both}}
 
 
 def _discovery_values(spec: StackSpec) -> Json:
-    """Place Node Feature Discovery. A list replaces the chart's own, which lets it run on the control plane."""
+    """Build Node Feature Discovery's tolerations. They replace the chart's, so they repeat the control plane's."""
     # A change cordons the GPU nodes, which may be all the nodes. Only a DaemonSet tolerates that by itself.
     past_cordon = {"tolerations": _tolerations(spec, CONTROL_PLANE, CORDON)}
     return {"worker": {"tolerations": _tolerations(spec, CONTROL_PLANE)}, "master": past_cordon, "gc": past_cordon}

@@ -21,7 +21,7 @@ LOGS_READ = 3
 
 
 def probe_policy(kube: Kube, spec: GpuTaintSpec) -> str | None:
-    """Why a node that joined now would not be tainted, or None if it would."""
+    """Return why a node that joined now would not be tainted, or None if it would."""
     try:
         node = kube.apply(NODE, probe_node(spec), dry_run=True)
     except ServiceError as error:
@@ -34,7 +34,7 @@ def probe_policy(kube: Kube, spec: GpuTaintSpec) -> str | None:
 
 
 def denied_verbs(kube: Kube, spec: GpuTaintSpec) -> tuple[str, ...]:
-    """What the agents need and may not do. This shows with no node too, and before any pod notices."""
+    """List the verbs that the agents need and are denied. This works with no node, and before any pod notices."""
     groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{spec.namespace}"]
 
     def allowed(verb: str) -> bool:
@@ -68,12 +68,12 @@ def read_agents(kube: Kube, spec: GpuTaintSpec) -> tuple[Agent, ...]:
 
 
 def why_no_pods(kube: Kube, spec: GpuTaintSpec) -> str:
-    """A quota or a policy that keeps the DaemonSet from making pods shows only in its events."""
+    """Return why the DaemonSet makes no pods. A quota or a policy that stops it shows only in its events."""
     return next((str(event.get("message", "")) for event in _warnings(kube, spec, spec.object_name)), "")
 
 
 def _node_of(pod: Json) -> str:
-    """Until it is scheduled, a DaemonSet's pod names its node only in its affinity."""
+    """Return the name of a DaemonSet pod's node. Until the pod is scheduled, only its affinity has that."""
     required = dig(pod, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     fields = (field for term in dig(required, "nodeSelectorTerms", default=()) for field in term.get("matchFields", ()))
     return str(pod["spec"].get("nodeName") or next((field["values"][0] for field in fields), ""))

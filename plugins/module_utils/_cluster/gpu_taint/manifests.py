@@ -1,4 +1,4 @@
-"""The objects of the two mechanisms: the admission policy, and the DaemonSet with all that it needs. Pure."""
+"""Builds the objects of the two mechanisms: the admission policy, and the DaemonSet with all that it needs. Pure."""
 
 from __future__ import annotations
 
@@ -40,13 +40,13 @@ def policy_objects(spec: GpuTaintSpec, api_version: str) -> list[Json]:
 
 
 def probe_node(spec: GpuTaintSpec) -> Json:
-    """A matching node, only ever sent as a dry run."""
+    """Build a node that matches the selector. It is only ever sent as a dry run."""
     metadata = {"name": f"{spec.object_name}-probe", "labels": spec.selector.sample_labels()}
     return {"apiVersion": "v1", "kind": "Node", "metadata": metadata}
 
 
 def daemonset_objects(spec: GpuTaintSpec, confined: bool) -> list[Json]:
-    """`confined` adds the policy that holds each pod to its own node, for a cluster that serves such policies."""
+    """Build the DaemonSet and what it needs. `confined` adds a policy, where served, that holds a pod to its node."""
     namespace = _object(spec, "v1", "Namespace", {}, name=spec.namespace)
     namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "restricted"
     # The highest priority that is not the system's. It goes first in the queue, but never pushes a job out.
@@ -77,7 +77,7 @@ def daemonset_objects(spec: GpuTaintSpec, confined: bool) -> list[Json]:
 
 
 def revision(spec: GpuTaintSpec) -> str:
-    """Tells the pods of this declaration from those that are about to be replaced."""
+    """Hash the pod spec, to tell this declaration's pods from those that are about to be replaced."""
     return hashlib.sha256(json.dumps(_pod(spec), sort_keys=True).encode()).hexdigest()[:12]
 
 
@@ -119,7 +119,7 @@ def _pod(spec: GpuTaintSpec) -> Json:
 
 
 def _confinement(spec: GpuTaintSpec) -> list[Json]:
-    """RBAC can only grant every field of every node."""
+    """Build the policy that lets an agent only taint its own node. RBAC can only grant every field of every node."""
     own_node = "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('')"
     ours = f"{_is_ours(spec)} && t.?value.orValue('') == '{spec.taint.value}'"
     rules = {

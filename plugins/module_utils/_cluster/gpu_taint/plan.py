@@ -1,4 +1,4 @@
-"""Which mechanisms a cluster gets, in what order, and when they count as working. Pure."""
+"""Plans which taint mechanisms a cluster gets, in what order, and when they count as working. Pure."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def wants_policy(spec: GpuTaintSpec) -> bool:
 
 
 def wants_daemonset(spec: GpuTaintSpec, policy: AdmissionPolicy) -> bool | None:
-    """None while that depends on a policy which has yet to prove itself."""
+    """Return whether the DaemonSet is needed, or None while that depends on a policy that is not yet proven."""
     if not spec.present:
         return False
     if spec.mechanism == DAEMONSET or spec.cover_late_labels:
@@ -42,7 +42,7 @@ def plan_gpu_taint(spec: GpuTaintSpec, world: GpuTaintWorld) -> Plan:
     plan = taints + (plan_apply(world.policy.entries, force=True) if wants_policy(spec) else [])
     plan += plan_apply(world.daemonset.entries, force=True) if world.daemonset.wanted else []
     if spec.taint.effect != "NoExecute":
-        # All this keeps new work away, so it need not wait for a busy stray to finish.
+        # These steps only keep new work away, so they need not wait for a busy stray pod to finish.
         plan = [stage if isinstance(stage, Wait) else _as_fences(steps_in([stage])) for stage in plan]
     if world.policy.acts is None:
         plan.append(Wait("the admission policy to taint a dry-run node"))
@@ -58,7 +58,7 @@ def in_force(world: GpuTaintWorld) -> list[str]:
 
 
 def strays(spec: GpuTaintSpec, world: GpuTaintWorld) -> list[Pod]:
-    """The pods that the taint would have kept off their nodes."""
+    """List the pods that the taint would have kept off their nodes."""
     if not spec.present or spec.taint.effect == "PreferNoSchedule":
         return []
     return [pod for pod in world.pods if not pod.mirror and not spec.taint.tolerated_by(pod.tolerations)]

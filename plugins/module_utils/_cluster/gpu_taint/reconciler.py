@@ -38,7 +38,7 @@ class GpuTaintReconciler(Reconciler[GpuTaintWorld]):
         served = {f"{ADMISSION}/{v}": self._kube.kinds(f"{ADMISSION}/{v}") for v in ("v1", "v1beta1", "v1alpha1")}
         self._policy_version = next((v for v, kinds in served.items() if "MutatingAdmissionPolicy" in kinds), None)
         self._confined = "ValidatingAdmissionPolicy" in served[f"{ADMISSION}/v1"]
-        # One for each mechanism, or installing the DaemonSet would reopen the verdict on the policy.
+        # One time for each mechanism, or installing the DaemonSet would reopen the verdict on the policy.
         self._settled_at = {POLICY: 0.0, DAEMONSET: 0.0}
         self._seen_refusal = False
 
@@ -49,7 +49,7 @@ class GpuTaintReconciler(Reconciler[GpuTaintWorld]):
         policy = self._read_policy(settled=began >= self._settled_at[POLICY])
         daemonset = self._read_daemonset(wants_daemonset(spec, policy))
         if not self._seen_refusal and any(agent.refused for agent in daemonset.agents):
-            # The log may be from just before someone put it right.
+            # Wait before believing the refusal: the log may be from just before someone fixed its cause.
             self._seen_refusal = True
             self._start_settling(DAEMONSET)
         return GpuTaintWorld(nodes, pods, policy, daemonset, settled=began >= self._settled_at[DAEMONSET])

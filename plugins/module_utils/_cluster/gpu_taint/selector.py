@@ -1,4 +1,4 @@
-"""A label selector taken apart, because policies and node affinity do not take kubectl's spelling. Pure."""
+"""Parses a label selector, because policies and node affinity do not take kubectl's syntax. Pure."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ class Requirement:
     values: tuple[str, ...] = ()
 
     def admits(self, value: str | None) -> bool:
-        """None stands for a node without the label."""
+        """Return whether a label's value meets the requirement. None stands for a node without the label."""
         holds = value in self.values if self.values else value is not None
         return holds == (self.operator in ("In", "Exists"))
 
     def as_json(self) -> Json:
-        """An expression of a node affinity."""
+        """Return the requirement as an expression of a node affinity."""
         return {"key": self.key, "operator": self.operator, **({"values": list(self.values)} if self.values else {})}
 
 
@@ -60,7 +60,7 @@ class Selector:
         return [each.as_json() for each in self.requirements]
 
     def sample_labels(self) -> dict[str, str]:
-        """The labels of a node that matches."""
+        """Make up the labels of a node that matches the selector."""
         labels = {}
         for key in self.keys:
             rules = [each for each in self.requirements if each.key == key]

@@ -84,5 +84,5 @@ class GpuTaintSpec:
 
 
 def _default_name(taint: Taint, selector: Selector) -> str:
-    """Keys and not values: adding a pool to a selector updates the objects, and another use gets its own."""
+    """Derive a name from keys, not values: adding a pool to a selector keeps it, and another use gets its own."""
     return hashlib.sha256(" ".join([taint.key, taint.effect, *selector.keys]).encode()).hexdigest()[:8]

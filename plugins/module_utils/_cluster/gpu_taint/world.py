@@ -12,7 +12,7 @@ from ..manifests.plan import Entry
 @dataclass(frozen=True)
 class AdmissionPolicy:
     entries: tuple[Entry, ...] = ()
-    # A dry-run Node create came back with the taint. None while it is too early to tell.
+    # Whether a dry-run create of a Node came back with the taint. None while it is too early to tell.
     acts: bool | None = False
     why_not: str = ""
 

@@ -1,4 +1,4 @@
-"""Why a pod does not run, from its status, its events and Karpenter's claims. Pure."""
+"""Explains why a pod does not run, from its status, its events and Karpenter's claims. Pure."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def no_room(pod: Json) -> str | None:
 
 
 def why_pending(pod: Json, warnings: Iterable[Json], claims: Iterable[Claim]) -> str:
-    """`warnings` are the events about the pod, its pool and the pool's claims, oldest first."""
+    """Say why a pod is pending. `warnings` are the events of the pod, its pool and its pool's claims, oldest first."""
     if dig(pod, "status", "phase") == "Running":
         return "it is running"
     scheduled = condition(pod, "PodScheduled")

@@ -1,4 +1,4 @@
-"""The course of a GPU test: run the pods, read them, remove them, and only then judge. Pure."""
+"""Plans a GPU test: run the pods, read them, remove them, and only then judge. Pure."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Probe:
 @dataclass(frozen=True)
 class GpuTestWorld:
     probes: tuple[Probe, ...]
-    # These three are by the probe's name.
+    # These three mappings are keyed by the probe's name.
     pods: Mapping[str, Json]
     outcomes: Mapping[str, Outcome]
     why_pending: Mapping[str, str]
@@ -56,7 +56,7 @@ class GpuTestWorld:
     claims: tuple[Claim, ...]
     # What the test needs and the cluster lacks. In check mode an earlier task may be about to make it.
     lacking: str | None
-    # The reservation's, in an overflow test.
+    # The reservation's free slots, in an overflow test.
     free_slots: int | None = None
 
 
@@ -66,7 +66,7 @@ class Impossible:
 
 
 def outcome_without_a_pod(spec: GpuTestSpec, node: Node, pods: Iterable[Pod]) -> Outcome | None:
-    """What a node's own state already says."""
+    """Return the outcome that a node's state already decides, or None if it takes a test pod to tell."""
     if not node.ready:
         return Outcome(FAILED, f"{node.name} is not Ready. Check its kubelet.")
     if node.cordoned:
@@ -83,7 +83,7 @@ def outcome_without_a_pod(spec: GpuTestSpec, node: Node, pods: Iterable[Pod]) ->
 def plan_test(spec: GpuTestSpec, world: GpuTestWorld) -> Plan:
     pods, outcomes = world.pods, world.outcomes
     finished = [name for name, pod in pods.items() if name in outcomes and "deletionTimestamp" not in pod["metadata"]]
-    # A pod that left early would hand its reserved slot to the next.
+    # Keep every pod until all are judged: one that left early would hand its reserved slot to the next.
     if world.free_slots is not None and len(outcomes) < len(world.probes):
         finished = []
     plan = together(
@@ -106,7 +106,7 @@ def plan_test(spec: GpuTestSpec, world: GpuTestWorld) -> Plan:
         landed = [outcome.gpus[0]["capacity_type"] for outcome in outcomes.values()]
         problems = list(filter(None, [overflow_problem(world.free_slots, landed)]))
     if problems and not plan:
-        # A step that fails when it runs, since in check mode an earlier task may be about to mend these nodes.
+        # Return a step that fails when run: in check mode an earlier task may be about to fix these nodes.
         failure = Impossible(_failure(problems))
         return [Step("test", "the nodes that are not fit now", " ".join(problems[:3]), failure, deferred=True)]
     return plan

@@ -1,4 +1,4 @@
-"""The pods that carry out a GPU test. Pure."""
+"""Builds the pods that carry out a GPU test. Pure."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .spec import GpuTestSpec
 EXPIRY_ANNOTATION = f"{KUBERNETES_PREFIX}expires"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-# These say that a node must not get pods just now, which holds for a test too.
+# These taints say that a node must not get pods just now, so a test does not tolerate them.
 STATE_TAINT_PREFIXES = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "ToBeDeleted")
 
 
@@ -58,7 +58,7 @@ def pod_manifest(
     if spec.priority_class:
         pod_spec["priorityClassName"] = spec.priority_class
     if node:
-        # Not nodeName, which would bypass the scheduler and take a GPU that it has promised to a job.
+        # Use affinity: nodeName would bypass the scheduler and take a GPU that it has promised to a job.
         terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}]
         pod_spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
     metadata = {
@@ -71,7 +71,7 @@ def pod_manifest(
 
 
 def held_apart(manifest: Json, run: str, old_nodes: Sequence[str]) -> Json:
-    """For the overflow test: the pod keeps its GPU, on a node that is new and has no other pod of this run."""
+    """Adapt a pod for the overflow test: it keeps its GPU, on a new node that has no other pod of this run."""
     [container] = manifest["spec"]["containers"]
     command = ["sh", "-c", f"nvidia-smi -q -x && sleep {manifest['spec']['activeDeadlineSeconds']}"]
     apart = {"labelSelector": {"matchLabels": {TEST_LABEL: run}}, "topologyKey": HOSTNAME_LABEL}
@@ -84,13 +84,13 @@ def held_apart(manifest: Json, run: str, old_nodes: Sequence[str]) -> Json:
 
 
 def harmless_priority(classes: Iterable[Json]) -> str | None:
-    """The PriorityClass that keeps a test from preempting a job, if the cluster's default would not."""
+    """Choose a PriorityClass that keeps a test from preempting a job, or None if the cluster's default does."""
     ranked = sorted(classes, key=lambda each: each["value"])
     default = next((each["value"] for each in ranked if each.get("globalDefault")), 0)
     return str(ranked[0]["metadata"]["name"]) if ranked and ranked[0]["value"] < default else None
 
 
 def _gpu_limit(spec: GpuTestSpec, node: Node | None) -> Json:
-    """A node that offers only MIG slices or shared GPUs is tested through those."""
+    """Build the pod's GPU limit. A node that offers only MIG slices or shared GPUs is tested through those."""
     offered = node.gpu_resources if node else ()
     return {GPU_RESOURCE if GPU_RESOURCE in offered or not offered else offered[0]: str(spec.gpu_count)}

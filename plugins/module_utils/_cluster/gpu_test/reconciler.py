@@ -32,7 +32,7 @@ from .pods import (
 from .spec import GpuTestSpec
 from .verdict import judge_pod
 
-# A message names no more than these, and each costs two requests a look.
+# A message explains no more pods than this, and each costs two requests per observation.
 EXPLAINED_PODS = 3
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 
@@ -188,7 +188,7 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
                 self._add_probes(f"each node of {wanted}", None, ())
 
     def _count_free_slots(self, pool: Json) -> int | None:
-        """Count the unused places in the pool's reservation. None if it has none, or nowhere to overflow to."""
+        """Count the free slots in the pool's reservation. Return None if it has none, or nowhere to overflow to."""
         if "replicas" in pool["spec"]:
             return None
         counts = (each.free_reserved_slots(self._kube, pool, self._options, self._deadline) for each in SERVICES)
@@ -260,6 +260,6 @@ def _expired(pod: Json) -> bool:
 
 
 def _may_await(pod: Json, pool: str) -> bool:
-    """Whether an unscheduled pod is another's than a test's, and could run on the pool."""
+    """Return whether an unscheduled pod is not a test pod, and could run on the pool."""
     is_test = TEST_LABEL in dig(pod, "metadata", "labels", default={})
     return not is_test and dig(pod, "spec", "nodeSelector", POOL_LABEL, default=pool) == pool

@@ -1,4 +1,4 @@
-"""A GPU test as the user declared it, checked. Pure."""
+"""A GPU test's options, parsed and validated. Pure."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class GpuTestSpec:
     workload: Json | None
     overflow: bool
     if_no_nodes: str
-    # Chosen from the cluster's, and not by the user.
+    # Chosen from the cluster's PriorityClasses, and not by the user.
     priority_class: str | None = None
 
     @classmethod
@@ -82,7 +82,7 @@ class GpuTestSpec:
 
     @property
     def most_gpus(self) -> int:
-        """What the hungrier of the two pods asks for."""
+        """Return the larger of the GPU counts that the nvidia-smi pod and the workload ask for."""
         limits = dig(self.workload, "resources", "limits", default={})
         asked = sum(int(amount) for name, amount in limits.items() if is_gpu_resource(name) and str(amount).isdigit())
         return max(self.gpu_count, asked)

@@ -1,4 +1,4 @@
-"""What a test pod proves, and about which kind of machine."""
+"""Judges a test pod's result, and says which kind of machine it ran on."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def judge_pod(
     read_log: Callable[[bool], str],
     read_labels: Callable[[str], Json],
 ) -> Outcome | None:
-    """None while it is too early to say. `read_log` is told whether the log may be missing."""
+    """Judge a test pod, or return None if it is too early. `read_log` is told whether the log may be missing."""
     node, phase = pod["spec"].get("nodeName"), dig(pod, "status", "phase")
     if probe.node and (lack := no_room(pod)):
         return Outcome(BUSY, lack)
@@ -34,7 +34,7 @@ def judge_pod(
             return Outcome(FAILED, f"The workload failed on {node} ({cause}), where nvidia-smi works.")
         return Outcome(FAILED, f"nvidia-smi failed on {node} ({cause}). Check the node's driver and toolkit.")
     if phase == "Running" and holds_its_gpu:
-        # It does not end, so its report is whole when the last tag has come.
+        # This pod keeps running, so its report is complete once the closing tag is in the log.
         log = read_log(True)
         return _judge_report(spec, log, node, read_labels) if "</nvidia_smi_log>" in log else None
     if phase != "Succeeded":

@@ -1,4 +1,4 @@
-"""Helm 3 and 4, on the very connection that the task has."""
+"""Runs Helm 3 or 4, with the same cluster connection as the task."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..._kube.api import Kube
 
 # The first release with --labels, `get metadata` and --dry-run=server.
 OLDEST = (3, 13)
-# Each of these would beat the kubeconfig that we hand over.
+# Each of these variables would override the kubeconfig that we give Helm.
 OVERRIDING_VARIABLES = (
     "HELM_KUBEAPISERVER",
     "HELM_KUBEASGROUPS",
@@ -65,7 +65,7 @@ class Helm:
         if not program:
             raise FleetError(f"Cannot find {binary or 'helm'}. Install Helm 3.13 or later, or set binary_path to it.")
         self._program, self._kube, self._deadline = program, kube, deadline
-        # It goes when the module ends.
+        # The directory is removed when the module ends.
         self._downloads = tempfile.TemporaryDirectory(prefix="gpufleet-charts-")
         said = programs.run([program, "version", "--template={{.Version}}"], deadline.request_timeout)
         found = re.match(r"v?(\d+)\.(\d+)", said.output)
@@ -74,7 +74,7 @@ class Helm:
         self.major = int(found[1])
 
     def status(self, release: Address) -> Json | None:
-        """The newest revision, with its values and its manifest."""
+        """Return the newest revision with its values and manifest, or None if there is no such release."""
         try:
             return dict(self._json(["status", *release.arguments]))
         except HelmError as error:
@@ -86,7 +86,7 @@ class Helm:
         return dict(self._json(["get", "metadata", *release.arguments]))
 
     def labelled(self, selector: str, namespace: str | None = None) -> list[Address]:
-        """The releases with these labels, whatever their status."""
+        """List the releases with these labels, whatever their status."""
         scope = f"--namespace={namespace}" if namespace else "--all-namespaces"
         every_status = ["--all"] if self.major == 3 else []
         found = self._json(["list", scope, f"--selector={selector}", *every_status]) or []
@@ -102,12 +102,12 @@ class Helm:
     def chart_yaml(self, path: str) -> str:
         return self._run(["show", "chart", path])
 
-    def rehearse(self, release: Address, path: str, values: Json, flags: Sequence[str]) -> str:
-        """The manifest that `deploy` would apply, as rendered against the cluster."""
+    def dry_run(self, release: Address, path: str, values: Json, flags: Sequence[str]) -> str:
+        """Return the manifest that `deploy` would apply, rendered against the cluster."""
         return str(self._json([*_upgrade(release, path), "--dry-run=server", *flags], values).get("manifest", ""))
 
     def template(self, release: Address, path: str, values: Json) -> str:
-        """The manifest as rendered without the cluster."""
+        """Return the manifest, rendered without the cluster."""
         return self._run(["template", *release.arguments, path, "--no-hooks"], values)
 
     def deploy(self, release: Address, path: str, values: Json, flags: Sequence[str]) -> None:
@@ -142,7 +142,7 @@ class Helm:
             except TimedOut:
                 raise TimedOut(f"Timed out in helm {arguments[0]}. Run again, or raise wait_timeout.") from None
         if outcome.status:
-            # Not its standard output, which may hold rendered Secrets.
+            # Quote only standard error, because standard output may hold rendered Secrets.
             said = outcome.errors[max(0, outcome.errors.find("Error: ")) :].removeprefix("Error: ")
             raise HelmError(arguments[0], said)
         return outcome.output

@@ -29,12 +29,12 @@ from .plan import (
 from .spec import SHORTEST_SECRET, Chart, Wanted, secret_values
 
 FLEET_LABEL = f"{KUBERNETES_PREFIX}fleet"
-# These may go by themselves once they have run.
+# Objects of these kinds may go by themselves once they have run.
 TRANSIENT_KINDS = ("Job", "Pod")
 
 
 class ReleaseManager:
-    """A release is ours if its Helm labels name the module, which is `owner`, and this fleet."""
+    """The manager of one release, which is ours if its Helm labels name the module (`owner`) and this fleet."""
 
     def __init__(self, kube: Kube, helm: Helm, address: Address, owner: str, options: Json) -> None:
         if options["pending_timeout"] < 0:
@@ -73,7 +73,7 @@ class ReleaseManager:
         return release
 
     def observe(self, release: Release | None, wanted: Wanted | None) -> ReleaseWorld:
-        """With nothing wanted, the release is to go."""
+        """Compare the release with what is wanted, and preview the change. `wanted` None means uninstall."""
         old = release.objects if release else {}
         live = LiveObjects(self._kube, self._address.namespace, old)
         missing = tuple(key for key in old if key not in live.found and old[key]["kind"] not in TRANSIENT_KINDS)
@@ -127,14 +127,14 @@ class ReleaseManager:
         return False, UNNAMED if has(_fleet_term("")) else OTHER_FLEET
 
     def _render(self, wanted: Wanted, release: Release | None) -> tuple[Objects, bool]:
-        """The chart's objects, and whether they had to be rendered without the cluster."""
+        """Render the chart. Return its objects, and whether they had to be rendered without the cluster."""
         path = self._fetch(wanted.chart)[0]
         self._remember_secrets(wanted.values, {})
         manifest = None
         try:
             if not (release and release.in_progress):
                 try:
-                    manifest = self._helm.rehearse(self._address, path, wanted.values, _flags(wanted))
+                    manifest = self._helm.dry_run(self._address, path, wanted.values, _flags(wanted))
                 except HelmError as error:
                     # A dry run does not install the chart's own CRDs, and an upgrade never does.
                     brings_kind = error.code == UNKNOWN_KIND and release is None
@@ -149,7 +149,7 @@ class ReleaseManager:
         return objects, deferred
 
     def _fetch(self, chart: Chart) -> tuple[str, str]:
-        """The chart's path on this machine, and its version."""
+        """Download the chart if need be, and return its local path and its version."""
         if chart not in self._charts:
             try:
                 path = chart.reference
@@ -174,7 +174,7 @@ class ReleaseManager:
 
 
 def release_of(item: Json) -> Address:
-    """The release that an object belongs to. Both parts are empty if it has none."""
+    """Return the address of the release that an object belongs to. Both parts are empty if it has none."""
     annotations = dig(item, "metadata", "annotations", default={})
     return Address(*(annotations.get(f"meta.helm.sh/release-{part}", "") for part in ("namespace", "name")))
 

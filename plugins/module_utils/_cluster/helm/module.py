@@ -14,7 +14,7 @@ VALUES_OPTIONS = ("values", "release_values")
 
 
 class HelmModule(FleetModule):
-    """Any value may end up in a Secret. `no_log` would not do: it blanks every image and `true` in a diff."""
+    """A module that hides chart values, as any may be secret. `no_log` would blank images and `true` in a diff."""
 
     def __init__(self, argument_spec: Json, **rules: Any) -> None:
         super().__init__(argument_spec, lambda given: [*kubeconfig_secrets(given), *helm_secrets(given)], **rules)
@@ -27,7 +27,7 @@ class HelmModule(FleetModule):
 
     def _prepared(self, result: Json) -> Json:
         prepared = super()._prepared(result)
-        # Ansible adds these to the result.
+        # Ansible adds the parameters to the result.
         self.params: Json = _without_values(self.params)
         return prepared
 

@@ -21,7 +21,7 @@ Objects = Mapping[str, Json]
 
 
 def objects_in(manifest: str, namespace: str) -> dict[str, Json]:
-    """By kind and name, and by namespace too where that is not the release's."""
+    """Parse a manifest into objects, keyed by kind and name, and by namespace too where that is not the release's."""
     found = {}
     for item in load_manifests(manifest, None):
         elsewhere = item["metadata"].get("namespace") or namespace
@@ -31,7 +31,7 @@ def objects_in(manifest: str, namespace: str) -> dict[str, Json]:
 
 
 def shown_changes(old: Objects, new: Objects, secrets: Collection[str]) -> tuple[Json, Json]:
-    """The objects that differ, before and after, without their secrets."""
+    """Return the objects that differ, before and after, without their secrets."""
     before = {key: printable(item) for key, item in old.items() if new.get(key) != item}
     after = {key: printable(item) for key, item in new.items() if old.get(key) != item}
     for key in before.keys() & after.keys():
@@ -61,7 +61,7 @@ class LiveObjects:
             self.found: dict[str, Json] = {key: item for key, item in read if item}
 
     def interrupted(self, old: Objects, new: Objects) -> tuple[bool, tuple[str, ...]]:
-        """Whether going from one manifest to the other replaces or removes pods, and the work in those."""
+        """Return whether going from `old` to `new` replaces or removes pods, and the work in those pods."""
         workloads = Workloads(self._kube)
         replaced = [key for key in self.found if key in new and self._replaces_pods(key, old.get(key), new[key])]
         removed = [key for key in self.found if key not in new and not _is_kept(self._manifests[key])]
@@ -81,7 +81,7 @@ class LiveObjects:
         except ServiceError:
             raise
         except FleetError:
-            # The server judges more strictly than Helm, so nobody can tell.
+            # The server refused the dry run, being stricter than Helm, so any edit counts as a replacement.
             return old != new
 
     def _kind_of(self, manifest: Json) -> Kind | None:

@@ -1,4 +1,4 @@
-"""What a release needs. Pure."""
+"""Plans the install, upgrade or removal of a Helm release. Pure."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ class Release:
     version: str
     description: str
     values: Json
-    # By kind and name.
+    # Keyed by kind and name.
     objects: Mapping[str, Json]
-    # It is this fleet's to change and to remove.
+    # Whether this fleet may change and remove the release.
     ours: bool
-    # It has been in mid-operation for so long that its Helm must have died.
+    # Whether it has been in mid-operation for so long that its Helm process must have died.
     abandoned: bool = False
     # If this module installed it and it lacks this fleet's mark: UNNAMED, FORMER_NAME or OTHER_FLEET.
     other_mark: str = ""
@@ -78,7 +78,7 @@ RELEASE_CHANGES = (Deploy, Uninstall, DropRevision)
 
 
 def description_of(wanted: Wanted) -> str:
-    """What we record with a revision, and `helm history` shows."""
+    """Return the description that we record with a revision, which `helm history` shows."""
     return f"gpufleet: {wanted.chart.fingerprint}"
 
 
@@ -143,7 +143,7 @@ def _adoption(world: ReleaseWorld) -> tuple[Consent, ...]:
 
 
 def is_rolled_out(item: Json) -> bool:
-    """True for whatever is not a workload."""
+    """Return whether a workload has finished its rollout. Any other object counts as rolled out."""
     status = item.get("status") or {}
     if item["kind"] == "DaemonSet":
         wanted, counts = status.get("desiredNumberScheduled", 0), ["updatedNumberScheduled", "numberAvailable"]

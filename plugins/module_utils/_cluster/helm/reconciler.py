@@ -1,4 +1,4 @@
-"""One Helm release, as the runner sees it."""
+"""The reconciler for one Helm release."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A release as it is declared, checked."""
+"""A Helm release's options, parsed and validated."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def exact_version(value: object, option: str) -> str | None:
 
 
 def as_stored(values: Json | None) -> Json:
-    """Values as Helm gives them back, with keys and dates as text."""
+    """Normalise values to what Helm gives back, with keys and dates as text."""
     return dict(json.loads(json.dumps(values or {}, default=str)))
 
 
@@ -109,7 +109,7 @@ def helm_secrets(options: Json) -> Iterator[str]:
 
 
 def secret_values(value: Any, secret: bool = False) -> Iterator[str]:
-    """The values whose key, or whose name in a list of variables, says that they are secret."""
+    """Yield the values whose key, or whose name in a list of variables, says that they are secret."""
     if isinstance(value, dict):
         for key, item in value.items():
             label = value.get("name") if key == "value" else key
@@ -126,7 +126,7 @@ def _logins_in(address: object) -> list[str]:
 
 
 def _digest_of(path: Path) -> str:
-    """A local chart is often edited without a new version, so its content is its identity."""
+    """Hash a local chart's content to identify it, because such a chart is often edited without a new version."""
     if not (path.is_file() or (path / "Chart.yaml").is_file()):
         raise FleetError(f"There is no chart at {path}. Give a directory with a Chart.yaml, or a packaged chart.")
     digest = hashlib.sha256()

@@ -1,4 +1,4 @@
-"""What else would be deleted with a namespace, or with the definition of a custom resource."""
+"""Finds what else would be deleted with a namespace, or with the definition of a custom resource."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def why_in_use(kube: Kube, item: Json, leaving: Collection[str]) -> str:
 
 
 def holds_our_release(kube: Kube, item: Json) -> bool:
-    """Whether it is a namespace with a Helm release that gpufleet installed."""
+    """Return whether the object is a namespace with a Helm release that gpufleet installed."""
     ours = f"owner=helm,{MADE_BY_LABEL}"
     return item["kind"] == "Namespace" and any(kube.find(SECRET, item["metadata"]["name"], labels=ours))
 

@@ -1,4 +1,4 @@
-"""Manifests as people write them: mappings, YAML text, files and directories, Lists and empty documents."""
+"""Loads manifests as people write them: mappings, YAML text, files and directories, Lists and empty documents."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def load_manifests(definitions: Any, paths: Iterable[str] | None) -> list[Json]:
 
 
 def manifest_secrets(options: Json) -> Iterator[str]:
-    """What must never be printed: Secrets' values, and any text that holds them."""
+    """Yield what must never be printed: Secrets' values, and any text that holds them."""
     # Options that failed validation still have their aliases unresolved.
     definitions = options.get("definitions") or options.get("definition")
     for source in definitions if isinstance(definitions, list) else [definitions]:
@@ -62,7 +62,7 @@ def _files(paths: Iterable[str]) -> Iterator[Path]:
 
 def _read(file: Path) -> str:
     try:
-        # Not by its size on disk, which a pipe does not have.
+        # Limit the read instead of checking the size on disk, which a pipe does not have.
         with file.open("rb") as stream:
             data = stream.read(MANIFEST_BYTES + 1)
         _require_size(len(data), str(file))
@@ -89,14 +89,14 @@ def _objects(value: Any, source: str) -> Iterator[Json]:
         fields["metadata.name"] = dig(value, "metadata", "name")
         if missing := [field for field, text in fields.items() if not (text and isinstance(text, str))]:
             raise FleetError(f"An object in {source} has no {' and no '.join(missing)}, or it is not text. Add it.")
-        # Through JSON, so that keys which YAML read as numbers become the text that the server returns.
+        # Round-trip through JSON, so that keys which YAML read as numbers become the text that the server returns.
         text = json.dumps(value, default=str, ensure_ascii=False)
         _require_size(len(text), f"An object in {source}")
         yield json.loads(text)
 
 
 def _is_list(value: Json) -> bool:
-    """A custom kind may end in List too, but its objects have names."""
+    """Tell a List from an object of a custom kind that ends in List, which has a name."""
     return "items" in value and not dig(value, "metadata", "name")
 
 
@@ -106,7 +106,7 @@ def _require_size(size: int, source: str) -> None:
 
 
 def _require_bounds(events: Iterable[Any], source: str) -> None:
-    """Measures YAML before it is built, because an alias repeats all that it stands for, and building recurses."""
+    """Refuse YAML that is too big or deep before it is built: aliases repeat their anchors, and building recurses."""
     # The values, characters and levels of each anchor, and the same so far for each collection that is open.
     anchors: dict[str | None, tuple[int, int, int]] = {}
     opened: list[tuple[str | None, int, int, int]] = [(None, 0, 0, 0)]
@@ -117,7 +117,7 @@ def _require_bounds(events: Iterable[Any], source: str) -> None:
             values, characters = values + 1, characters + len(event.value)
             anchors[event.anchor] = (1, len(event.value), 0)
         elif kind == "AliasEvent":
-            # One inside its own anchor is endlessly deep.
+            # An alias inside its own anchor is endlessly deep.
             endless = any(anchor == event.anchor for anchor, *_counts in opened)
             more_values, more_characters, levels = (1, 0, DEPTH) if endless else anchors.get(event.anchor, (1, 0, 0))
             values, characters = values + more_values, characters + more_characters
@@ -146,7 +146,7 @@ def _parse(text: str, source: str) -> list[Any]:
         raise FleetError(missing_required_lib("PyYAML")) from None
 
     class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]  # chosen at run time
-        """Reads dates and a bare `=` as text, as Kubernetes does."""
+        """A YAML loader that reads dates and a bare `=` as text, as Kubernetes does."""
 
     for tag in ("timestamp", "value"):
         Loader.add_constructor(f"tag:yaml.org,2002:{tag}", Loader.construct_scalar)
@@ -155,9 +155,9 @@ def _parse(text: str, source: str) -> list[Any]:
     try:
         _require_bounds(yaml.parse(text, Loader), source)
         return list(yaml.load_all(text, Loader))
-    # A value that does not fit its tag, such as `!!int x`, raises one of Python's own.
+    # A value that does not fit its tag, such as `!!int x`, raises a built-in exception.
     except (yaml.YAMLError, ValueError, LookupError) as error:
-        # Not the parser's own text, which quotes the line.
+        # Leave out the parser's own message, which quotes the line.
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise FleetError(f"{source} is not valid YAML{place}. Correct it there.") from None

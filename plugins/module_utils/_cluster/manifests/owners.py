@@ -1,4 +1,4 @@
-"""The work that hangs on an object, found through the pods' owners."""
+"""Finds the work that depends on an object, through the pods' owners."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ class Workloads:
         self._owners: dict[str, list[Json]] = {}
 
     def under(self, item: Json) -> tuple[str, ...]:
-        """The work that ends if this object is deleted."""
+        """List the work that ends if this object is deleted."""
         if item["apiVersion"].startswith("karpenter.") or item["kind"] in NODE_CLASS_KINDS:
             nodes = self._launched_from(item)
             return tuple(pod.work for pod, _owners in self._busy_pods() if pod.work and pod.node in nodes)
         return tuple(pod.work for pod, owners in self._busy_pods() if pod.work and _holds(item, pod, owners))
 
     def _launched_from(self, item: Json) -> set[str]:
-        """The nodes of a Karpenter claim, pool or class."""
+        """Return the names of the nodes of a Karpenter claim, pool or class."""
         paths = {"NodeClaim": ("metadata", "name"), "NodePool": ("metadata", "labels", POOL_LABEL)}
         path = paths.get(item["kind"], ("spec", "nodeClassRef", "name"))
         claims = (claim for claim in self._kube.find(NODE_CLAIM) if dig(claim, *path) == item["metadata"]["name"])
@@ -58,6 +58,6 @@ def _holds(item: Json, pod: Pod, owners: list[Json]) -> bool:
         return any(owner["kind"] == kind and owner["apiVersion"].startswith(f"{group}/") for owner in owners)
     places = {"Namespace": pod.namespace, "Node": pod.node}
     if item["apiVersion"] == "v1" and item["kind"] == "Pod":
-        # Naming a bare pod is asking for it. Only its GPU or its mark makes it work to protect.
+        # The user named this pod, so it counts as work to protect only if it has a GPU or is marked do-not-disrupt.
         return pod.uid == uid and bool(pod.accelerator or pod.do_not_disrupt)
     return places.get(item["kind"]) == name or any(owner["uid"] == uid for owner in owners)

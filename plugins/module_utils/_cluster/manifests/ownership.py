@@ -1,4 +1,4 @@
-"""Whose an object is. A fleet removes only what it made or adopted, and marks those with annotations. Pure."""
+"""Decides who owns an object. A fleet removes only what it made or adopted, and marks those with annotations. Pure."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..._core.values import Json, dig, parse_time
 from ..._kube.api import FIELD_MANAGER
 
 FORMAT, FLEET = (f"{KUBERNETES_PREFIX}{part}" for part in ("format", "fleet"))
-# On someone else's object, if our write could otherwise leave no sign that we did not make it.
+# Set on someone else's object when our write could otherwise make it look like one that we made.
 BORROWED = f"{KUBERNETES_PREFIX}borrowed"
 CONTROL_PLANE_MANAGERS = ("kube-controller-manager", "kube-scheduler")
 SAME_RUN_SECONDS = 60
@@ -28,7 +28,7 @@ class Tenant:
         return cls(Mark.of_fleet(options), bool(options.get("allow_adopt")))
 
     def adopts(self, current: Json | None, others: Collection[Json]) -> bool:
-        """Whether an apply takes this object over. `others` are the live objects of the same manifests."""
+        """Return whether an apply takes this object over. `others` are the live objects of the same manifests."""
         if current is None or self._is_marked(current):
             return False
         if fleet := _annotations(current).get(FLEET):
@@ -62,7 +62,7 @@ class Tenant:
 
 
 def _is_gpufleets(item: Json, others: Collection[Json]) -> bool:
-    """Whether gpufleet made it. Without a mark, only Kubernetes' own record of who wrote what can tell."""
+    """Return whether gpufleet made the object. Without a mark, only Kubernetes' managedFields can tell."""
     if FORMAT in _annotations(item) or BORROWED in _annotations(item):
         return FORMAT in _annotations(item)
     if _writers(item):

@@ -1,4 +1,4 @@
-"""The order in which a set of manifests is applied or removed. Pure."""
+"""Plans the order in which a set of manifests is applied or removed. Pure."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ class Entry:
     draft: Draft | None = None
     # The work that would be interrupted if it went, or if its pods were replaced.
     work: tuple[str, ...] = ()
-    # The apply gives it this fleet's mark.
+    # Whether the apply gives the object this fleet's mark.
     adopted: bool = False
-    # Why a removal leaves it.
+    # Why a removal leaves the object in place. Empty if it does not.
     kept: str = ""
-    # A namespace that goes once a release of ours has left it.
+    # True for a namespace that goes only once a release of ours has left it.
     awaits_release: bool = False
 
     @property
@@ -55,7 +55,7 @@ class Entry:
 
     @property
     def replaces_pods(self) -> bool:
-        """Applying it restarts its pods or removes some."""
+        """Return whether applying the manifest restarts the object's pods or removes some."""
         if not (self.current and self.draft):
             return False
         old, new = self.current.get("spec") or {}, self.draft.outcome.get("spec") or {}
@@ -69,7 +69,7 @@ class Entry:
 
 
 def _loosens(old: Json, new: Json) -> bool:
-    """Whether an edit of a Karpenter pool's `disruption` may let nodes go. Only more budgets are known not to."""
+    """Return whether an edit of a Karpenter pool's `disruption` may let nodes go. Only added budgets are safe."""
     lost = [budget for budget in old.get("budgets", ()) if budget not in new.get("budgets", ())]
     return bool(lost) or {**old, "budgets": None} != {**new, "budgets": None}
 

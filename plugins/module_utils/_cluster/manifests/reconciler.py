@@ -115,7 +115,7 @@ class ManifestReconciler(Reconciler[World]):
     def _resolve(self, manifest: Json, served: dict[str, dict[str, Kind]]) -> Entry | None:
         kind = served[manifest["apiVersion"]].get(manifest["kind"]) or self._kind_to_come(manifest)
         if kind is None and self._present and self._wait_for_prerequisites:
-            # Only to name it by. It is resolved again once the cluster serves it.
+            # A placeholder that only names the object. It is resolved again once the cluster serves the kind.
             kind = Kind(manifest["apiVersion"], manifest["kind"], "", "namespace" in manifest["metadata"])
         if kind is None and self._present:
             raise FleetError(
@@ -130,7 +130,7 @@ class ManifestReconciler(Reconciler[World]):
         return Entry(kind, {**manifest, "metadata": metadata}, None)
 
     def _kind_to_come(self, manifest: Json) -> Kind | None:
-        """The kind as a CustomResourceDefinition among the manifests describes it."""
+        """Return the manifest's kind as a CustomResourceDefinition among the manifests describes it, or None."""
         group, _slash, version = manifest["apiVersion"].partition("/")
         for spec in (each.get("spec") for each in self._manifests if each["kind"] == CRD):
             versions = [dig(each, "name") for each in dig(spec, "versions", default=())]

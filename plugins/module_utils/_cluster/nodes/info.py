@@ -18,7 +18,7 @@ def list_gpu_nodes(options: Json, deadline: Deadline) -> Json:
 
 
 def describe_node(item: Json) -> Json:
-    """MIG slices and shared GPUs count as GPUs."""
+    """Describe a node as modules return it. MIG slices and shared GPUs count as GPUs."""
     node = Node.parse(item)
     # An unhealthy device stays in the capacity, and leaves what is allocatable.
     capacity = Node.parse({**item, "status": {"allocatable": dig(item, "status", "capacity")}}).gpus

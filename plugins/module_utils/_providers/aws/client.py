@@ -35,7 +35,7 @@ AWS_OPTIONS: Json = {
     "aws_ca_bundle": {"type": "path", "fallback": (env_fallback, ["AWS_CA_BUNDLE"])},
     "aws_config": {"type": "dict"},
 }
-# Modules that also talk to Kubernetes give this name to that connection.
+# Separate, because modules that also talk to Kubernetes use validate_certs for that connection.
 AWS_TLS_OPTION: Json = {"validate_certs": {"type": "bool", "default": True}}
 
 THROTTLING_CODES = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException", "SlowDown"}
@@ -52,7 +52,7 @@ CREDENTIAL_CODES = {
 PERMISSION_CODES = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
 # EC2 reports this with HTTP 500, although it is a definite answer.
 NO_CAPACITY_CODE = "InsufficientInstanceCapacity"
-# It answers for every Region, and only a few host it.
+# The Pricing API answers for every Region, and only a few host it.
 PRICING_REGION = "us-east-1"
 
 
@@ -72,7 +72,7 @@ class Aws:
         return self._account
 
     def call(self, service: str, operation: str, repeatable: bool = True, **request: Any) -> Json:
-        """One API call. If it is not `repeatable` it is sent again only after throttling."""
+        """Make one API call. If it is not `repeatable` it is sent again only after throttling."""
         return self._deadline.retry(lambda: self._send(service, operation, request), repeatable)
 
     def pages(self, service: str, operation: str, key: str, **request: Any) -> Iterator[Any]:
@@ -87,7 +87,7 @@ class Aws:
         return parameter in self._client(service).meta.service_model.operation_model(operation).input_shape.members
 
     def eks_token(self, cluster: str) -> str:
-        """A bearer token for an EKS cluster: a presigned STS request, which is never sent from here."""
+        """Make a bearer token for an EKS cluster: a presigned STS request, which is never sent from here."""
 
         def name_the_cluster(request: Any, **_event: Any) -> None:
             request.headers["x-k8s-aws-id"] = cluster
@@ -136,7 +136,7 @@ class Aws:
                     "connect_timeout": 5,
                     "read_timeout": self._deadline.request_timeout,
                     **(self._options["aws_config"] or {}),
-                    # botocore would resend a purchase on HTTP 500. Only this spelling means "once".
+                    # botocore would resend a purchase on HTTP 500. Only total_max_attempts counts the first try.
                     "retries": {"total_max_attempts": 1},
                     "ignore_configured_endpoint_urls": for_signing or None,
                 }

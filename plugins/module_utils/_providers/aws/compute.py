@@ -25,7 +25,7 @@ class Compute:
 
     @property
     def group(self) -> str:
-        """The class's API group, which is also the prefix of the labels."""
+        """Return the class's API group, which is also the prefix of the labels."""
         return self.class_kind.api_version.partition("/")[0]
 
     def label(self, name: str) -> str:
@@ -47,5 +47,5 @@ def compute_of(pool: Json | None) -> Compute | None:
 
 
 def listed_reservations(node_class: Json | None) -> list[str]:
-    """The ids in a class's status. Auto Mode does not document where it puts them."""
+    """Find the reservation ids anywhere in a class's status. Auto Mode does not document where it puts them."""
     return list(dict.fromkeys(re.findall(r"\bcr-[0-9a-f]+\b", json.dumps(dig(node_class, "status")))))

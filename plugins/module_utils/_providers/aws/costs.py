@@ -1,4 +1,4 @@
-"""On-Demand prices and vCPU quotas. Both are advice, so what cannot be read is None."""
+"""Looks up On-Demand prices and vCPU quotas. Both are only advice, so one that cannot be read is None."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ QUOTA_CODES = {"g": "L-DB2E81BA", "p": "L-417A185B"}
 
 
 def hourly_price(aws: Aws, instance_type: str) -> float | None:
-    """In USD, for one instance."""
+    """Return the On-Demand price of one instance in USD an hour, or None if it cannot be read."""
     terms = {**PRODUCT, "regionCode": aws.region, "instanceType": instance_type}
     filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in terms.items()]
     try:

@@ -45,7 +45,7 @@ class Reservation:
 class Size:
     vcpus: int
     gpus: int
-    # All that EC2 says of the type.
+    # EC2's whole description of the instance type.
     description: Json
 
 
@@ -119,7 +119,7 @@ class Ec2:
             self._aws.call("ec2", "delete_tags", Resources=[resource_id], Tags=[{"Key": key} for key in remove])
 
     def offerings(self, instance_types: Sequence[str]) -> frozenset[tuple[str, str]]:
-        """The (type, zone) pairs that are sold. It says nothing about what is free."""
+        """Return the (type, zone) pairs that EC2 sells. That says nothing about free capacity."""
         offers = self._aws.pages(
             "ec2",
             "describe_instance_type_offerings",
@@ -130,7 +130,7 @@ class Ec2:
         return frozenset((offer["InstanceType"], offer["Location"]) for offer in offers)
 
     def sizes(self, instance_types: Sequence[str]) -> dict[str, Size]:
-        """A type that the Region lacks is left out."""
+        """Look up the size of each instance type. A type that the Region lacks is left out."""
         filters = [{"Name": "instance-type", "Values": list(instance_types)}]
         return {
             item["InstanceType"]: Size(
@@ -216,12 +216,12 @@ class Ec2:
         return self._describe_instances(_tag_filters(tags))
 
     def occupants(self, reservation_id: str) -> tuple[str, ...]:
-        """The instances on a reservation, as far as this account sees them. Trust the reservation's counts."""
+        """List the instances on a reservation that this account can see. Trust the reservation's counts over it."""
         return self._describe_instances([{"Name": "capacity-reservation-id", "Values": [reservation_id]}])
 
     def _describe_instances(self, filters: list[Json]) -> tuple[str, ...]:
         filters = [*filters, {"Name": "instance-state-name", "Values": BILLED_INSTANCE_STATES}]
-        # Without it EC2 may hide Auto Mode's instances. Older releases of botocore do not know it.
+        # Without this parameter EC2 may hide Auto Mode's instances. Older releases of botocore do not know it.
         managed = "IncludeManagedResources"
         extra = {managed: True} if self._aws.accepts("ec2", "DescribeInstances", managed) else {}
         launches = self._aws.pages("ec2", "describe_instances", "Reservations", Filters=filters, **extra)
@@ -262,7 +262,7 @@ def _offering(item: Json, id_field: str, start_field: str, end_field: str) -> Bl
 
 
 def _settings(settings: Json) -> Json:
-    """The fields that create and modify share, in EC2's spelling."""
+    """Translate the settings that create and modify share into EC2's field names."""
     names = {"instance_count": "InstanceCount", "instance_match_criteria": "InstanceMatchCriteria"}
     request = {name: settings[key] for key, name in names.items() if key in settings}
     if settings.get("end_date"):

@@ -1,4 +1,4 @@
-"""EKS as a managed Kubernetes service: the way into a cluster from its name, and the signs on its nodes."""
+"""EKS as a managed Kubernetes service: how to connect to a cluster by name, and how to recognise its nodes."""
 
 from __future__ import annotations
 
@@ -51,14 +51,14 @@ class Eks(ManagedKubernetes):
         if (compute := compute_of(pool)) is None:
             return None
         ids = listed_reservations(kube.get(compute.class_kind, class_reference(pool)["name"]))
-        # Karpenter's status has no counts.
+        # Ask EC2, because Karpenter's status has no counts.
         ec2 = Ec2(Aws(options, deadline))
         found = [reservation for each in ids if (reservation := ec2.reservation(each))]
         return sum(each.available_instance_count for each in found) if found else None
 
 
 def connect_eks(options: Json, deadline: Deadline, aws: Aws, name: str) -> Kube:
-    """Connect to the named EKS cluster, and to no other, whatever kubeconfig lies around."""
+    """Connect to the named EKS cluster, and to no other, whatever kubeconfig is present."""
     access = eks_access(aws, name)
     authority = Path(access.ca_cert or "").read_bytes()
     given = given_connection(options, deadline, f"EKS cluster {name}", access.host, authority, "Region")

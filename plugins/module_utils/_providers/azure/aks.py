@@ -1,4 +1,4 @@
-"""AKS as a managed Kubernetes service: the way into a cluster, and the signs on its nodes."""
+"""AKS as a managed Kubernetes service: how to connect to a cluster, and how to recognise its nodes."""
 
 from __future__ import annotations
 

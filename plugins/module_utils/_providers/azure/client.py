@@ -41,7 +41,7 @@ class Fault:
 
     @classmethod
     def parse(cls, body: Json) -> Fault:
-        """Resource Manager wraps an error in `error`, and AKS often does not."""
+        """Parse an error's body. Resource Manager wraps it in `error`, and AKS often does not."""
         error = body["error"] if isinstance(body.get("error"), dict) else body
         details = error.get("details")
         causes = (
@@ -61,7 +61,7 @@ class Azure:
         self.login = AzureLogin(options, deadline)
         self.subscription = f"/subscriptions/{self.login.subscription}"
         self._deadline = deadline
-        # Without the SDK's retry policy, which knows no deadline and repeats writes, and without redirects.
+        # Leave out redirects and the SDK's retry policy, which knows no deadline and repeats writes.
         self._client: Any = ARMPipelineClient(self.login.endpoint, policies=[UserAgentPolicy("gpufleet.core")])
 
     def get(self, path: str, version: str) -> Json:
@@ -75,11 +75,11 @@ class Azure:
             url = page.get("nextLink") or ""
 
     def ask(self, path: str, version: str, query: Json) -> Json:
-        """A POST that only reads."""
+        """Send a POST that only reads."""
         return self._request("POST", self._url(path, version, query)).body
 
     def write(self, method: str, path: str, version: str, body: Json | None, conditions: Mapping[str, str]) -> Reply:
-        """Starts a long operation. Only a request that was turned away unread is sent again."""
+        """Start a long operation. Only a request that was turned away unread is sent again."""
         return self._request(method, self._url(path, version), body, conditions, repeatable=False)
 
     def finish(self, started: Reply, awaited: str) -> Fault | None:

@@ -1,4 +1,4 @@
-"""One AKS cluster: its pools, its VNet, what its subscription may buy, and the way in."""
+"""One AKS cluster: its pools, its VNet, what its subscription may buy, and its credentials."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class AksCluster:
         return list(self.azure.find(f"{self.id}/agentPools/{pool}/machines", AKS_VERSION))
 
     def put_pool(self, name: str, properties: Json, etag: str | None) -> Reply:
-        """`etag` is None for a pool that must not exist yet, and empty if Azure gave none."""
+        """Create or update a pool. `etag` is None for one that must not exist yet, and empty if Azure gave none."""
         conditions = {"If-None-Match": "*"} if etag is None else _unchanged(etag)
         return self.azure.write(
             "PUT", f"{self.id}/agentPools/{name}", AKS_VERSION, {"properties": properties}, conditions

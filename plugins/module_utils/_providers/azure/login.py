@@ -70,7 +70,7 @@ class AzureLogin:
         self._lock = threading.Lock()
 
     def header(self, resource: str, new: bool = False) -> str:
-        """A bearer token that is renewed in time. The Azure CLI's credential keeps none by itself."""
+        """Return a bearer token, cached until it nears expiry. The Azure CLI's credential caches none itself."""
         with self._lock:
             token = self._tokens.get(resource)
             if new or not token or token.expires_on - time.time() < RENEWAL_MARGIN_SECONDS:

@@ -25,7 +25,7 @@ from ..._core.options import (
 from ..._core.values import Json
 from ..._kube.nodes.taints import PREFIX, Taint, parse_taint
 
-# A node has this label from birth.
+# A node has this label from the moment it registers.
 AGENT_POOL_LABEL = "kubernetes.azure.com/agentpool"
 SPOT_TAINT = Taint("kubernetes.azure.com/scalesetpriority", "spot", "NoSchedule")
 AZURE_PREFIX = "kubernetes.azure.com/"
@@ -34,7 +34,7 @@ MOST_NODES = 1000
 
 @dataclass(frozen=True)
 class NodePool:
-    """One entry. None means unset, which leaves an existing pool alone."""
+    """One entry of the map. None means unset, which leaves an existing pool alone."""
 
     name: str
     # An entry that another one replaces is absent.
@@ -78,23 +78,23 @@ class NodePool:
 
     @property
     def can_reach_zero(self) -> bool:
-        """By its counts, or because Azure may take every Spot node away."""
+        """Return whether the pool can have no node: by its counts, or because Azure may evict every Spot node."""
         fewest = self.min_count if self.should_enable_auto_scaling else self.node_count
         return self.spot or fewest == 0
 
     @property
     def all_taints(self) -> tuple[Taint, ...]:
-        """The declared taints, and the one that Azure gives to Spot nodes."""
+        """Return the declared taints, and the one that Azure gives to Spot nodes."""
         return tuple(dict.fromkeys([*(self.node_taints or ()), *([SPOT_TAINT] if self.spot else ())]))
 
 
 def size_has_gpus(vm_size: str) -> bool:
-    """The N family, less NP (FPGAs) and NM (video accelerators)."""
+    """Return whether a VM size has GPUs: the N family, except NP (FPGAs) and NM (video accelerators)."""
     return bool(re.match(r"standard_n[cdvg]", vm_size.lower()))
 
 
 def parse_pools(mapping: object) -> dict[str, NodePool]:
-    """Every entry, by name and in the order of the names."""
+    """Parse the map into pools, keyed and sorted by name."""
     if not isinstance(mapping, Mapping):
         raise FleetError("node_pools must be a mapping from each pool's name to its settings.")
     entries = by_name(mapping, "node_pools")
@@ -110,7 +110,7 @@ def parse_pools(mapping: object) -> dict[str, NodePool]:
 
 
 def successors(pools: Mapping[str, NodePool]) -> dict[str, str]:
-    """For each pool that is replaced, the pool that takes its work. In a chain, that is the last."""
+    """Map each replaced pool to the pool that takes its work. In a chain of replacements, that is the last."""
     direct: dict[str, str] = {}
     for pool in pools.values():
         if pool.replaces and direct.setdefault(pool.replaces, pool.name) != pool.name:
@@ -186,7 +186,7 @@ def _price(value: object) -> float:
 
 
 def _osmo(value: object) -> Json:
-    """The rest is OSMO's own, in which a null removes a key."""
+    """Parse an entry's `osmo`. Only `enabled` is ours: the rest is OSMO's, and a null there removes a key."""
     overrides = as_mapping(value)
     enabled = overrides.pop("enabled", None)
     return overrides if is_blank(enabled) else overrides | {"enabled": read("osmo.enabled", as_boolean, enabled)}

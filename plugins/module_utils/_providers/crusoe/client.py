@@ -21,7 +21,7 @@ ADVICE = {
     401: "Check the access key, its secret and this machine's clock.",
     403: "Check crusoe_project, and that the key's owner may use that project.",
 }
-# Crusoe documents no code for either answer, so these two are given by the words of its message.
+# Crusoe documents no code for either answer, so we recognise these two by the words of its message.
 SHORTAGE, NAME_TAKEN = "out of stock or quota", "name taken"
 _WORDS = {NAME_TAKEN: r"name.*(taken|exists|in use)", SHORTAGE: r"stock|capacity|quota"}
 
@@ -58,7 +58,7 @@ class Crusoe(JsonApi):
     def call(
         self, method: str, *parts: str, query: Json | None = None, body: Json | None = None, read_only: bool = False
     ) -> Json:
-        """One call inside the project. Crusoe has no idempotency key, so a write is repeated only after throttling."""
+        """Call the project's API. Crusoe has no idempotency key, so a write is repeated only after throttling."""
         path = "".join(f"/{quote(part, safe='')}" for part in ("projects", self.project_id, *parts))
         return self._request(method, path, query or {}, body, read_only or method == "GET")
 

@@ -56,7 +56,7 @@ class CmkCluster:
         return ClusterAccess(address if "://" in address else f"https://{address}", *parts)
 
     def project_pools(self) -> list[Json]:
-        """The pools of every cluster in the project, since operations are listed for all of them too."""
+        """List the pools of every cluster in the project, since operations are listed for all of them too."""
         return [pool for pool in self.crusoe.items(*POOLS) if pool["state"] != DELETED]
 
     def pool_versions(self, product_name: str) -> list[Json]:
@@ -71,7 +71,7 @@ class CmkCluster:
         return self.crusoe.items(*POOLS, "operations")
 
     def operation(self, operation_id: str) -> Json | None:
-        """None once Crusoe has forgotten it, which it reports as 403."""
+        """Read an operation, or return None once Crusoe has forgotten it, which it reports as 403."""
         try:
             return self.crusoe.call("GET", *POOLS, "operations", operation_id)
         except ServiceError as error:
@@ -90,5 +90,5 @@ class CmkCluster:
 
 
 def _pem(text: str) -> bytes:
-    """The API's description does not say whether these are PEM, or base64 of it as in a kubeconfig."""
+    """Decode a credential to PEM. The API does not say whether it is PEM, or base64 of that as in a kubeconfig."""
     return text.encode() if "-----BEGIN" in text else base64.b64decode(text)

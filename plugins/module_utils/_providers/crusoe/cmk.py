@@ -1,4 +1,4 @@
-"""Crusoe Managed Kubernetes as a service: the way into a cluster, and the signs on its nodes."""
+"""Crusoe Managed Kubernetes as a service: how to connect to a cluster, and how to recognise its nodes."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Cmk(ManagedKubernetes):
 
 
 def connect_cmk(options: Json, deadline: Deadline, cluster: CmkCluster) -> Kube:
-    """Connect to this Crusoe cluster, and to no other, whatever kubeconfig lies around."""
+    """Connect to this Crusoe cluster, and to no other, whatever kubeconfig is present."""
     access, title = cluster.access(), f"Crusoe cluster {cluster.name}"
     if given := given_connection(options, deadline, title, access.address, access.authority, "project"):
         return given

@@ -1,4 +1,4 @@
-"""Crusoe as a `Cloud`."""
+"""Crusoe's VMs, behind the `Cloud` interface."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class CrusoeCloud(Cloud):
     }
     offer_options = _CONNECTION | {"location": {"type": "str"}}
     lists_prices = False
-    # It then charges only for the disks.
+    # Crusoe charges a stopped VM only for its disks.
     bills_when_stopped = False
     needs_location = True
 
@@ -139,7 +139,7 @@ class CrusoeCloud(Cloud):
 
 
 def address_of(item: Json) -> str | None:
-    """A private address may be another machine's where we are, so it never stands in for a public one that is late."""
+    """Return the VM's address. A private one may be another machine's here, so it never replaces a late public one."""
     ips = [each for interface in item.get("network_interfaces") or () for each in interface.get("ips") or ()]
     public = [each.get("public_ipv4") or {} for each in ips]
     is_public = any(each.get("address") or each.get("type") in ("dynamic", "static") for each in public)

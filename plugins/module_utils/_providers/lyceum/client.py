@@ -43,7 +43,7 @@ class Lyceum(JsonApi):
             raise FleetError(f"api_url is not a plain URL. Write it like {DEFAULT_URL}.")
 
     def call(self, method: str, *parts: str, query: Json | None = None, body: Json | None = None) -> Json:
-        """Lyceum has no idempotency key, so a POST is repeated only after throttling."""
+        """Make one call. Lyceum has no idempotency key, so a POST is repeated only after throttling."""
         path = ROOT + "".join(f"/{quote(part, safe='')}" for part in parts) + (f"?{urlencode(query)}" if query else "")
 
         def attempt() -> Json:
@@ -53,6 +53,6 @@ class Lyceum(JsonApi):
         return self._deadline.retry(attempt, repeatable=method != "POST")
 
     def explain(self, document: Json, status: int) -> tuple[str, str]:
-        # The code goes into the journal, which Ansible does not mask.
+        # Mask the API key: the code goes into the journal, which Ansible does not mask.
         detail = str(document.get("detail") or document.get("error") or "").replace(self._key, "***")[:300]
         return detail, next((code for code in (SOLD_OUT, NO_SUCH_VM) if code in detail.lower()), detail)

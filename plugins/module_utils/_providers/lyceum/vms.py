@@ -1,4 +1,4 @@
-"""Lyceum as a `Cloud`."""
+"""Lyceum's VMs, behind the `Cloud` interface."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ class LyceumCloud(Cloud):
         self._api.call("PATCH", "vms", vm_id, body={"display_name": label})
 
     def _prices(self) -> dict[str, float]:
-        """What whole VMs cost. Without this list there is still the price for one GPU."""
+        """Read the hourly prices of whole VMs. If that list is unavailable, there is still the price for one GPU."""
         try:
             reply = self._api.call("GET", "pricing")
         except ServiceError as error:

@@ -28,7 +28,7 @@ class AuditedEks(Cluster):
     blocks: frozenset[str] = frozenset()
     # The price of one reserved instance, where a pool states it.
     pool_prices: Mapping[str, float] = field(default_factory=dict)
-    # Each is empty if the inventory leaves it open.
+    # The Region and the profile. Each is empty if the inventory leaves it open.
     region: str = ""
     profile: str = ""
 
@@ -90,7 +90,7 @@ def _judge_clusters(tally: Tally, clusters: Sequence[AuditedEks]) -> None:
         elif reservation["id"] in borrowers:
             _judge_reservation(tally, *borrowers[reservation["id"]], reservation, usable=True)
     for twins in (each for each in by_mark.values() if len(each) > 1):
-        _report_twins(tally, twins[0][0], [reservation for _lister, reservation in twins])
+        _report_twins(tally, twins[0][0], [reservation for _reader, reservation in twins])
 
     charged = {charge.resource for charge in tally.charges}
     for cluster, name, claim in claims:
@@ -155,7 +155,7 @@ def _judge_marked(tally: Tally, cluster: AuditedEks, mark: Mark, reservation: Js
 
 
 def _judge_ownerless(tally: Tally, reader: AuditedEks, mark: Mark, reservation: Json, borrowed: bool) -> None:
-    """Its cluster has left the inventory, or a task of the user's made it for none."""
+    """Judge a marked reservation whose cluster has left the inventory, or that a user's task made for no cluster."""
     if borrowed:
         _judge_reservation(tally, reader, mark.name, reservation, usable=True)
         return

@@ -1,4 +1,4 @@
-"""An inventory's pools as the module takes them. The keys of the EKS guide's map are strategies, not names. Pure."""
+"""Turns an inventory's pools into module options. The keys of the EKS guide's map are strategies, not names. Pure."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ GUIDE_POOLS: dict[str, tuple[str, Json]] = {
 
 
 def by_pool_name(declared: Mapping[str, Json]) -> dict[str, Json]:
-    """Each pool's options under its real name. Null options are left out."""
+    """Return each pool's options under its real name. Null options are left out."""
     pools: dict[str, Json] = {}
     keys: dict[str, str] = {}
     for key, given in declared.items():

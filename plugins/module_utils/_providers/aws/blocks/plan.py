@@ -18,7 +18,7 @@ from .spec import BlockSpec, sold_hours
 
 @dataclass(frozen=True)
 class Extend:
-    """The step's change, and what the journal holds from before the request until EC2's history shows it."""
+    """A purchase of an extension. The journal holds it from before the request until EC2's history shows it."""
 
     block_id: str
     offering_id: str
@@ -30,7 +30,7 @@ class Extend:
 class BlockWorld:
     ledger: Ledger
     blocks: Mapping[str, Reservation]
-    # For a purchase if nothing is held, and otherwise for an extension. Looked up only when one is due.
+    # Blocks on sale if none is held, and otherwise extensions. Looked up only when a purchase is due.
     offerings: tuple[BlockOffering, ...] = ()
     extensions: tuple[Extension, ...] = ()
     last_extend: Extend | None = None
@@ -77,7 +77,7 @@ def plan_block(spec: BlockSpec, world: BlockWorld) -> Plan:
 
 
 def missing_hours(spec: BlockSpec, block: Reservation) -> int:
-    """How long an extension must be to reach the declared date."""
+    """Return how many hours an extension needs to reach the declared date."""
     if not (spec.extend_to and block.end_date and block.state in ("active", "scheduled")):
         return 0
     gap = parse_time(spec.extend_to, "extend_to") - parse_time(block.end_date, "the block's end")
@@ -85,7 +85,7 @@ def missing_hours(spec: BlockSpec, block: Reservation) -> int:
 
 
 def extension_is_open(world: BlockWorld, block: Reservation) -> bool:
-    """Whether one has been bought that has not moved the block's end yet. EC2 then offers no other."""
+    """Return whether an extension is bought and has not moved the block's end yet. EC2 then offers no other."""
     return any(each.status != "payment-failed" and each.end_date > (block.end_date or "") for each in world.extensions)
 
 
@@ -120,7 +120,7 @@ def _extend(spec: BlockSpec, world: BlockWorld, block: Reservation) -> Plan:
 
 
 def _uncertain(spec: BlockSpec, ledger: Ledger, token: str, sent_at: float) -> Plan:
-    """Empty once a person has cleared the purchase."""
+    """Wait for a purchase that got no clear answer, then fail. Plan nothing once a person has set not_bought."""
     if ledger.settling(sent_at):
         return [Wait(f"a sign of the purchase for {spec.target}: its request got no answer"), _look(spec)]
     if spec.not_bought != token:
@@ -132,7 +132,7 @@ def _uncertain(spec: BlockSpec, ledger: Ledger, token: str, sent_at: float) -> P
 
 
 def _look(spec: BlockSpec) -> Step:
-    """Keeps a run with `wait: false` from ending before the outcome is known."""
+    """Build a no-op step that keeps a run with `wait: false` from ending before the outcome is known."""
     return Step("settle", spec.target, "a purchase is uncertain", quiet=True)
 
 

@@ -59,7 +59,7 @@ class Search:
         return cls(instance_type, count, hours, zones, _date(options, "earliest_start"), _date(options, "latest_end"))
 
     def offerings(self, ec2: Ec2) -> tuple[BlockOffering, ...]:
-        """The earliest first, and of those the cheapest."""
+        """List the offerings that fit: the earliest first, and of those the cheapest."""
         found = ec2.block_offerings(
             self.instance_type, self.instance_count, self.hours, self.earliest_start, self.latest_end
         )
@@ -98,7 +98,7 @@ class BlockSpec:
 
 
 def sold_hours(hours: float) -> int:
-    """The shortest duration on sale that covers these hours."""
+    """Return the shortest duration on sale that covers these hours."""
     unit = DAY_HOURS if hours <= LONGEST_IN_DAYS_HOURS else WEEK_HOURS
     return int(-(-hours // unit) * unit)
 

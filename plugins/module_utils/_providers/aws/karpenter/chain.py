@@ -1,4 +1,4 @@
-"""The chain from reservation to class to pool, checked before anything is bought. Pure.
+"""Checks that a pool could use its reservation, through its class, before anything is bought. Pure.
 
 Karpenter reports none of these faults. The reservation just bills idle.
 """
@@ -17,12 +17,12 @@ from .manifests import requirements_of
 from .spec import STATIC
 from .world import Chain, PoolWorld
 
-# A node gets such labels from the kubelet, Karpenter, its image or feature discovery, so a pool cannot be faulted.
+# The kubelet, Karpenter, the image or feature discovery give a node these labels, so a pool need not set them.
 GIVEN_LABELS = ("kubernetes.io/", "k8s.io/", "karpenter.", "nvidia.com/", "eks.amazonaws.com/", "k8s.aws/")
 
 
 def require_no_foreign_reservation(world: PoolWorld) -> None:
-    """Dropping it from the class would leave it billing idle, and make Karpenter replace the nodes on it."""
+    """Refuse a class that selects a reservation not ours. Dropped, it would bill idle and its nodes be replaced."""
     spec, reservation = world.shape.spec, world.reservation
     ours = {attempt.id for attempt in reservation.ledger.attempts()} | {*reservation.reservations, reservation.held_id}
     # What we selected by id ourselves is borrowed, and costs the same whether or not we keep it.
@@ -38,7 +38,7 @@ def require_no_foreign_reservation(world: PoolWorld) -> None:
 
 
 def require_usable_reservation(world: PoolWorld, pool: Json, chain: Chain) -> None:
-    """`pool` is the NodePool as it is about to be."""
+    """Refuse a reservation that the pool could never use. `pool` is the NodePool as it is about to be."""
     spec = world.shape.spec
     _require_gates(world, chain)
     if chain.zones == ():
@@ -83,7 +83,7 @@ def _rules_out(rule: Json, world: PoolWorld, chain: Chain, instance_type: str, z
 
 
 def _require_gates(world: PoolWorld, chain: Chain) -> None:
-    # Each with its default.
+    # The feature gates that must be on, each with Karpenter's default for it.
     needed = {"ReservedCapacity": True} | ({"StaticCapacity": False} if world.shape.strategy == STATIC else {})
     for gate, default in needed.items():
         if chain.gates is not None and not chain.gates.get(gate, default):

@@ -1,4 +1,4 @@
-"""Which nodes Karpenter will replace after an edit. Pure."""
+"""Predicts which nodes Karpenter will replace after an edit. Pure."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt, "Gte": operator.ge, "Lte": 
 
 
 def drifted_by_pool(before: Json | None, after: Json, nodes: Machines, ignored: Collection[str] = ()) -> dict[str, str]:
-    """The nodes that this edit of a pool replaces, each with the field to blame."""
+    """Map each node that this edit of a pool replaces to the field that causes it."""
     if before is None:
         return {}
     old, new = ({k: v for k, v in _template_fields(pool).items() if k not in ignored} for pool in (before, after))
@@ -30,7 +30,7 @@ def drifted_by_pool(before: Json | None, after: Json, nodes: Machines, ignored: 
 
 
 def drifted_by_class(before: Json | None, after: Json, nodes: Machines) -> dict[str, str]:
-    """Karpenter judges selectors by what they resolve to. Only it can tell, so an edited one counts."""
+    """Map each node that a class edit replaces to the field. Any selector edit counts: only Karpenter resolves it."""
     if before is None:
         return {}
     old, new = ({k: v for k, v in each["spec"].items() if k != RESERVATION_TERMS} for each in (before, after))
@@ -43,7 +43,7 @@ def drifted_by_class(before: Json | None, after: Json, nodes: Machines) -> dict[
 
 
 def holds_drift_back(pool: Json | None) -> bool:
-    """Whether a standing budget keeps Karpenter from replacing drifted nodes."""
+    """Return whether a permanent budget keeps Karpenter from replacing drifted nodes."""
     return any(
         budget["nodes"] in ("0", "0%") and "Drifted" in budget.get("reasons", ["Drifted"]) and "schedule" not in budget
         for budget in dig(pool, "spec", "disruption", "budgets", default=())

@@ -1,4 +1,4 @@
-"""Applying a pool or a class, with what that does to the nodes that exist. Pure."""
+"""Plans the edits of a pool and its class, with what they do to the nodes that exist. Pure."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Edits:
     pool: Plan
     # The nodes that the edits replace.
     doomed: list[Node]
-    # Those of them that we retire ourselves, because the pool's budget holds Karpenter back.
+    # The doomed nodes that we retire ourselves, because the pool's budget holds Karpenter back.
     retired: list[Node]
 
 
@@ -76,7 +76,7 @@ def plan_edits(world: PoolWorld, pool_draft: Draft, staying: Collection[Node]) -
 
 
 def adoption(spec: PoolSpec, kind: Kind, item: Json | None) -> Consent | None:
-    """The consent needed to touch an object that is not ours. Another fleet's is refused outright."""
+    """Return the consent needed to touch an object that is not ours, if any. Refuse another fleet's outright."""
     if item is None:
         return None
     owner = mark_of(item)

@@ -38,7 +38,7 @@ class EksSurveyor(Surveyor):
         borrowed, reservations = {item.id for item in member.items or ()}, []
         for each in Ec2(aws).reservations({}):
             mark = Mark.read(each.tags, TAG_PREFIX)
-            # Without a cluster in its mark it is no pool's or block's, and only its id can declare it.
+            # A reservation with no cluster in its mark is no pool's or block's, so only its id can declare it.
             if mark and mark.cluster:
                 reservations.append(_reservation(aws, each, mark))
             elif each.id in borrowed:

@@ -30,7 +30,7 @@ def served_computes(kube: Kube, cluster: str) -> list[Compute]:
 
 
 def choose_compute(kube: Kube, spec: PoolSpec) -> Compute:
-    """A cluster that is moving from one to the other has both. A pool can never move."""
+    """Choose Karpenter or Auto Mode. A cluster in migration has both, but an existing pool can never switch."""
     existing = compute_of(kube.get(NODE_POOL, spec.name))
     possible = [existing] if existing else served_computes(kube, spec.mark.cluster)
     chosen = next((each for each in possible if spec.compute in (None, each.name)), None)
@@ -45,7 +45,7 @@ def describe_claim(claim: Claim) -> Json:
 
 
 def describe_pool(pool: Json, node_class: Json | None) -> Json:
-    """A pool as modules return it."""
+    """Describe a pool as modules return it."""
     compute = compute_of(pool)
     awaited = (compute and node_class and unready(compute.class_kind, node_class)) or unready(NODE_POOL, pool)
     return {

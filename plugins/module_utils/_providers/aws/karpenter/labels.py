@@ -10,7 +10,7 @@ from ..compute import Compute
 
 
 def labels_of_type(compute: Compute, instance_type: str, description: Json) -> dict[str, str]:
-    """`description` is EC2's own. A trait that the type lacks has no label."""
+    """Derive a type's node labels from EC2's `description` of it. A trait that the type lacks has no label."""
     family, _dot, size = instance_type.partition(".")
     name = re.match(r"([a-z]+)(?:-\d+tb)?(\d+)", family)
     gpu = dig(description, "GpuInfo", "Gpus", default=[{}])[0]

@@ -1,4 +1,4 @@
-"""The NodePool and node class that a declared pool stands for. Pure."""
+"""Builds the NodePool and the node class for a declared pool. Pure."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Shape:
     compute: Compute
     strategy: str
     protected: bool
-    # Auto Mode's own class serves a pool that needs nothing of ours.
+    # False for a pool that needs nothing of ours, and so uses Auto Mode's default class.
     own_class: bool
 
     @classmethod
@@ -59,12 +59,12 @@ class Shape:
 
     @property
     def long_jobs(self) -> bool:
-        """Whether Karpenter is kept from ending nodes by itself, for their age or for drift."""
+        """Return whether Karpenter is kept from ending nodes by itself, for their age or for drift."""
         return (self.protected or self.strategy != GENERAL) if self.spec.long_jobs is None else self.spec.long_jobs
 
     @property
     def replaces_outdated(self) -> bool:
-        """Whether we replace the nodes that our own edit outdates, since the pool's budget stops Karpenter."""
+        """Return whether we replace the nodes that our edit outdates, since the pool's budget stops Karpenter."""
         return self.long_jobs and self.spec.long_jobs is None and not self.protected
 
 
@@ -107,7 +107,7 @@ def pool_manifest(shape: Shape, replicas: int = 0) -> Json:
 
 
 def class_manifest(shape: Shape, role: str, ami_alias: str, reservation_id: str | None, managed: Json | None) -> Json:
-    """`managed` is Auto Mode's own class, whose network ours shares."""
+    """Build the pool's node class. `managed` is Auto Mode's own class, whose network ours shares."""
     spec = shape.spec
     discovered = [{"tags": {DISCOVERY_TAG: spec.mark.cluster}}]
     body: Json = {"role": role}
@@ -120,7 +120,7 @@ def class_manifest(shape: Shape, role: str, ami_alias: str, reservation_id: str 
             "userData": _user_data(spec),
         }
     if reservation_id:
-        # By id, because a tag could also match another cluster's reservation.
+        # Select by id, because a tag could also match another cluster's reservation.
         body["capacityReservationSelectorTerms"] = [{"id": reservation_id}]
     if spec.class_overrides.get("instanceProfile"):
         del body["role"]
@@ -128,7 +128,7 @@ def class_manifest(shape: Shape, role: str, ami_alias: str, reservation_id: str 
 
 
 def strategy_of(pool: Json | None) -> str | None:
-    """For a pool that we did not make, the strategy that its spec amounts to."""
+    """Return a pool's stored strategy or, for a pool that we did not make, the one that its spec amounts to."""
     if pool is None:
         return None
     if (stored := dig(pool, "metadata", "annotations", STRATEGY_ANNOTATION)) in CAPACITY_TYPES:
@@ -154,7 +154,7 @@ def is_protected(pool: Json | None) -> bool:
 def _requirements(shape: Shape) -> list[Json]:
     spec, label = shape.spec, shape.compute.label
     rules = [(CAPACITY_TYPE_LABEL, "In", CAPACITY_TYPES[shape.strategy])]
-    # A static pool's reservation is all the choice that there is.
+    # A static pool's reservation already fixes the instance type.
     if shape.strategy != STATIC:
         categories = list(spec.instance_categories) or (["c", "m", "r"] if shape.strategy == GENERAL else ["g"])
         rules += [
@@ -169,7 +169,7 @@ def _requirements(shape: Shape) -> list[Json]:
 
 
 def _overridden(body: Json, overrides: Json) -> Json:
-    """A list replaces a list, except that a requirement replaces only ours with the same key."""
+    """Merge the user's overrides. A list replaces a list, but a requirement replaces only ours with the same key."""
     result: Json = merged(body, overrides)
     if theirs := requirements_of({"spec": overrides}):
         keys = {rule["key"] for rule in theirs}

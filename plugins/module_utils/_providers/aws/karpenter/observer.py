@@ -28,7 +28,7 @@ from .world import Chain, PoolWorld
 
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", namespaced=True)
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", namespaced=True)
-# After these a stray is believed, which errs towards a refusal.
+# After this many rereads a stray instance is taken as real, which errs towards a refusal.
 REREADS = 3
 
 
@@ -42,7 +42,7 @@ class PoolObserver:
         self.reservation = ReservationReconciler(spec.reservation, aws, journal, deadline, choices=self._choices)
 
     def observe(self) -> PoolWorld:
-        """A machine that comes or goes between two calls looks like a stray, so a stray has to show twice."""
+        """Read the pool until each stray has shown twice: a machine that comes or goes mid-read looks like one."""
         world, strays = self._read(), set[str]()
         for _again in range(REREADS):
             if world.strays <= strays:
@@ -55,7 +55,7 @@ class PoolObserver:
         pool = kube.get(NODE_POOL, spec.name)
         shape, reservation = self._shape_and_reservation(pool)
         node_class = kube.get(self._compute.class_kind, spec.name)
-        # EC2 before Kubernetes, so that an instance launched in between is not taken for a hidden one.
+        # Read EC2 before Kubernetes, so that an instance launched in between is not taken for a hidden one.
         instances = self._ec2.billed_instances(self._compute.instance_tags(spec.mark.cluster, spec.name))
         nodes = read_nodes(kube, f"{POOL_LABEL}={spec.name}")
         class_users = self._class_users() if node_class else ()
@@ -94,12 +94,12 @@ class PoolObserver:
             )
         reservation = self.reservation.observe()
         if spec.present and not spec.strategy and strategy == SPOT and reservation.held_id:
-            # A run died between the purchase and the pool. Silence is no reason to cancel it.
+            # A run died between the purchase and the pool. An unset strategy is no reason to cancel the purchase.
             strategy = RESERVED
         return Shape.of(replace(spec, reservation=self.reservation.spec), self._compute, strategy, pool), reservation
 
     def _current_strategy(self, pool: Json | None) -> str | None:
-        """Someone else's pool may admit reserved nodes and have no reservation. That is no request to buy one."""
+        """Return the live pool's strategy. Someone else's pool that admits reserved nodes is no request to buy."""
         spec, current = self._spec, strategy_of(pool)
         if current not in WITH_RESERVATION or mark_of(pool) or spec.declares_reservation or spec.strategy:
             return current
@@ -120,7 +120,7 @@ class PoolObserver:
 
     @cached_property
     def _borrowed_id(self) -> str | None:
-        """What the class selects, if the inventory has fallen silent about it. That is no reason to buy another."""
+        """Return the borrowed reservation that the class selects if none is declared, so that no other is bought."""
         if self._spec.declares_reservation:
             return None
         node_class = self._kube.get(self._compute.class_kind, self._spec.name)
@@ -150,7 +150,7 @@ class PoolObserver:
 
     @cached_property
     def _cluster_role(self) -> str:
-        """The role that the cluster's nodes use, or else the name that Karpenter's own guide gives it."""
+        """Return the role that the cluster's nodes use, or else the name that Karpenter's own guide gives it."""
         classes = [self._managed_class] if self._managed_class else self._kube.find(self._compute.class_kind)
         roles = sorted({role for item in classes if (role := dig(item, "spec", "role"))})
         if len(roles) > 1 or (not roles and self._compute == AUTO_MODE):
@@ -161,7 +161,7 @@ class PoolObserver:
 
     @cached_property
     def _gates(self) -> dict[str, bool] | None:
-        """Auto Mode's controller is out of sight, and has what it supports switched on."""
+        """Read Karpenter's feature gates, or None if unseen. Auto Mode hides them, and enables what it supports."""
         if self._compute == AUTO_MODE:
             return None
         for item in self._list_if_allowed(DEPLOYMENT, "app.kubernetes.io/name=karpenter") or ():

@@ -78,7 +78,7 @@ def plan_pool(world: PoolWorld) -> Plan:
 
 
 def replicas_for(spec: PoolSpec, reservation: ReservationWorld, current: Json | None) -> int:
-    """A static pool follows the capacity that is active, so a block that has not begun or has ended has no nodes."""
+    """Count a static pool's replicas from its active capacity. A block that has not begun or has ended gives 0."""
     held, declared = reservation.held, spec.reservation.settings.get("instance_count")
     if held is None and reservation.outdated:
         return int(dig(current, "spec", "replicas", default=0))
@@ -92,7 +92,7 @@ def replicas_for(spec: PoolSpec, reservation: ReservationWorld, current: Json | 
 
 
 def _purchase_between_edits(world: PoolWorld, edits: Edits, purchase: Plan, drain: Plan) -> Plan:
-    """A Ready class proves the image, the role and the subnets, and costs nothing. So it comes first."""
+    """Buy after the class is Ready, which costs nothing and proves the image, the role and the subnets."""
     kind = world.shape.compute.class_kind
     name = target(kind, world.shape.spec.name)
     awaited = f"{name} to be Ready" if edits.node_class or not world.node_class else unready(kind, world.node_class)
@@ -105,7 +105,7 @@ def _purchase_between_edits(world: PoolWorld, edits: Edits, purchase: Plan, drai
 
 
 def _replicas_gained(world: PoolWorld) -> int:
-    """Or lost, by a static pool that moves to a new reservation. Until that is held, the pool keeps its size."""
+    """Count the replicas that a static pool gains, or loses if negative, once its new reservation is held."""
     if not (world.shape.strategy == STATIC and world.pool and world.reservation.outdated):
         return 0
     held, declared = world.reservation.held, world.shape.spec.reservation
@@ -124,7 +124,7 @@ def _surplus(world: PoolWorld, pool: Json) -> int:
 
 
 def _shrink(world: PoolWorld, edits: Edits, surplus: int) -> Plan:
-    """Karpenter chooses which nodes go, so every node is fenced and checked."""
+    """Plan a static pool's shrink. Karpenter chooses which nodes go, so every node is fenced and checked."""
     pool_edit = [
         replace(step, impact=(DISRUPTIVE, DESTRUCTIVE), busy=world.retirement.work()) for step in steps_in(edits.pool)
     ]
@@ -188,7 +188,7 @@ def _readiness(world: PoolWorld, pending: bool) -> Plan:
 
 
 def _missing_replicas(world: PoolWorld, replicas: int) -> str | None:
-    """A static pool is Ready whether or not it launches anything, and its nodes are Ready with no GPU."""
+    """Say which nodes a static pool lacks. It is Ready even with none, and its nodes are Ready with no GPU."""
     needs_gpus = world.shape.spec.check_device_plugin
     fit = [node for node in world.nodes if node.ready and (node.gpus or not needs_gpus)]
     if len(fit) >= replicas:

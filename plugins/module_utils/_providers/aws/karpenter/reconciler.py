@@ -1,4 +1,4 @@
-"""Carries out a pool's steps."""
+"""The reconciler for one Karpenter pool."""
 
 from __future__ import annotations
 

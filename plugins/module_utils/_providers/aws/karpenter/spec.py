@@ -78,7 +78,7 @@ class PoolSpec:
     min_instance_generation: int
     capacity_block: Mark | None
     compute: str | None
-    # None leaves what is stored with the pool.
+    # None keeps the setting that is stored with the pool.
     protected: bool | None
     long_jobs: bool | None
     extra_user_data: str | None
@@ -129,7 +129,7 @@ class PoolSpec:
         return self.mark.name
 
     def strategy_given(self, current: str | None) -> str:
-        """The strategy to converge on. Only a stated one ever releases a reservation."""
+        """Choose the strategy to converge on. Only an explicitly declared one ever releases a reservation."""
         if self.declares_reservation and current not in WITH_RESERVATION:
             current = RESERVED
         return self.strategy or current or SPOT

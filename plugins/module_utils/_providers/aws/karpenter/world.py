@@ -26,10 +26,10 @@ class Chain:
 
     # The instance types and zones that the reservation has, or may get.
     places: tuple[tuple[str, str], ...]
-    # Those that the class reaches. None if only Karpenter can tell.
+    # The zones that the class's subnets reach. None if only Karpenter can tell.
     zones: tuple[str, ...] | None
     sizes: Mapping[str, Size]
-    # Karpenter's FEATURE_GATES. None if its controller is not to be seen.
+    # Karpenter's FEATURE_GATES. None if its controller is not visible.
     gates: Mapping[str, bool] | None
     # The pod specs of the device plugins, by name. None where there is no need to look.
     device_plugins: Mapping[str, Json] | None
@@ -69,7 +69,7 @@ class PoolWorld:
 
     @property
     def strays(self) -> set[str]:
-        """Instances that block a removal: hidden ones, and those on the reservation that are not the pool's."""
+        """Return the instances that block a removal: hidden ones, and any on the reservation but not in the pool."""
         return {*self.retirement.unseen, *(each for each in self.reservation.occupants if each not in self.instances)}
 
     @property
@@ -79,7 +79,7 @@ class PoolWorld:
 
 @dataclass(frozen=True)
 class Fence:
-    """Stops the pool's growth with a CPU limit of zero."""
+    """The change that stops the pool's growth, with a CPU limit of zero."""
 
     previous_limit: str
 

@@ -11,7 +11,7 @@ from ...._core.marks import TAG_PREFIX, TOKEN_TAG, Mark
 from ...._core.values import Json
 from ...._journal.acquire import Acquirer
 from ...._journal.entry import record_key
-from ...._journal.ledger import Attempt, Ledger, Phase, Sighting, Status
+from ...._journal.ledger import Attempt, Ledger, Phase, Observation, Status
 from ...._journal.records import Journal, ResourceRecord
 from ...._journal.send import Refused
 from ...journals import open_journal
@@ -37,7 +37,7 @@ RESERVATION, BLOCK = "ec2-capacity-reservation", "ec2-capacity-block"
 
 
 class HeldReservation:
-    """Also the provider for its own acquirer."""
+    """One mark's reservations and journal record. It also makes the EC2 calls for its own acquirer."""
 
     def __init__(self, kind: str, spec: ReservationSpec, aws: Aws, journal: Journal, deadline: Deadline) -> None:
         self._blocks = kind == BLOCK
@@ -57,7 +57,7 @@ class HeldReservation:
         wanted = {each.id for each in recorded if each.id and (each.open or each.token in self.acquirer.tried)}
         for reservation in filter(None, map(self._ec2.reservation, sorted(wanted - found.keys()))):
             found[reservation.id] = reservation
-        ledger = self.acquirer.ledger(recorded, [_sighting(each) for each in found.values()])
+        ledger = self.acquirer.ledger(recorded, [_observation(each) for each in found.values()])
         return replace(ledger, prepaid=self._blocks), found
 
     def create(self, request: Json, token: str) -> str:
@@ -85,7 +85,7 @@ class HeldReservation:
                 raise
 
     def tried(self) -> dict[tuple[str, str], Attempt]:
-        """This run's latest attempt on each type and zone."""
+        """Return this run's latest attempt for each type and zone."""
         attempts = self.acquirer.tried.values()
         return {(a.request["instance_type"], a.request["availability_zone"]): a for a in attempts if a.request}
 
@@ -96,7 +96,7 @@ def journal_for(options: Json, mark: Mark, aws: Aws, deadline: Deadline) -> Jour
 
 
 def find_marked(ec2: Ec2, mark: Mark, blocks: bool) -> dict[str, Reservation]:
-    """Find what has the mark, in its present spelling or a former one."""
+    """Find the reservations that have the mark, in its present spelling or a former one."""
     return {
         each.id: each
         for spelling in mark.spellings
@@ -106,7 +106,7 @@ def find_marked(ec2: Ec2, mark: Mark, blocks: bool) -> dict[str, Reservation]:
 
 
 def is_definite(error: ServiceError) -> bool:
-    """Whether EC2 certainly made nothing. A mismatch means that an earlier send of this token did arrive."""
+    """Return whether EC2 certainly made nothing. A mismatch means that an earlier send of this token did arrive."""
     if error.status is None:
         return error.code == "ParamValidationError"
     return (error.status < 500 or error.code in OUTCOMES) and error.code != "IdempotentParameterMismatch"
@@ -122,7 +122,7 @@ def advised(error: ServiceError) -> str:
 
 
 def attempt_entry(instance_type: str, zone: str, outcome: str, attempt: Attempt | None = None) -> Json:
-    """One item of the `attempts` that modules return."""
+    """Build one item of the `attempts` that modules return."""
     details = {"id": attempt and attempt.id, "error": attempt and attempt.error}
     return {"instance_type": instance_type, "availability_zone": zone, "outcome": outcome, **details}
 
@@ -136,8 +136,8 @@ def outcome_of(attempt: Attempt, reservations: Mapping[str, Reservation]) -> str
     return next(states, "uncertain")
 
 
-def _sighting(reservation: Reservation) -> Sighting:
-    return Sighting(
+def _observation(reservation: Reservation) -> Observation:
+    return Observation(
         id=reservation.id,
         token=reservation.tags.get(TOKEN_TAG, ""),
         created=reservation.create_date.timestamp(),

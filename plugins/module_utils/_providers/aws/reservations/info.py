@@ -1,4 +1,4 @@
-"""Lists reservations, ours or all."""
+"""Lists reservations, ours or all, and On-Demand prices."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ class Market:
         self._spare_vcpus = cache(self._read_spare_vcpus)
 
     def candidates(self, types: Sequence[str], zones: Sequence[str], count: int) -> tuple[Candidate, ...]:
-        """Each type in every zone, in order. With no zones given, in all that offer one of the types."""
+        """List each type in each zone, in order. With no zones given, use all that offer one of the types."""
         offers = self._ec2.offerings(types) if types else frozenset()
         zones = zones or sorted({zone for _type, zone in offers})
         return tuple(
@@ -48,7 +48,7 @@ class Market:
         return max(0, int(self.sizes([instance_type])[instance_type].vcpus * count - spare))
 
     def _read_spare_vcpus(self, family: str) -> float | None:
-        """At most this many: instances outside reservations use the quota too, and EC2 has the last word."""
+        """Estimate the quota's spare vCPUs. It is an upper bound: other instances use it too, and EC2 decides."""
         quota = vcpu_quota(self._aws, family)
         if quota is None:
             return None

@@ -11,7 +11,7 @@ from ...._core.marks import TAG_PREFIX, Mark
 from ...._core.steps import BILLABLE, DESTRUCTIVE, Consent, Plan, Step, Wait, steps_in
 from ...._core.values import Json, counted, format_time, parse_time
 from ...._journal.acquire_plan import Create, NoCapacity, plan_holding, plan_release, priced, release_step
-from ...._journal.ledger import Ledger, Sighting
+from ...._journal.ledger import Ledger, Observation
 from ..ec2 import Reservation
 from .spec import ReservationSpec, is_reserved_tag
 
@@ -37,9 +37,9 @@ class ReservationWorld:
     candidates: tuple[Candidate, ...] = ()
     # The instances on what is to go, as far as EC2 names them.
     occupants: tuple[str, ...] = ()
-    # The one that the user named by its id.
+    # The reservation that the user named by its id.
     named: Reservation | None = None
-    # Of one instance of what is held. Looked up only when it is to grow.
+    # The price of one instance of the held reservation. Looked up only when that is to grow.
     hourly_price: float | None = None
     # The declared block has no capacity now, so whatever else is held stays as it is.
     standing_by: bool = False
@@ -50,12 +50,12 @@ class ReservationWorld:
 
     @property
     def borrowed(self) -> Reservation | None:
-        """Another account's, or a Capacity Block: we may use it, and can neither change nor cancel it."""
+        """Return the named reservation if it is a block or another account's: ours to use, not change or cancel."""
         named = self.named
         return named if named and (named.is_block or named.owner_id != self.ledger.account) else None
 
     @property
-    def outdated(self) -> list[Sighting]:
+    def outdated(self) -> list[Observation]:
         return [seen for seen in self.ledger.billing() if seen.id in self.ledger.outdated]
 
     @property
@@ -87,7 +87,7 @@ def plan_present(spec: ReservationSpec, world: ReservationWorld) -> Plan:
 
 
 def plan_purchase(spec: ReservationSpec, world: ReservationWorld, leaving: int = 0) -> Plan:
-    """Steps towards holding what is declared. `leaving` is how many of its instances the caller ends first."""
+    """Plan the steps to hold what is declared. `leaving` is how many of its instances the caller ends first."""
     if world.standing_by:
         return []
     if spec.id:
@@ -108,7 +108,7 @@ def plan_purchase(spec: ReservationSpec, world: ReservationWorld, leaving: int =
 def plan_outdated(
     spec: ReservationSpec, world: ReservationWorld, purchase: Plan, leaving: Collection[str] | None = None
 ) -> Plan:
-    """The old reservation goes last, and not at all if no new one can be had."""
+    """Plan the release of replaced reservations. They go last, and not at all if no new one can be had."""
     if not (world.held_id or buys(purchase)):
         return []
     plan: Plan = []
@@ -122,7 +122,7 @@ def plan_outdated(
 
 
 def plan_absent(spec: ReservationSpec, world: ReservationWorld, leaving: Collection[str] | None = None) -> Plan:
-    """`leaving` is the instances that the caller removes first. Without it any occupant is a refusal."""
+    """Plan the release. `leaving` is the instances that the caller ends first; without it any occupant is refused."""
     plan = [stage for seen in world.ledger.billing() for stage in _vacancy(spec, world, seen, leaving)]
     return plan + plan_release(world.ledger, spec.target, lambda seen: shape_of(world.reservations[seen.id]))
 
@@ -132,7 +132,7 @@ def buys(plan: Plan) -> bool:
 
 
 def passed_over(spec: ReservationSpec, candidate: Candidate) -> str | None:
-    """Why EC2 is not even asked for it."""
+    """Return why a candidate is skipped without asking EC2, or None if it is not."""
     if not candidate.offered:
         return "not_offered"
     if candidate.quota_shortfall:
@@ -141,7 +141,7 @@ def passed_over(spec: ReservationSpec, candidate: Candidate) -> str | None:
 
 
 def describe(reservation: Reservation) -> Json:
-    """A reservation as modules return it."""
+    """Describe a reservation as modules return it."""
     end = reservation.end_date if reservation.is_block else None
     drain = end and format_time(parse_time(end, "a block's end") - BLOCK_DRAIN_LEAD)
     return {**asdict(reservation), "create_date": format_time(reservation.create_date), "drain_date": drain}
@@ -220,7 +220,7 @@ def _without_capacity(spec: ReservationSpec, ledger: Ledger, shortage: NoCapacit
     return [pause, again] if ledger.now < last_try + spec.retry_interval else [again]
 
 
-def _vacancy(spec: ReservationSpec, world: ReservationWorld, seen: Sighting, leaving: Collection[str] | None) -> Plan:
+def _vacancy(spec: ReservationSpec, world: ReservationWorld, seen: Observation, leaving: Collection[str] | None) -> Plan:
     if not seen.in_use:
         return []
     staying = [instance for instance in world.occupants if instance not in (leaving or ())]

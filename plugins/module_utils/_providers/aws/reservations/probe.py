@@ -1,4 +1,4 @@
-"""Which type and zone can be had right now: reserve, look, cancel."""
+"""Finds which type and zone have capacity right now, by making a reservation and cancelling it."""
 
 from __future__ import annotations
 

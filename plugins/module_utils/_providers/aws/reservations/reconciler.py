@@ -34,7 +34,7 @@ from .spec import ReservationSpec, mark_from
 
 
 class ReservationReconciler(Reconciler[ReservationWorld]):
-    """`choices` gives the types and zones for a new reservation, for an owner that has defaults of its own."""
+    """The reconciler for one reservation. `choices` gives an owner's default types and zones for a new one."""
 
     def __init__(
         self,
@@ -150,7 +150,7 @@ class ReservationReconciler(Reconciler[ReservationWorld]):
         self._holding.entry.unlock()
 
     def _attempts(self, world: ReservationWorld) -> list[Json]:
-        """What this run asked EC2 for, and what it skipped on the way, in order."""
+        """List what this run asked EC2 for, and what it skipped on the way, in order."""
         tried, attempts = self._holding.tried(), []
         for candidate in world.candidates:
             place = (candidate.instance_type, candidate.availability_zone)

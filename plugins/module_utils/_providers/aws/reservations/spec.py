@@ -37,7 +37,7 @@ class ReservationSpec:
     # Empty means no preference, so whatever is held stays.
     instance_types: tuple[str, ...]
     zones: tuple[str, ...]
-    # The declared ones of the fields that change in place.
+    # The fields that change in place, as far as they are declared.
     settings: Json
     # What a new reservation gets where `settings` is silent.
     defaults: Json
@@ -84,7 +84,7 @@ class ReservationSpec:
 
     @property
     def count(self) -> int:
-        """For a new reservation."""
+        """Return the instance count for a new reservation."""
         return int((self.defaults | self.settings)["instance_count"])
 
     def allows(self, instance_type: str, zone: str) -> bool:
@@ -92,7 +92,7 @@ class ReservationSpec:
 
     @property
     def user_tags(self) -> dict[str, str]:
-        """The declared tags, with a Name for the console if they have none."""
+        """Return the declared tags, with a Name for the console if they have none."""
         return {"Name": "-".join(filter(None, (self.mark.cluster, self.mark.name))), **(self.tags or {})}
 
 

@@ -56,14 +56,14 @@ class Osmo(JsonApi):
             raise self.unexpected() from None
 
     def read(self, *parts: str, key: str) -> Json:
-        """A reply that must hold `key`, so that another service's answer never passes for an empty list."""
+        """GET a reply that must hold `key`, so that another service's answer never passes for an empty list."""
         found = self.call("GET", *parts)
         if key not in found:
             raise self.unexpected()
         return found
 
     def live_workflows(self, pools: Iterable[str]) -> list[Json]:
-        """Every user's. Without `all_users` OSMO lists only the caller's."""
+        """List every user's live workflows in these pools. Without `all_users` OSMO lists only the caller's."""
         query: Json = {"pools": sorted(pools), "statuses": LIVE, "all_users": "true", "limit": PAGE_SIZE, "offset": 0}
         found: Json = {}
         while query["pools"]:
@@ -78,7 +78,7 @@ class Osmo(JsonApi):
         return list(found.values())
 
     def call(self, method: str, *parts: str, query: Json | None = None, body: Json | None = None) -> Json:
-        """Every write that we make replaces or deletes by name, and so is safe to repeat."""
+        """Make one call, with retries. Our writes all replace or delete by name, and so are safe to repeat."""
         path = "/".join(("/api", *(quote(part, safe="") for part in parts)))
         path += f"?{urlencode(query, doseq=True)}" if query else ""
 

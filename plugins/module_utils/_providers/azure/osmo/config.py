@@ -69,7 +69,7 @@ class Write:
 class Gaps:
     """What OSMO serves and a values file lacks."""
 
-    # Ours, which the next write puts back.
+    # Our documents that the file lacks, which the next write puts back.
     unrecorded: tuple[Write, ...] = ()
     # The node pools that some other values file defines.
     elsewhere: frozenset[str] = frozenset()
@@ -88,7 +88,7 @@ def platforms(pool: Json) -> Json:
 
 
 def known_fields(pool: Json) -> Json:
-    """Without what OSMO computes, and without the keys that it drops."""
+    """Copy a pool without the fields that OSMO computes, and without the keys that it drops."""
     listed = {
         name: {key: each[key] for key in PLATFORM_FIELDS if key in each} for name, each in platforms(pool).items()
     }
@@ -96,12 +96,12 @@ def known_fields(pool: Json) -> Json:
 
 
 def templates_of(pool: Json, platform: Json) -> list[str]:
-    """In the order in which OSMO merges them."""
+    """List a platform's pod templates in the order in which OSMO merges them."""
     return [*(pool.get("common_pod_template") or ()), *(platform.get("override_pod_template") or ())]
 
 
 def differences(old: Config, new: Config) -> list[Write]:
-    """In an order in which no document ever refers to a missing one."""
+    """List the writes from `old` to `new`, in an order in which no document ever refers to a missing one."""
     writes = [
         write for section in SECTIONS for write in _differences(section, old.section(section), new.section(section))
     ]
@@ -110,7 +110,7 @@ def differences(old: Config, new: Config) -> list[Write]:
 
 
 def shows(served: Any, stored: Any) -> bool:
-    """Whether OSMO serves this. It fills in defaults."""
+    """Return whether OSMO serves what is stored, allowing for the defaults that it fills in."""
     if isinstance(stored, Mapping):
         found = served if isinstance(served, Mapping) else {}
         return all(shows(found.get(key), value) for key, value in stored.items())

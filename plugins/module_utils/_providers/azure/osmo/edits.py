@@ -35,7 +35,7 @@ NEVER = {
     "right_operand": "1",
     "assert_message": "This platform's nodes are being removed. Submit to another pool or platform.",
 }
-# Ends the description while the maintenance is ours to lift.
+# Appended to a pool's description while we have it in maintenance, to show that we may lift that.
 CLOSED_NOTE = " (closed by gpufleet)"
 SHARED_DESCRIPTION = "Follows the default node pool (made by gpufleet)"
 # Each list of a pool, with the list of a platform that continues it.
@@ -115,7 +115,7 @@ def is_closed(config: Config, spec: OsmoSpec, name: str) -> bool:
 
 
 def is_ours(config: Config, spec: OsmoSpec, name: str) -> bool:
-    """With our mark, or with none and on our backend, as a deployment script leaves it."""
+    """Return whether a pool's template has our mark, or none and is on our backend, as a deployment script's is."""
     return template_name(name) in config.pod_templates and not _other_owner(config, spec, name)
 
 
@@ -138,7 +138,7 @@ def users_of(config: Config, template: str) -> list[str]:
 
 
 def current_default(config: Config, spec: OsmoSpec) -> str | None:
-    """The node pool that gets what is submitted to the shared pool."""
+    """Return the node pool that gets what is submitted to the shared pool."""
     pool = config.pools.get(spec.shared_pool) or {}
     used = templates_of(pool, platforms(pool).get(pool.get("default_platform") or "", {}))
     names = (each.removeprefix(TEMPLATE_PREFIX) for each in used if each.startswith(TEMPLATE_PREFIX))
@@ -146,7 +146,7 @@ def current_default(config: Config, spec: OsmoSpec) -> str | None:
 
 
 def pools_reaching(config: Config, spec: OsmoSpec, name: str) -> set[str]:
-    """The OSMO pools whose workflows may land on this node pool."""
+    """Return the OSMO pools whose workflows may land on this node pool."""
 
     def reaches(pool_name: str, pool: Json, platform: Json) -> bool:
         selector: Json = {}
@@ -163,7 +163,7 @@ def pools_reaching(config: Config, spec: OsmoSpec, name: str) -> set[str]:
 
 
 def donor(config: Config, spec: OsmoSpec) -> tuple[Json, Json] | None:
-    """The pool and platform from which a new pool inherits: those that take the default work today."""
+    """Return the pool and platform from which a new pool inherits: those that take the default work today."""
     pools = [config.pools[name] for name in (spec.shared_pool, spec.default_pool) if name in config.pools]
     for pool in pools:
         if pool.get("default_platform") in platforms(pool):
@@ -221,19 +221,19 @@ def _require_free(config: Config, spec: OsmoSpec, name: str) -> None:
 
 
 def _require_references(config: Config, name: str) -> None:
-    """From a ConfigMap, OSMO would only log this, and run the pods without the template."""
+    """Refuse a pool that names a missing template or validation. From a ConfigMap, OSMO would log it and run on."""
     pool = config.pools[name]
     platform = pool["platforms"][platform_name(name)]
     checks = [*(pool.get("common_resource_validations") or ()), *(platform.get("resource_validations") or ())]
     missing = [each for each in templates_of(pool, platform) if each not in config.pod_templates]
     missing += [each for each in checks if each not in config.resource_validations]
-    # The filter knows no OSMO, and so no mark.
+    # The Ansible filter has no OSMO to check against. Its templates have no mark, which exempts them.
     if missing and mark_of(config, name):
         raise FleetError(f"OSMO's pool {name} would refer to {some(missing)}, which OSMO lacks. Add or correct that.")
 
 
 def _inheritance(config: Config, new: Config, spec: OsmoSpec) -> tuple[Json, Json]:
-    """From the default pool as this edit leaves it, with what it had to take out of the common lists."""
+    """Return the default pool and platform for a new pool to copy, with the common entries this edit took out."""
     stock = {
         "common_pod_template": [name for name in STOCK_TEMPLATES if name in config.pod_templates],
         "common_resource_validations": [name for name in STOCK_VALIDATIONS if name in config.resource_validations],
@@ -247,7 +247,7 @@ def _inheritance(config: Config, new: Config, spec: OsmoSpec) -> tuple[Json, Jso
 
 
 def _own_pool(config: Config, spec: OsmoSpec, node_pool: NodePool, inheritance: tuple[Json, Json]) -> Json:
-    """What an existing pool has and we do not decide, such as timeouts or an administrator's maintenance, stays."""
+    """Build a node pool's OSMO pool. Fields that we do not decide, such as timeouts or maintenance, are kept."""
     name, (giver, given) = node_pool.name, inheritance
     pool = deepcopy(config.pools.get(name)) or {
         "description": f"The AKS node pool {name}",
@@ -278,7 +278,7 @@ def _own_pool(config: Config, spec: OsmoSpec, node_pool: NodePool, inheritance: 
 
 
 def _shared_pool(config: Config, spec: OsmoSpec, node_pool: NodePool) -> Json:
-    """An earlier default's platform stays until that node pool goes, because workflows may still need it."""
+    """Build the shared pool. An earlier default's platform stays until its node pool goes: workflows may need it."""
     own, key = config.pools[node_pool.name], platform_name(node_pool.name)
     pool = deepcopy(config.pools.get(spec.shared_pool)) or {
         **{field: deepcopy(value) for field, value in own.items() if field.startswith("common_")},
@@ -295,7 +295,7 @@ def _shared_pool(config: Config, spec: OsmoSpec, node_pool: NodePool) -> Json:
 
 
 def _once_common(pool: Json, name: str) -> list[str]:
-    """The templates that an earlier `_suit` handed to every platform, and so put ahead of this node pool's own."""
+    """List the templates that an earlier `_suit` moved to every platform, ahead of this node pool's own."""
     lists = {key: each.get("override_pod_template") or [] for key, each in platforms(pool).items()}
     ahead = takewhile(lambda each: each != template_name(name), lists.pop(platform_name(name), []))
     return [each for each in ahead if any(each in other for other in lists.values())]

@@ -1,4 +1,4 @@
-"""From one node pool to OSMO's pod template and platform."""
+"""Generates OSMO's pod template and platform for one node pool."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ STOCK_TEMPLATES = ("default_ctrl", "default_user")
 STOCK_VALIDATIONS = ("default_cpu", "default_memory", "default_storage")
 # Every pool's nodes have these labels, so a template that selects on them suits any pool.
 NEUTRAL_LABELS = frozenset({"kubernetes.io/arch", "kubernetes.io/os"})
-# What matters here about a new OSMO, for the filter, which cannot ask one.
+# The parts of a newly installed OSMO that matter here, for the Ansible filter, which cannot ask one.
 STOCK = Config(
     pod_templates={"default_ctrl": {}, "default_user": {"spec": {"containers": [{"resources": {"limits": {GPU: 0}}}]}}},
     resource_validations={name: [{"right_operand": "{{K8_*}}"}] for name in STOCK_VALIDATIONS},
@@ -28,23 +28,23 @@ STOCK = Config(
 
 
 def takes_work_without_nodes(pool: NodePool) -> bool:
-    """Whatever min_count says, so that a change of counts never changes OSMO."""
+    """Return whether a pool is Spot or autoscales, whatever its min_count, so that counts never change OSMO."""
     scales = pool.should_enable_auto_scaling
     return pool.spot or (pool.min_count is not None if scales is None else scales)
 
 
 def needs_a_node(config: Config, validation: str) -> bool:
-    """OSMO takes K8_* values from a live node, and refuses the submission if there is none."""
+    """Return whether a validation uses K8_* values. Those need a live node, or OSMO refuses the submission."""
     return "K8_" in json.dumps(config.resource_validations.get(validation), default=str)
 
 
 def names_gpus(template: Json | None) -> bool:
-    """Asking even for no GPUs gets a pod the nvidia runtime class, which a CPU node lacks."""
+    """Return whether a template names GPUs. Even 0 gets a pod the nvidia runtime class, which a CPU node lacks."""
     return any(GPU in json.dumps(each.get("resources")) for each in dig(template, "spec", "containers", default=()))
 
 
 def portable(config: Config, names: Iterable[str] | None) -> list[str]:
-    """The templates that another pool may inherit, such as an identity: those that choose no nodes."""
+    """Keep the templates that choose no nodes, such as an identity, which another pool may therefore inherit."""
 
     def chooses_nodes(spec: Json) -> bool:
         return bool(set(spec.get("nodeSelector") or ()) - NEUTRAL_LABELS or dig(spec, "affinity", "nodeAffinity"))
@@ -64,7 +64,7 @@ def suitable_validations(config: Config, pool: NodePool, names: Iterable[str]) -
 
 
 def pod_template(pool: NodePool, mark: Mark | None, existing: Json | None) -> Json:
-    """What the map leaves unset is left alone in Azure, so `existing` still speaks for it."""
+    """Build a node pool's pod template. What the map leaves unset stays as it is in Azure, so `existing` gives it."""
     has_gpus = pool.has_gpus if pool.vm_size else names_gpus(existing)
     amounts = REQUESTS | ({GPU: "{{USER_GPU}}"} if has_gpus else {})
     template: Json = {
@@ -98,7 +98,7 @@ def _toleration(taint: Taint) -> Json:
 
 
 def _layered(base: Any, top: Any) -> Any:
-    """As OSMO merges templates: list items merge by name or are appended. Null removes a key."""
+    """Merge templates as OSMO does: list items merge by name or are appended, and null removes a key."""
     if isinstance(base, Mapping) and isinstance(top, Mapping):
         result = {**base, **{key: _layered(base.get(key), value) for key, value in top.items()}}
         return {key: value for key, value in result.items() if value is not None}

@@ -22,7 +22,7 @@ from .config import Config, Gaps, differences
 from .edits import is_closed, reopened
 from .plan import OsmoChange, OsmoWorld, edited
 from .spec import OsmoSpec
-from .stores import ApiStore, ConfigMapStore, Store, ValuesStore, read_served
+from .stores import ApiStore, ConfigMapStore, ConfigStore, ValuesStore, read_served
 
 OSMO_CHANGES = (OsmoChange,)
 QUEUE = Kind("scheduling.run.ai/v2", "Queue", "queues")
@@ -37,7 +37,7 @@ class _Configs:
 
 
 class OsmoManager:
-    """`connect` gives the cluster that holds OSMO's ConfigMap, and is called only in that mode."""
+    """The reader and writer of OSMO's config. `connect` gives the ConfigMap's cluster, only in that mode."""
 
     def __init__(self, spec: OsmoSpec, deadline: Deadline, connect: Callable[[], Kube]) -> None:
         self.spec = spec
@@ -53,7 +53,7 @@ class OsmoManager:
     def observe(self) -> OsmoWorld:
         if self.spec.mode == "api" and self._version() >= FIRST_WITHOUT_WRITES:
             raise FleetError("This OSMO takes no writes through its API. Set mode to 'configmap' or 'values'.")
-        # In this order, so that a pool seen closed can have no workflow that the list lacks.
+        # Read the config before the workflows, so that a pool seen closed can have no workflow that the list lacks.
         configs = self._read()
         workflows, doubt = self._live_workflows(configs.served)
         if not doubt:
@@ -84,7 +84,7 @@ class OsmoManager:
         except Replan:
             raise FleetError(f"OSMO's config changed meanwhile, so {some(names)} stays closed. Run again.") from None
 
-    def _choose_store(self) -> Store:
+    def _choose_store(self) -> ConfigStore:
         if self.spec.mode == "configmap":
             return ConfigMapStore(self._kube, self.spec.namespace, self.spec.config_map)
         if self.spec.mode == "values":
@@ -96,7 +96,7 @@ class OsmoManager:
         return _Configs(served, *self._store.read(served))
 
     def _note(self, served: Config, live: frozenset[str]) -> None:
-        # A dropped pool keeps its note, since its nodes have yet to go.
+        # A dropped pool keeps its entry, since its nodes have yet to go.
         for name in served.pools:
             if is_closed(served, self.spec, name):
                 self._live_at_closing.setdefault(name, live)

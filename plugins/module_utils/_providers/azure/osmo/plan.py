@@ -87,7 +87,7 @@ def plan_drop(world: OsmoWorld, spec: OsmoSpec, name: str) -> Plan:
 
 
 def plan_osmo(world: OsmoWorld, spec: OsmoSpec, leaving: Collection[str]) -> Plan:
-    """For OSMO on its own, where no node has to come or go in between."""
+    """Plan OSMO's changes on their own, when no node has to come or go in between."""
     check_osmo(world, spec, leaving)
     plan = plan_gain(world, spec, spec.pools)
     for piece in (plan_close, plan_drop):
@@ -96,7 +96,7 @@ def plan_osmo(world: OsmoWorld, spec: OsmoSpec, leaving: Collection[str]) -> Pla
 
 
 def in_sequence(world: OsmoWorld, spec: OsmoSpec, plan: Plan) -> Plan:
-    """Each piece is made from what is stored now. This tells of each what it will write after those before it."""
+    """Redescribe each step by what it writes after the earlier ones, as each was planned from the stored config."""
     stored = world.stored
     told: Plan = []
     for stage in plan:
@@ -113,7 +113,7 @@ def in_sequence(world: OsmoWorld, spec: OsmoSpec, plan: Plan) -> Plan:
 
 
 def live_work(world: OsmoWorld, spec: OsmoSpec, name: str) -> tuple[str, ...]:
-    """For `Step.busy`: every user's workflows that may be on this node pool, or bound for it."""
+    """List every user's workflows that may be on this node pool, or bound for it, for `Step.busy`."""
     if world.doubt:
         return (f"cannot tell which OSMO workflows use {name} ({world.doubt})",)
     pools = pools_reaching(world.served, spec, name)
@@ -132,7 +132,7 @@ def live_work(world: OsmoWorld, spec: OsmoSpec, name: str) -> tuple[str, ...]:
 
 
 def owned(world: OsmoWorld, spec: OsmoSpec) -> list[str]:
-    """The node pools for which OSMO holds, or still serves, something with our mark."""
+    """List the node pools for which OSMO holds, or still serves, something with our mark."""
     return sorted({*marked(world.stored, spec), *marked(world.served, spec)})
 
 
@@ -164,7 +164,7 @@ def _piece(world: OsmoWorld, spec: OsmoSpec, action: str, names: list[str], awai
 
 
 def _told(writes: Collection[Write]) -> Json:
-    """The fields of a step that describe these writes."""
+    """Return the fields of a step that describe these writes."""
     return {
         "reason": some(f"{write.verb} {write.title}" for write in writes),
         "before": {write.title: write.before for write in writes if write.before is not None},

@@ -1,4 +1,4 @@
-"""OSMO on its own, for node pools that something else keeps."""
+"""The reconciler for OSMO alone, for node pools that something else manages."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class OsmoReconciler(Reconciler[OsmoWorld]):
     def __init__(self, options: Json, deadline: Deadline) -> None:
         self._pools = parse_pools(options["node_pools"])
         self._teardown, self._purge = options["state"] == "absent", options["purge"]
-        # Only who sees the successor's nodes can tell when a replaced pool may go.
+        # Only a module that sees the successor's nodes can tell when a replaced pool may go.
         self._replaced = {} if self._teardown else successors(self._pools)
         mark = Mark(named(options["fleet"], "fleet"), named(options["cluster"], "cluster"), "").moved(options)
         self._allow_adopt = options["allow_adopt"]
@@ -108,7 +108,7 @@ def list_pools(options: Json, deadline: Deadline) -> Json:
 
 
 def generated(node_pools: object, settings: Json) -> tuple[Json, list[str]]:
-    """The documents for a new OSMO, and the warnings."""
+    """Generate the documents for a new OSMO, and return them with the warnings."""
     spec = OsmoSpec.from_options(settings, None, parse_pools(node_pools))
     config = gained(Config(**{**vars(STOCK), "backends": {spec.backend: {}}}), spec, spec.pools)
     templates = {name: each for name, each in config.pod_templates.items() if name not in STOCK.pod_templates}

@@ -54,7 +54,7 @@ class OsmoSpec:
 
     @classmethod
     def from_options(cls, options: Json, mark: Mark | None, pools: Mapping[str, NodePool]) -> OsmoSpec:
-        """`mark` has the fleet and the cluster. For a teardown, pass no pools."""
+        """Parse the options. `mark` has the fleet and the cluster. For a teardown, pass no pools."""
         options = {key: rules.get("default") for key, rules in OSMO_OPTIONS.items()} | {
             key: value for key, value in options.items() if value is not None
         }
@@ -87,7 +87,7 @@ class OsmoSpec:
 
 
 def require_no_default(given: str | None) -> None:
-    """For a run that leaves OSMO no node pool, and is not a teardown."""
+    """Refuse a default_pool in a run that leaves OSMO no node pool, and is not a teardown."""
     if given and given.strip():
         raise FleetError(
             f"default_pool is '{given}', but no node pool stays in OSMO. "
@@ -144,7 +144,7 @@ def _check_overrides(pool: NodePool) -> None:
 
 
 def _check_fields(given: Mapping[str, object], known: Mapping[str, type], place: str) -> None:
-    """OSMO drops an unknown key without a word."""
+    """Refuse unknown keys and wrong types. OSMO would silently drop an unknown key."""
     for key, value in given.items():
         if key not in known:
             raise unknown_key(str(key), known, place)

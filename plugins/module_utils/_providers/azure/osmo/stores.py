@@ -42,16 +42,16 @@ VALUES_KEYS = {
 PLAIN = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][\w./-]*", re.ASCII | re.IGNORECASE)
 
 
-class Store(Protocol):
+class ConfigStore(Protocol):
     def read(self, served: Config) -> tuple[Config, Gaps]:
-        """What OSMO serves once it has loaded this store."""
+        """Return the config that OSMO serves once it has loaded this store, and what the store lacks."""
 
     def write(self, writes: Sequence[Write]) -> None:
-        """Change what was last read."""
+        """Apply the writes to what was last read."""
 
 
 def read_served(osmo: Osmo) -> Config:
-    # The lists, because the route for one pool fills in blank timeouts, and writing those back would freeze them.
+    # Use the list routes: the route for one pool fills in blank timeouts, and writing those back would freeze them.
     pools = osmo.read("configs", "pool", key="pools")["pools"]
     return Config(
         pools={name: known_fields(pool) for name, pool in pools.items()},
@@ -122,7 +122,7 @@ class ConfigMapStore:
 
 
 class ValuesStore:
-    """Helm lays the file over the chart's other values, which we know only from what OSMO serves."""
+    """A Helm values file. Helm lays it over the chart's other values, which we know only from what OSMO serves."""
 
     def __init__(self, spec: OsmoSpec) -> None:
         self._spec = spec
@@ -173,7 +173,7 @@ class ValuesStore:
             template = template_name(name)
             found["pod_templates", template] = served.pod_templates[template]
             for user in sorted({name, self._spec.shared_pool}.intersection(users_of(served, template))):
-                # Without nulls, which Helm takes for deletions.
+                # Drop the nulls, which Helm takes for deletions.
                 pool, held = merged({}, served.pools[user]), dig(self._sections["pools"], user, "platforms", default={})
                 found["pools", user] = pool | {"platforms": held | pool["platforms"]}
         if names and CLOSED in served.resource_validations:
@@ -236,13 +236,13 @@ def _load(text: str, title: str) -> Json:
 
     class Loader(yaml.SafeLoader):
         def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-            """PyYAML alone takes 12:30 for the number 750, and would rewrite a date."""
+            """Keep dates and values like 12:30 as text. PyYAML would rewrite a date, and read 12:30 as 750."""
             tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
             is_text = tag.endswith(":timestamp") or (tag.endswith((":int", ":float")) and ":" in value)
             return self.DEFAULT_SCALAR_TAG if is_text else tag
 
     try:
-        # Through JSON, so that an edit of one anchored document cannot reach its aliases.
+        # Round-trip through JSON, so that an edit of one anchored document cannot reach its aliases.
         return dict(json.loads(json.dumps(Loader(text).get_single_data() or {}, default=str)))
     except (yaml.YAMLError, TypeError, ValueError):
         # The parser's own message quotes the text, which may hold secrets.

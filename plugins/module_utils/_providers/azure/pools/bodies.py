@@ -1,4 +1,4 @@
-"""The properties that a write to a pool carries. Pure."""
+"""Builds the properties that a write to a pool carries. Pure."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from ..pool_map import AZURE_PREFIX
 from .live import FIXED, MUTABLE, PAUSED_TAG, PROTECTED_TAG, LivePool, Subnet
 from .targets import Target
 
-# Azure reports these. Sent back, nodeImageVersion can start a rollback.
+# Azure reports these fields, and we do not send them back: nodeImageVersion could start a rollback.
 NOT_ECHOED = ("provisioningState", "eTag", "currentOrchestratorVersion", "status", "nodeImageVersion")
 
 
 def pool_properties(target: Target, mark: Mark, subnet: Subnet | None) -> Json:
-    """Collections are always sent, even if empty, because AKS keeps one that is left out."""
+    """Build a pool's properties. Collections are sent even if empty, because AKS keeps one that is left out."""
     wanted = target.wanted
     # Changing someone else's pool does not make it ours to remove.
     is_ours = not target.kept or target.kept.mark or target.gains_mark
@@ -34,7 +34,7 @@ def pool_properties(target: Target, mark: Mark, subnet: Subnet | None) -> Json:
 
 
 def paused_properties(pool: LivePool) -> Json:
-    """The limits go into a tag, so that a later run can undo what a killed one left."""
+    """Build the properties that stop the autoscaler. A tag keeps its limits, so a later run can undo a killed one."""
     tags = pool.tags | {PAUSED_TAG: f"{pool.settings['min_count']}-{pool.settings['max_count']}"}
     return _echo(pool.properties) | {"enableAutoScaling": False, "minCount": None, "maxCount": None, "tags": tags}
 
@@ -45,7 +45,7 @@ def resumed_properties(pool: LivePool) -> Json:
 
 
 def _echo(properties: Json) -> Json:
-    """No rule is published for most fields that are left out, so what stays the same is sent too."""
+    """Copy the live properties to send back, since Azure does not say what leaving most of them out does."""
     dropped = (*NOT_ECHOED, *(["upgradeSettings"] if properties.get("scaleSetPriority") == "Spot" else []))
     echoed = {key: value for key, value in properties.items() if key not in dropped}
     return echoed | {"type": properties.get("type") or "VirtualMachineScaleSets"}

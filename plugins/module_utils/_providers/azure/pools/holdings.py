@@ -27,7 +27,7 @@ class AksSurveyor(Surveyor):
                 size=f"{pool.count} x {pool.settings['vm_size']}",
                 machines=pool.count,
                 is_marked=pool.mark is not None,
-                # At zero its autoscaler may add nodes at any time.
+                # A pool with no nodes may still bill, because its autoscaler may add some at any time.
                 bills=bool(pool.count or pool.settings["max_count"]),
             )
             for pool in map(LivePool.parse, cluster.pools())

@@ -71,7 +71,7 @@ class LivePool(Resource):
 
     @cached_property
     def settings(self) -> Json:
-        """Under our keys, with Azure's defaults spelt out, and less what AKS and we add by ourselves."""
+        """Return the settings under our keys, with Azure's defaults filled in, and without what AKS or we add."""
         found = {key: self.properties.get(name) for key, name in (FIXED | MUTABLE).items()}
         spot, scaling = found["priority"] == "Spot", bool(found["should_enable_auto_scaling"])
         return found | {
@@ -100,7 +100,7 @@ class LivePool(Resource):
 
     @property
     def paused(self) -> Json:
-        """The settings that start its autoscaler again, if it was we who stopped it."""
+        """Return the settings that restart the autoscaler if we stopped it, and otherwise nothing."""
         limits = re.fullmatch(r"(\d+)-(\d+)", self.tags.get(PAUSED_TAG) or "")
         if not limits or self.settings["should_enable_auto_scaling"]:
             return {}
@@ -174,7 +174,7 @@ class VmSize:
         return cls(item["name"], item.get("family") or "", capabilities, frozenset(zones), next(barred, ""))
 
     def amount(self, capability: str) -> float:
-        """Zero if Azure does not say."""
+        """Return a capability as a number, or zero if Azure does not give it."""
         return float(self.capabilities.get(capability) or 0)
 
     def lacks(self, capability: str) -> bool:
@@ -182,7 +182,7 @@ class VmSize:
 
 
 def taint_of(text: str) -> Taint:
-    """One that Azure has accepted, and so needs no check."""
+    """Parse a taint that Azure has accepted, and that therefore needs no validation."""
     pair, _colon, effect = text.rpartition(":")
     key, _equals, value = pair.partition("=")
     return Taint(key, value, effect)

@@ -154,7 +154,7 @@ class _Planner:
         return []
 
     def _closes_for_update(self, target: Target) -> bool:
-        """An idle pool changes with no write to OSMO. One closed for its work stays so until it has changed."""
+        """Return whether to close the pool in OSMO for an update: only if it has work, or is closed already."""
         return bool(self._work_evicted_by(target)) or not steps_in(self._close_in_osmo(target.name))
 
     def _fence_for_update(self, target: Target) -> Plan:
@@ -189,7 +189,7 @@ class _Planner:
         return plan_close(self.world.osmo, self.osmo, name) if self.osmo and self.world.osmo else []
 
     def _after_workflows(self, name: str, fences: Plan) -> Plan:
-        """A workflow that OSMO has accepted still needs nodes for its next pods, or it would never end."""
+        """Make the cordons wait for OSMO's workflows, which need nodes for their next pods or would never end."""
         return _each_step(fences, lambda step: replace(step, fence=False)) if self._workflows(name) else fences
 
     def _pause(self, name: str) -> Plan:
@@ -206,7 +206,7 @@ class _Planner:
         return plan_evictions(to_evict(self.world.retirement(name).pods_on()))
 
     def _delete(self, name: str, reason: str, loss: str, gap: str = "") -> Plan:
-        """A `loss` or a `gap` takes consent. The loss is told even to one who has given it."""
+        """Plan a pool's deletion. A `loss` or a `gap` needs consent, and a loss is warned of even with it."""
         consequence = f"{gap} {loss}".strip()
         pool = self.world.lasting.get(name)
         if not pool:
@@ -229,7 +229,7 @@ class _Planner:
         return [self.world.retirement(name).guarded(step)]
 
     def _subnet_early(self, target: Target) -> Plan:
-        """What can fail before the gap should."""
+        """Plan a rebuilt pool's subnet before the old pool goes, if possible, so that a failure costs no capacity."""
         return [] if blocking(self.spec, self.world, target) else plan_subnet(self.spec, self.world, target)
 
     def _rebuild(self, target: Target) -> Plan:
@@ -253,7 +253,7 @@ class _Planner:
         return plan_drop(self.world.osmo, self.osmo, name) if self.osmo and self.world.osmo else []
 
     def only_in_osmo(self, leaving: Collection[str]) -> list[str]:
-        """What we made in OSMO for a pool that is gone, or that is now kept out of OSMO."""
+        """List the pools that we made in OSMO whose node pool is gone, or is now kept out of OSMO."""
         if not (self.osmo and self.world.osmo):
             return []
         unwanted = [name for name in owned(self.world.osmo, self.osmo) if name not in (*self.osmo.pools, *leaving)]
@@ -261,13 +261,13 @@ class _Planner:
 
 
 def _is_ready(node: Node) -> bool:
-    """A new node reports Ready a little before Kubernetes lifts the taints that keep pods off it."""
+    """Return whether a node takes pods. A new one is Ready a little before Kubernetes lifts its startup taints."""
     keys = {taint["key"] for taint in node.taints} - {"node.kubernetes.io/unschedulable"}
     return node.ready and not any(key.startswith(("node.kubernetes.io/", "node.cloudprovider.")) for key in keys)
 
 
 def _action(target: Target) -> str:
-    """Each phase of a replacement has its own, because the runner lists only the last step with the same action."""
+    """Name the step's action. Each phase of a replacement has its own, as the runner lists only an action's last."""
     if not target.kept:
         return "create"
     if target.gains_mark and not (target.changes or target.kept.failed):
@@ -302,7 +302,7 @@ def _reason(target: Target) -> str:
 
 
 def _ahead(plan: Plan) -> Plan:
-    """Steps that interrupt nothing need not wait for the work on other pools, which they may be there to take over."""
+    """Let steps that interrupt nothing go ahead of the work on other pools, which they may be there to take over."""
     return plan if work_at_risk(steps_in(plan)) else _each_step(plan, lambda step: replace(step, fence=True))
 
 

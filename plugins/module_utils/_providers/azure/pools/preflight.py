@@ -1,4 +1,4 @@
-"""What would stop a run halfway, found before its first write. Pure."""
+"""Finds what would stop a run halfway, before its first write. Pure."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def _check_size(world: AksWorld, target: Target) -> None:
 
 
 def _demand(world: AksWorld, targets: Collection[Target], at_most: bool) -> dict[str, tuple[int, list[str]]]:
-    """The peak of further vCPUs by quota, and who asks for them. Only a pool made again frees its own in time."""
+    """Return the peak extra vCPUs by quota, and the pools that ask. Only a rebuilt pool frees its own in time."""
     needed: Counter[str] = Counter()
     askers: dict[str, list[str]] = {}
     for target in (each for each in targets if each.grows):

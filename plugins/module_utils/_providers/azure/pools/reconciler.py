@@ -50,7 +50,7 @@ class AksReconciler(Reconciler[AksWorld]):
         self._untouched = True
         self._growing: set[str] = set()
         self._losing_nodes: set[str] = set()
-        # Those of them whose write got no answer, and so may never have landed.
+        # The pools in _losing_nodes whose write got no answer, and so may never have landed.
         self._in_doubt: set[str] = set()
         self._cordoned: list[str] = []
         self._paused: set[str] = set()
@@ -78,7 +78,7 @@ class AksReconciler(Reconciler[AksWorld]):
             pools = {} if self._spec.teardown else {**self._spec.pools, **{t.name: as_it_will_be(t) for t in targets}}
             osmo = OsmoSpec.from_options(self._osmo_options, self._spec.mark(), pools)
             self._manager = OsmoManager(osmo, self._deadline, lambda: self._kube)
-        # OSMO comes before the pods, so that a workflow that starts in between is in one or the other.
+        # Read OSMO before the pods, so that a workflow that starts in between is in one or the other.
         world = replace(world, osmo=self._manager.observe() if self._manager else None)
         at_risk = [*find_leaving(self._spec, world), *(each.name for each in targets if each.evicts or each.conflicts)]
         return self._with_work(world, [name for name in at_risk if name in world.lasting])
@@ -117,7 +117,7 @@ class AksReconciler(Reconciler[AksWorld]):
         return unpriced_saving(step)
 
     def lock(self) -> bool:
-        # Pools are unique by name and every write to one is conditional, so runs need no turns.
+        # Pools are unique by name and every write to one is conditional, so runs need no lease.
         self._untouched = False
         return False
 
@@ -147,7 +147,7 @@ class AksReconciler(Reconciler[AksWorld]):
             ) from error
 
     def _note_outcomes(self, pools: dict[str, LivePool]) -> None:
-        """What has come of our writes. A pool at rest is losing no nodes, whether or not the write landed."""
+        """Record what came of our writes. A pool at rest is losing no nodes, whether or not the write landed."""
         for pool in (pool for pool in pools.values() if not pool.in_progress):
             if pool.name in self._in_doubt:
                 self._in_doubt.remove(pool.name)
@@ -222,7 +222,7 @@ class AksReconciler(Reconciler[AksWorld]):
                 raise Replan(f"the addresses of {step.target} to be freed ({error})") from error
             if not error.transient or error.status == 429:
                 raise FleetError(f"Cannot {step.action} {step.target}. {error}") from error
-            # It may have acted. The next observation tells, after the last try too.
+            # The write may have taken effect. The next observation tells, after the last try too.
             if self._attempt >= TRIES:
                 self._failure = f"Cannot {step.action} {step.target}. {error}"
             self._attempt += 1

@@ -73,7 +73,7 @@ class AksSpec:
 
     @property
     def leaving(self) -> dict[str, str]:
-        """The pools that the map says must go, and why."""
+        """Map each pool that the declaration says must go to the reason."""
         absent = {name: "it is declared absent" for name in self.pools if name not in self.staying}
         replaced = {old: f"{new} replaces it" for old, new in successors(self.pools).items()}
         return (
@@ -82,7 +82,7 @@ class AksSpec:
 
 
 def osmo_options(given: Json) -> Json:
-    """The option `osmo`, checked and completed as osmo_pools does its own."""
+    """Validate the `osmo` option and fill in its defaults, as osmo_pools does with its own options."""
     return validated(OSMO_OPTIONS, given, "osmo")
 
 
@@ -90,6 +90,6 @@ def find_secrets(options: Json) -> Iterator[str]:
     yield from kubeconfig_secrets(options)
     osmo = options.get("osmo")
     if isinstance(osmo, Mapping):
-        # As osmo_options will read the keys.
+        # Strip the keys as osmo_options will.
         yield from (str(value) for key, value in osmo.items() if str(key).strip() == "token" and value is not None)
     yield variable("OSMO_TOKEN")

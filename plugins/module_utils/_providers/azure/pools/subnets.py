@@ -1,4 +1,4 @@
-"""Which subnet each pool gets, and which of ours are left over. Pure."""
+"""Plans which subnet each pool gets, and finds which of ours are left over. Pure."""
 
 from __future__ import annotations
 
@@ -22,20 +22,20 @@ AZURE_CNI_MAX_PODS = 30
 
 
 def subnet_name(spec: AksSpec, world: AksWorld, pool: str, prefixes: Iterable[str], fleet: str = "") -> str:
-    """A subnet takes no tags, so its name is our mark. `gf1` is the format's version."""
+    """Name a pool's subnet. A subnet takes no tags, so its name is our mark. `gf1` is the format's version."""
     owner = "\n".join([fleet or spec.fleet, world.cluster_id.lower(), pool, *prefixes])
     return f"snet-aks-{pool}-gf1{hashlib.sha256(owner.encode()).hexdigest()[:8]}"
 
 
 def made_for(spec: AksSpec, world: AksWorld, subnet: Subnet) -> str | None:
-    """The pool for which this fleet made the subnet."""
+    """Return the pool for which this fleet made the subnet, or None if it did not make it."""
     pool = subnet.name.removeprefix("snet-aks-").rpartition("-")[0]
     names = (subnet_name(spec, world, pool, subnet.prefixes, fleet) for fleet in spec.mark().fleets)
     return pool if subnet.name in names else None
 
 
 def subnet_of(spec: AksSpec, world: AksWorld, target: Target) -> Subnet | None:
-    """It may be one that is still to be made. None if AKS manages the VNet."""
+    """Return the pool's subnet, which may be still to be made, or None if AKS manages the VNet."""
     pool, network = target.declared, world.network
     if target.kept:
         return network.subnet(target.kept.settings["vnet_subnet_id"])
@@ -100,7 +100,7 @@ def plan_subnet(spec: AksSpec, world: AksWorld, target: Target) -> Plan:
 
 
 def blocking(spec: AksSpec, world: AksWorld, target: Target) -> list[Subnet]:
-    """Our earlier subnets of this pool that are in the way of its new range."""
+    """List our earlier subnets of this pool that overlap its new range."""
     subnet = subnet_of(spec, world, target)
     others = [each for each in world.network.subnets if subnet and each != subnet and _overlap(each, subnet)]
     return [each for each in others if made_for(spec, world, each) == target.name]
@@ -133,7 +133,7 @@ def _plan_deletion(world: AksWorld, subnet: Subnet) -> Plan:
 
 
 def _new_properties(spec: AksSpec, world: AksWorld, prefixes: tuple[str, ...]) -> Json:
-    """New nodes need the way out that the system pool has."""
+    """Build a new subnet's properties. It copies the system pool's attachments: new nodes need the same egress."""
     model = world.system_subnet
     inherited = {key: model.attached(key) for key in (*ATTACHMENTS, "routeTable") if model and model.attached(key)}
     properties: Json = {key: {"id": value} for key, value in {**inherited, **spec.attachments}.items()}

@@ -1,4 +1,4 @@
-"""What each declared pool is to become, given what it is now. Pure."""
+"""Works out what each declared pool is to become, given what it is now. Pure."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ DEFAULTS: Json = {
 class Target:
     declared: NodePool
     live: LivePool | None
-    # In the form of `LivePool.settings`.
+    # The settings that the pool is to have, in the form of `LivePool.settings`.
     wanted: Json
     # The fixed keys that differ, in words. If there are any, the pool must be made again.
     conflicts: tuple[str, ...] = ()
@@ -46,9 +46,9 @@ class Target:
     # The pools that it replaces and that still exist, and the nodes that it must show before they are touched.
     predecessors: tuple[str, ...] = ()
     floor: int = 0
-    # The autoscaler's minimum until they are gone.
+    # The autoscaler's minimum until the predecessors are gone.
     hold: int | None = None
-    # What is lost with them because this pool cannot match them, in words.
+    # What is lost with the predecessors because this pool cannot match them, in words.
     shortfall: str = ""
     # The live pool is to get this fleet's mark: it is being adopted, or has the fleet's former name.
     gains_mark: bool = False
@@ -59,7 +59,7 @@ class Target:
 
     @property
     def kept(self) -> LivePool | None:
-        """The live pool, unless a new one is to be made."""
+        """Return the live pool, or None if a new one is to be made."""
         return None if self.conflicts else self.live
 
     @property
@@ -86,7 +86,7 @@ class Target:
 
     @property
     def shrinks(self) -> bool:
-        """Any write to a pool that is above its maximum may take nodes from it."""
+        """Return whether the write may remove nodes, as any write to a pool that is above its maximum may."""
         if not (self.kept and self.is_written):
             return False
         return self.most_nodes < self.kept.count or (self.kept.failed and self.wanted["node_count"] < self.shown)
@@ -110,29 +110,29 @@ def most_nodes(settings: Json) -> int:
 
 
 def find_targets(spec: AksSpec, world: AksWorld) -> list[Target]:
-    """System pools first, so that one is there before another stops being one."""
+    """List the targets of the pools that stay. System pools go first, so one is there before another changes mode."""
     targets = [_target(spec, world, pool) for pool in spec.staying.values()]
     return sorted(targets, key=lambda target: target.wanted["mode"] != "System")
 
 
 def find_leaving(spec: AksSpec, world: AksWorld) -> dict[str, str]:
-    """The pools that must go, and why. Some may have gone already."""
+    """Map each pool that must go to the reason. Some may have gone already."""
     undeclared = (pool for name, pool in world.pools.items() if spec.purge and name not in spec.pools)
     purged = (pool.name for pool in undeclared if pool.mark and pool.mark.fleet in spec.mark().fleets)
     return dict.fromkeys(purged, "it is no longer declared") | spec.leaving
 
 
 def as_it_will_be(target: Target) -> NodePool:
-    """The entry, with what OSMO's templates depend on filled in where it is left alone."""
+    """Return the pool's entry, with the unset fields that OSMO's templates depend on filled in."""
     pool, wanted = target.declared, target.wanted
     taints = tuple(map(taint_of, wanted["node_taints"])) if pool.node_taints is None else pool.node_taints
-    # A hold does not get in here, because a pool that is held declares all of SCALING.
+    # A temporary `hold` cannot leak in here, because a pool that is held declares all of SCALING.
     unset = {key: wanted[key] for key in ("vm_size", "node_count", *SCALING) if getattr(pool, key) is None}
     return replace(pool, priority=wanted["priority"], node_taints=taints, **unset)
 
 
 def not_carried_over(target: Target) -> str:
-    """What a pool that is made again loses. Its entry alone decides, and Azure's defaults vary with the size."""
+    """Say which settings a rebuilt pool loses. Its entry alone decides, and Azure's defaults vary with the size."""
     settings = target.live.settings if target.live else {}
     keys = ["max_pods", "os_disk_size_gb", "os_disk_type"]
     if target.wanted["priority"] == "Spot":
@@ -199,7 +199,7 @@ def _shown(value: object) -> str:
 
 
 def _require_whole_entry(world: AksWorld, pool: NodePool, given: Json, conflicts: tuple[str, ...]) -> None:
-    """A new pool is made from its entry alone, so that a run that was stopped in the gap ends alike."""
+    """Refuse an incomplete entry. A new pool is made from it alone, so a run stopped mid-rebuild ends the same."""
     missing = [] if pool.vm_size else ["vm_size"]
     if live := world.lasting.get(pool.name):
         if (system := live.properties.get("osType") or "Linux") != "Linux":
@@ -261,7 +261,7 @@ def _counts(target: Target) -> Json:
 
 
 def _held(world: AksWorld, target: Target, old: list[LivePool]) -> Target:
-    """Until the old pools are gone, the new one stands in for their nodes, whatever its own minimum is."""
+    """Raise a new pool's count to stand in for the old pools' nodes until they are gone, whatever its minimum."""
     pool, wanted, names = target.declared, dict(target.wanted), tuple(each.name for each in old)
     if not target.most_nodes:
         raise FleetError(f"{pool.name} must show a healthy node before it replaces {some(names)}. Raise its count.")
@@ -298,7 +298,7 @@ def _shortfall(target: Target, old: list[LivePool], needed: int) -> str:
 
 
 def _nodes_to_match(world: AksWorld, wanted: Json, old: list[LivePool]) -> int:
-    """By GPUs, or by vCPUs for a pool without any. Node for node where Azure does not say."""
+    """Count the nodes that match the old pools in GPUs, or vCPUs if they have none. Node for node if unknown."""
     needed = 0.0
     for pool in old:
         sizes = (world.size(pool.settings["vm_size"]), world.size(wanted["vm_size"]))

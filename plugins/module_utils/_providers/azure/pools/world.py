@@ -17,7 +17,7 @@ from .live import LivePool, Subnet, VmSize
 @dataclass(frozen=True)
 class PutPool:
     name: str
-    # These tell one write from another. The rest echoes what was last read.
+    # These three fields tell one write from another. The rest echoes what was last read.
     changes: Json
     attempt: int
     earlier_writes: int
@@ -74,15 +74,15 @@ class AksWorld:
     pods_take_addresses: bool = False
     network: Network = Network()
     nodes: tuple[Node, ...] = ()
-    # Only those of the pools that may lose work.
+    # The pods of only those pools that may lose work.
     pods: tuple[Pod, ...] = ()
     # The names of such a pool's machines at Azure, in lower case.
     machines: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    # By name in lower case. Read only when nodes are to be added.
+    # VM sizes by name in lower case. Read only when nodes are to be added.
     sizes: Mapping[str, VmSize] = field(default_factory=dict)
     # The use and the limit of each quota, by name in lower case. Read with `sizes`, until the first write.
     quotas: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    # After the first write our own traces, such as addresses that Azure has yet to free, would fail the checks.
+    # False after the first write, when our own traces, such as addresses not yet freed, would fail the checks.
     untouched: bool = True
     # The pools that this run has seen gaining nodes.
     growing: frozenset[str] = frozenset()

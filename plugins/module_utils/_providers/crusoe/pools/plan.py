@@ -28,7 +28,7 @@ def plan_pool(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
         # Nodes join while Crusoe is still at work, and should not stand untainted until it is done.
         joining = world.written_pool if spec.present else None
         plan: Plan = [*(_plan_nodes(spec, world, joining) if joining else ()), Wait(awaited)]
-        # Someone else's operation may change what is left to do. A request of ours already is what was to do.
+        # Someone else's operation may leave steps to do. A request of our own already covers them.
         with contextlib.suppress(FleetError):
             later = [] if world.request else steps_in(_plan_settled(spec, world))
             plan += [replace(step, deferred=True) for step in later]
@@ -142,7 +142,7 @@ def _update_step(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool, setti
 
 
 def _plan_nodes(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool) -> Plan:
-    """Crusoe gives a pool's labels and taints only to the nodes that it makes later."""
+    """Plan the labels and taints of existing nodes. Crusoe gives a pool's only to the nodes that it makes later."""
     nodes = world.nodes_of(pool)
     relabelling = []
     for node in nodes:
@@ -176,7 +176,7 @@ def _plan_removal(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool, reas
 
 
 def _plan_twins(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
-    """Runs that share no journal can both create. The oldest pool wins, and a run removes only what it made."""
+    """Resolve twin pools, made by runs that share no journal. The oldest wins, and a run removes only its own."""
     oldest, made, request = world.pools[0], world.written_pool, world.request
     if spec.present and made and request and request.action == CREATE:
         if made is not oldest:

@@ -58,7 +58,7 @@ class Pool:
         return self.labels.get(PROTECTED_LABEL) == "true"
 
     def owns(self, node: Node) -> bool:
-        """A node that has only just registered may have either sign without the other."""
+        """Return whether the node is this pool's. One that has just registered may have only one of the two signs."""
         return node.labels.get(POOL_ID_LABEL) == self.id or instance_of(node) in self.instance_ids
 
     def describe(self) -> Json:
@@ -82,5 +82,5 @@ def instance_of(node: Node) -> str:
 
 
 def has_nvidia_gpus(product_name: str) -> bool:
-    """By exclusion, so that NVIDIA's next model counts: AMD's are like mi300x, and those with no GPU like c1a."""
+    """Guess from the name, by exclusion so that NVIDIA's next model counts: AMD's are like mi300x, CPUs like c1a."""
     return bool(product_name) and not re.match(r"(amd|mi\d|[a-z]\d[a-z]\.)", product_name)

@@ -49,7 +49,7 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
         self._nodes_may_go = False
 
     def observe(self) -> CrusoePoolWorld:
-        # In this order, whatever ends in between is either still running or already shown.
+        # Read in this order, so that an operation that ends in between is either seen running or seen in the pools.
         request = self._recorded()
         operation, ended_at = self._follow(request)
         running = [each for each in map(Operation.parse, self._cluster.operations()) if each.running]

@@ -1,4 +1,4 @@
-"""What became of the last request to Crusoe. Nothing new is sent until that is known. Pure."""
+"""Works out what became of the last request to Crusoe. Nothing new is sent until that is known. Pure."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .world import CREATE, DELETE, GROW, CrusoePoolWorld, Request
 
 
 def still_awaited(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> str | None:
-    """What must happen before the pool can be judged. Raises if a request of this run went wrong."""
+    """Say what must happen before the pool can be judged, if anything. Raise if a request of this run went wrong."""
     request, operation = world.request, world.operation
     if request and operation and operation.running:
         return f"Crusoe to {request.action} {spec.target} (operation {operation.id}), which may be billing"

@@ -1,4 +1,4 @@
-"""The version, labels and taints that a pool and its nodes should have. Pure."""
+"""Works out the version, labels and taints that a pool and its nodes should have. Pure."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def wanted_settings(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool | N
     labels = _labels(spec, pool, new_version)
     for old in dropped:
         labels.pop(_record_of(old), None)
-    # Only what neither the pool's own list nor the default could tell a later run.
+    # Record only the taints that a later run could not learn from the pool's own list or the default.
     labels |= {_record_of(taint): "declared" for taint in declared.add if not native}
     if gpu_taint and not gpu_taint.covers(parse_taint(DEFAULT_GPU_TAINT)):
         labels[_record_of(gpu_taint)] = "gpu"
@@ -62,7 +62,7 @@ def wanted_settings(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool | N
 
 
 def _ours_before(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool | None, native: bool) -> list[Taint]:
-    """The taints that an earlier run set, as far as this declaration replaces them."""
+    """List the taints that an earlier run set and that this declaration replaces."""
     if pool is None or pool.mark is None:
         return []
     records = {_record_of(parse_taint(DEFAULT_GPU_TAINT)): "gpu", **pool.labels}
@@ -73,12 +73,12 @@ def _ours_before(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool | None
 
 
 def _record_of(taint: Taint) -> str:
-    """The label that says that we set it. A label cannot spell a taint, so it has a digest."""
+    """Return the label key that records that we set a taint. A key cannot hold a taint, so it holds a digest."""
     return f"{KUBERNETES_PREFIX}taint-{hashlib.sha256(f'{taint.key}:{taint.effect}'.encode()).hexdigest()[:16]}"
 
 
 def own_labels(pool: Pool) -> dict[str, str]:
-    """Crusoe may add labels of its own, which are not ours to send back."""
+    """Return the pool's labels without those that Crusoe adds, which are not ours to send back."""
     return {key: value for key, value in pool.labels.items() if not key.startswith(VENDOR_PREFIX)}
 
 
@@ -92,7 +92,7 @@ def _labels(spec: CrusoePoolSpec, pool: Pool | None, new_version: str | None) ->
 
 
 def _new_version(spec: CrusoePoolSpec, world: CrusoePoolWorld, current: str | None, creating: bool) -> str | None:
-    """The newest build of the wanted version. A pool keeps a build that still fits, so no release changes it."""
+    """Choose the wanted version's newest build. Return None if the pool's still fits, so no release changes it."""
     wanted = spec.version or (".".join(world.cluster_version.removeprefix("v").split(".")[:2]) if creating else "")
     if not wanted or (current and _is_build_of(current, wanted)):
         return None

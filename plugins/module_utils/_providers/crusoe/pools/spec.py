@@ -47,7 +47,7 @@ POOL_OPTIONS: Json = {
 class CrusoePoolSpec:
     name: str
     cluster: str
-    # As labels can hold it.
+    # The mark, in the spelling that labels can hold.
     mark: Mark
     present: bool
     product_name: str | None

@@ -29,7 +29,7 @@ class Relabel:
 
 @dataclass(frozen=True)
 class Forget:
-    """Clear the journal's record of a request that has come to its end."""
+    """The change that clears the journal's record of a finished request."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Operation:
     id: str
     state: str
     pool_id: str = ""
-    # One that succeeded can have this too.
+    # An operation that succeeded can have an error too.
     error: str = ""
 
     @classmethod
@@ -66,7 +66,7 @@ class Operation:
 @dataclass(frozen=True)
 class CrusoePoolWorld:
     now: float
-    # Those with the declared name, oldest first. Crusoe does not promise that there is only one.
+    # The pools with the declared name, oldest first. Crusoe does not promise that there is only one.
     pools: tuple[Pool, ...] = ()
     nodes: tuple[Node, ...] = ()
     pods: tuple[Pod, ...] = ()
@@ -82,7 +82,7 @@ class CrusoePoolWorld:
     request: Request | None = None
     request_is_this_runs: bool = False
     operation: Operation | None = None
-    # When this run first saw that operation ended.
+    # When this run first saw that the operation had ended.
     ended_at: float = 0
 
     def nodes_of(self, pool: Pool) -> list[Node]:
@@ -94,6 +94,6 @@ class CrusoePoolWorld:
 
     @property
     def written_pool(self) -> Pool | None:
-        """The pool that shows the last request's token."""
+        """Return the pool that shows the last request's token, if any."""
         token = self.request.token if self.request else ""
         return next((pool for pool in self.pools if token and pool.labels.get(TOKEN_LABEL) == token), None)
