@@ -11,7 +11,7 @@ from ...._core.marks import TAG_PREFIX, TOKEN_TAG, Mark
 from ...._core.values import Json
 from ...._journal.acquire import Acquirer
 from ...._journal.entry import record_key
-from ...._journal.ledger import Attempt, Ledger, Phase, Observation, Status
+from ...._journal.ledger import Attempt, Ledger, Observation, Phase, Status
 from ...._journal.records import Journal, ResourceRecord
 from ...._journal.send import Refused
 from ...journals import open_journal

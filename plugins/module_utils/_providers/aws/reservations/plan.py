@@ -220,7 +220,9 @@ def _without_capacity(spec: ReservationSpec, ledger: Ledger, shortage: NoCapacit
     return [pause, again] if ledger.now < last_try + spec.retry_interval else [again]
 
 
-def _vacancy(spec: ReservationSpec, world: ReservationWorld, seen: Observation, leaving: Collection[str] | None) -> Plan:
+def _vacancy(
+    spec: ReservationSpec, world: ReservationWorld, seen: Observation, leaving: Collection[str] | None
+) -> Plan:
     if not seen.in_use:
         return []
     staying = [instance for instance in world.occupants if instance not in (leaving or ())]
