@@ -3,7 +3,14 @@
 from datetime import UTC, datetime
 
 from ansible_collections.gpufleet.core.plugins.plugin_utils._audit import model, report
+from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory.providers import CLUSTER_PROVIDERS, VM_PROVIDERS
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.aws.audit import AuditedEks
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.azure.audit import AuditedAks
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.crusoe.audit import AuditedCmk
+from ansible_collections.gpufleet.core.plugins.plugin_utils._roles.audit_inventory import AuditScope
+from host_variables import settings
 
+TITLES = {each.name: each.title for each in (*CLUSTER_PROVIDERS, *VM_PROVIDERS.values())}
 NOW = datetime(2027, 3, 1, 12, tzinfo=UTC)
 SOON, LATER = "2027-03-01T18:00:00Z", "2027-03-09T18:00:00Z"
 PIN, OLD = "580.178.04", "580.105.08"
@@ -13,7 +20,19 @@ XID = "GPU 0000:3b:00 logged Xid 79 since the boot: that it fell off the bus. Re
 
 
 def audited(prices=None, **members):
-    return report.audit(model.Fleet(**members), model.Tally(NOW, 24, prices or {}))
+    return report.audit(model.Fleet(**members, titles=TITLES), model.Tally(NOW, 24, prices or {}))
+
+
+def scope_of(variables, audited, clusters=(), vms=(), hosts=(), readings=None):
+    """The audit's view of hosts with these variables."""
+    return AuditScope(
+        lambda name: settings(variables[name]),
+        lambda name: (readings or {}).get(name, {}),
+        audited,
+        clusters,
+        vms,
+        hosts,
+    )
 
 
 def reservation(number="cr-1", name="gpu-inf", cluster="ml-east", fleet="research", count=2, idle=0, **fields):
@@ -48,7 +67,8 @@ def node(name="gpu-1", **fields):
 
 def cluster(provider, host, readings, nodes=(), audited=True, declared=("gpu-inf",), **fields):
     readings = {"nodes": {"nodes": list(nodes)}, **readings}
-    return model.Cluster(host, audited, readings, "research", provider, host, frozenset(declared), **fields)
+    kind = {"eks": AuditedEks, "aks": AuditedAks, "cmk": AuditedCmk}.get(provider, model.Cluster)
+    return kind(host, audited, readings, "research", provider, host, frozenset(declared), **fields)
 
 
 def eks(pools=(), reservations=(), host="ml-east", readings=None, **fields):

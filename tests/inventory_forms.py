@@ -3,14 +3,17 @@
 import json
 
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils._core.options import tidied, validated
+from ansible_collections.gpufleet.core.plugins.module_utils._core.options import validated
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.blocks.spec import BlockSpec
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.karpenter.spec import PoolSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pool_map import parse_pools
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.pools.spec import CrusoePoolSpec
-from ansible_collections.gpufleet.core.plugins.plugin_utils._checks import inventory as _inventory
-from ansible_collections.gpufleet.core.plugins.plugin_utils._providers import pools as _pools
-from ansible_collections.gpufleet.core.plugins.plugin_utils._settings import variables as _variables
-from ansible_collections.gpufleet.core.plugins.plugin_utils._vm import rules as _gpu_vm
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.aws import provider as eks
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.azure.provider import AksProvider
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.crusoe import provider as cmk
+from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.variables import VARIABLES
+from ansible_collections.gpufleet.core.plugins.plugin_utils._vm.rules import declared
+from host_variables import check
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f"
 ROLE_BY_VARIABLE = {
@@ -19,34 +22,31 @@ ROLE_BY_VARIABLE = {
     "cmk_node_pools": "cmk",
     "gpu_vm_provider": "gpu_vm",
 }
+ENTRIES = {"eks_node_pools": eks.POOL_SPEC, "eks_capacity_blocks": eks.BLOCK_SPEC, "cmk_node_pools": cmk.POOL_SPEC}
 # They are another program's documents, which are handed on as they are.
 FOREIGN = ("class_overrides", "pool_overrides", "extra_user_data")
 
 
 def meaning(written):
     """The checked declarations that the modules would act on. Raises FleetError as the playbooks' check does."""
-    known = _variables.known_variables()
-    _inventory.check_names(written)
-    ours = {name: value for name, value in written.items() if name in known}
-    variables = {"inventory_hostname": "one", "group_names": []} | written
-    variables |= {name: _variables.clean_form(name, each, lambda *default: None) for name, each in ours.items()}
-    value, owner = variables.get, {"fleet": "research", "cluster": "one", "gpu_taint": "", "fleet_moved_from": None}
-    for role in ("validate_host", *(role for name, role in ROLE_BY_VARIABLE.items() if name in ours)):
-        _inventory.check_role(role, value)
+    value = check(written, "validate_host", *(role for name, role in ROLE_BY_VARIABLE.items() if name in written))
+    owner = {"fleet": "research", "cluster": "one", "gpu_taint": "", "fleet_moved_from": None}
 
     def specs(kind, variable, entries):
-        options = _variables.ENTRIES[variable]
-        return [kind.from_options(validated(options, each, name) | owner | {"name": name}) for name, each in entries]
+        return [
+            kind.from_options(validated(ENTRIES[variable], each, name) | owner | {"name": name})
+            for name, each in entries.items()
+        ]
 
-    maps = (*_variables.ENTRIES, "aks_node_pools")
-    plain = {name: each for name, each in ours.items() if name not in maps and not name.startswith("gpu_vm_")}
+    maps = (*ENTRIES, "aks_node_pools")
+    plain = [name for name in written if name in VARIABLES and name not in maps and not name.startswith("gpu_vm_")]
     return {
-        "eks": specs(PoolSpec, "eks_node_pools", _pools.eks_pools(value).items()),
-        "blocks": specs(BlockSpec, "eks_capacity_blocks", _pools.eks_blocks(value).items()),
-        "cmk": specs(CrusoePoolSpec, "cmk_node_pools", _pools.declared_pools("cmk", value).items()),
-        "aks": _pools.aks_pools(value),
-        "vm": "gpu_vm_provider" in ours and _gpu_vm.declared(value),
-        "rest": tidied(known, {name: variables[name] for name in plain}),
+        "eks": specs(PoolSpec, "eks_node_pools", eks.EksProvider().pools(value)),
+        "blocks": specs(BlockSpec, "eks_capacity_blocks", eks.declared_blocks(value)),
+        "cmk": specs(CrusoePoolSpec, "cmk_node_pools", cmk.CmkProvider().pools(value)),
+        "aks": parse_pools(AksProvider().pools(value)),
+        "vm": "gpu_vm_provider" in written and declared(value),
+        "rest": {name: value(name) for name in plain},
     }
 
 

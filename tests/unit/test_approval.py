@@ -22,7 +22,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._host.driver import 
 from ansible_collections.gpufleet.core.plugins.module_utils._host.driver.spec import DriverSpec
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.gpus import KernelModule
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.host import Platform
-from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger import Ledger, Phase, Sighting
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger import Ledger, Phase, Observation
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.api import Kind
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.objects import Draft, apply_step
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.blocks.plan import BlockWorld, plan_block
@@ -33,15 +33,18 @@ from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osm
 from ansible_collections.gpufleet.core.plugins.plugin_utils._plan import document as _plan
 from ansible_collections.gpufleet.core.plugins.plugin_utils._plan.session import (
     APPLYING,
-    REHEARSING,
+    RECHECKING,
     Session,
     given_plan,
 )
+from ansible_collections.gpufleet.core.plugins.plugin_utils._plan.view import plan_text, validity
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 SMALL, LARGE = Choice("1 x l40s", {"type": "l40s"}, 1.0), Choice("1 x h100", {"type": "h100"}, 3.0)
 REPLACE = Consent("allow_replace", "Its disk goes.")
-END = Step("terminate", "VM a (vm-1)", "it differs", None, (DESTRUCTIVE,), consents=(REPLACE,), busy=("job 1",))
+END = Step(
+    "terminate", "VM a", "it differs", None, (DESTRUCTIVE,), consents=(REPLACE,), busy=("job 1",), resource_id="vm-1"
+)
 UPGRADE = Step("upgrade", "driver", "580 -> 595", None, (DISRUPTIVE,), after={"driver": "595"})
 EVICT = Step("evict", "pod dns", "it runs there", None, (DISRUPTIVE,), incidental=True)
 
@@ -56,11 +59,14 @@ BUY = buying(SMALL, LARGE)
 def noted(step, host="a", module="lyceum_vm", account="ours", **notes):
     policy = Policy(account=account)
     blank = {"hourly_saving": None, "test": False, "needs": policy.lacking(step), "unapproved": []}
+    blank["makes_host"] = module == "lyceum_vm"
     return policy.entry_for(step) | {"host": host, "module": module} | blank | notes
 
 
 def planned(*entries, failures=None):
-    return _plan.parse(json.dumps(_plan.build("site", entries, failures or {}, NOW, timedelta(hours=1))), "the plan")
+    return _plan.parse_plan(
+        json.dumps(_plan.build_plan("site", entries, failures or {}, NOW, timedelta(hours=1))), "the plan"
+    )
 
 
 def held_to(*steps, account="ours", when_busy="fail", **terms):
@@ -91,7 +97,7 @@ def test_the_plan_is_all_the_consent_that_its_steps_need(step):
     ("step", "words"),
     [
         (replace(BUY, target="VM b"), "not in the plan"),
-        (replace(END, target="VM a (vm-2)"), "not in the plan"),
+        (replace(END, resource_id="vm-2"), "not in the plan"),
         (buying(Choice("8 x b200", {}, 0.5), SMALL), "would buy 8 x b200"),
         (buying(replace(LARGE, hourly_cost=3.01)), "ceiling is 3 USD/h"),
         (buying(replace(SMALL, hourly_cost=None)), "an unknown price"),
@@ -142,9 +148,9 @@ def extension(fee, held):
     declared = {"name": "b", "instance_type": "p5.48xlarge", "duration_hours": 24, "extend_to": later}
     spec = BlockSpec.from_options(with_defaults(BLOCK_OPTIONS, **declared, max_upfront_fee=fee))
     block = Reservation("cr-1", "active", "p5.48xlarge", "z", 1, 1, "targeted", end, NOW, "1", {}, "block", start)
-    seen = (Sighting("cr-1", "token", 0, Phase.LIVE, "active", False),) if held else ()
+    seen = (Observation("cr-1", "token", 0, Phase.LIVE, "active", False),) if held else ()
     offering = BlockOffering("o", "p5.48xlarge", 1, "z", *((end, later) if held else (start, end)), fee, "USD")
-    world = BlockWorld(Ledger("1", 0, 0, sightings=seen), {"cr-1": block}, (offering,))
+    world = BlockWorld(Ledger("1", 0, 0, observations=seen), {"cr-1": block}, (offering,))
     [step] = (step for step in steps_in(plan_block(spec, world)) if step.action == "extend")
     assert step.deferred != held
     return step
@@ -162,7 +168,7 @@ def test_an_extension_costs_no_more_than_was_approved(held_then, held_now, phase
     ]
 
 
-def test_a_deferred_step_is_rehearsed_like_any_other():
+def test_a_deferred_step_is_rechecked_like_any_other():
     grow = Step("grow", "node pool p", "to 2", None, (BILLABLE,), after={"count": 2}, deferred=True)
     policy, worse = held_to(grow, END, recheck=True), replace(grow, impact=(DESTRUCTIVE,))
 
@@ -200,7 +206,7 @@ def test_a_reboot_that_is_all_that_remains_names_its_jobs_and_can_be_approved():
 def test_the_summary_names_every_host_at_stake_and_every_warning():
     hosts, label = [f"h{number:02}" for number in range(12)], Step("label", "node n", "it lacks one")
     steps = (replace(BUY, warning="Its volumes go on billing."), label)
-    text = _plan.summary(planned(*(noted(step, host) for host in hosts for step in steps)))
+    text = "\n".join(plan_text(planned(*(noted(step, host) for host in hosts for step in steps))))
 
     assert f"[{', '.join(hosts)}] create" in text
     assert f"the plan covers: {', '.join(hosts)}." in text
@@ -213,11 +219,11 @@ def test_a_vm_that_the_plan_starts_is_set_up_like_a_new_one():
     policy = Policy(approval=Session(APPLYING, plan).approval("nvidia_driver", {"inventory_hostname": "a"}, str))
 
     assert [policy.lacking(step) for step in (UPGRADE, replace(UPGRADE, busy=("job",)))] == [[], ["approval"]]
-    assert "may pin and reboot once it has started them: a." in _plan.summary(plan)
+    assert "may pin and reboot once it has started them: a." in plan_text(plan)[-1]
 
 
-@pytest.mark.parametrize(("mode", "lacking"), [(REHEARSING, ["approval"]), (APPLYING, [])])
-def test_the_rehearsal_compares_a_harmless_step_that_the_plan_lists(mode, lacking):
+@pytest.mark.parametrize(("mode", "lacking"), [(RECHECKING, ["approval"]), (APPLYING, [])])
+def test_the_recheck_compares_a_harmless_step_that_the_plan_lists(mode, lacking):
     install = replace(UPGRADE, action="install", impact=())
     approval = Session(mode, planned(noted(install))).approval("nvidia_driver", {"inventory_hostname": "a"}, str)
     policy = Policy(approval=approval, account="ours")
@@ -263,7 +269,7 @@ def test_work_that_a_run_waits_for_needs_no_approval():
         (APPLYING, "nvidia_driver", "a", replace(UPGRADE, busy=("job",)), False),
         (APPLYING, "nvidia_driver", "b", UPGRADE, False),
         (APPLYING, "k8s_node_drain", "a", UPGRADE, False),
-        (REHEARSING, "nvidia_driver", "a", UPGRADE, False),
+        (RECHECKING, "nvidia_driver", "a", UPGRADE, False),
     ],
 )
 def test_only_a_new_hosts_first_set_up_is_covered_unseen(mode, module, host, step, covered):
@@ -306,7 +312,7 @@ def test_the_summary_adds_up_the_fleet():
         failures={"west": "No answer.\x1b[2J"},
     )
 
-    assert _plan.summary(plan).replace(plan["id"], "ID").splitlines() == [
+    assert [*plan_text(plan), validity(plan)] == [
         "Plan: 1 to create, 2 to change, 1 to replace, 1 to destroy.",
         "",
         "Create:",
@@ -330,15 +336,14 @@ def test_the_summary_adds_up_the_fleet():
         "  - [east] cancel reservation r (cr-1): undeclared [destructive, saves 2.00 USD/h]",
         "      in ours",
         "",
-        "Hourly cost: -1.25 USD, at most +0.75.",
-        "  Not counted, for want of a price: aks: node pool p.",
+        "Hourly cost: -1.25 USD, at most +0.75, and an unknown change.",
+        "  No price is known for: aks: node pool p.",
         "Jobs at risk:",
         "  a: job 1",
         "New hosts, whose first set-up the plan covers: a.",
-        "Incomplete, because 1 host could not be planned:",
-        "  west: No answer. [2J",
-        "Plan ID can be applied until 2030-01-01T01:00:00Z.",
+        "Incomplete, because 1 host could not be planned: west.",
     ]
+    assert validity(plan | {"failures": []}) == f"Plan {plan['id']} can be applied until 2030-01-01T01:00:00Z."
     assert [bool(_plan.expiry(plan, NOW + timedelta(minutes=minutes))) for minutes in (59, 60)] == [False, True]
 
 

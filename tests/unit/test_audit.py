@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.plugin_utils._audit import model, report
 from ansible_collections.gpufleet.core.plugins.plugin_utils._audit.view import terminal_text
-from ansible_collections.gpufleet.core.plugins.plugin_utils._roles.audit_inventory import Inventory, parse_prices
+from ansible_collections.gpufleet.core.plugins.plugin_utils._roles.audit_inventory import parse_prices
 from audit_samples import (
     DOWN,
     LATER,
@@ -27,6 +27,7 @@ from audit_samples import (
     node,
     pool,
     reservation,
+    scope_of,
     vm,
     vms,
 )
@@ -199,10 +200,10 @@ def test_each_account_and_journal_is_read_once_and_a_limit_undeclares_nothing():
         "e": {},
     }
     variables = {name: {"inventory_hostname": name, **shared, **each} for name, each in own.items()}
-    variables["a"]["__audit_lyceum"] = {"vms": [vm("a"), vm("b"), vm("e")]}
-    inventory = Inventory(variables.get, "abcd", [], list(variables), [])
+    readings = {"a": {"lyceum": {"vms": [vm("a"), vm("b"), vm("e")]}}}
+    inventory = scope_of(variables, "abcd", vms=list(variables), readings=readings)
 
-    assert inventory.listers() == {"a": "a", "b": "a", "c": "c", "d": "d"}
+    assert inventory.account_readers() == {"a": "a", "b": "a", "c": "c", "d": "d"}
     assert list(inventory.journals()) == ["a", "d"]
     assert found(vms=inventory.fleet().vms) == ["unknown unread c", "unknown unread d"]
 

@@ -10,7 +10,6 @@ from ansible_collections.gpufleet.core.plugins.module_utils._host.inspection.pin
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.gpus import KernelModule
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.reservations.holding import RESERVATION
 from ansible_collections.gpufleet.core.plugins.plugin_utils._audit.view import page
-from ansible_collections.gpufleet.core.plugins.plugin_utils._roles.audit_inventory import Inventory
 from audit_samples import (
     DOWN,
     GPU_TAINT,
@@ -26,6 +25,7 @@ from audit_samples import (
     node,
     pool,
     reservation,
+    scope_of,
     vm,
     vms,
 )
@@ -38,14 +38,14 @@ def checks(report):
 def declared_cluster(variables, **samples):
     """The cluster ml-east as these variables declare it, with the samples' readings."""
     given = {"gpufleet_name": "research", "eks_node_pools": {"gpu-inf": {}}, **variables}
-    [parsed] = Inventory({"ml-east": given}.get, ["ml-east"], ["ml-east"], [], []).fleet().clusters
+    [parsed] = scope_of({"ml-east": given}, ["ml-east"], ["ml-east"], [], []).fleet().clusters
     return replace(parsed, readings=eks(**samples).readings)
 
 
 def audited_vm(state, listing):
     given = {"inventory_hostname": "a", "gpufleet_name": "research", "gpu_vm_provider": "crusoe"}
-    given |= {"gpu_vm_state": state, "gpu_vm_hourly_price": 20, "__audit_crusoe": listing}
-    fleet = Inventory({"a": given}.get, ["a"], [], ["a"], ["a"]).fleet()
+    given |= {"gpu_vm_state": state, "gpu_vm_hourly_price": 20}
+    fleet = scope_of({"a": given}, ["a"], [], ["a"], ["a"], {"a": {"crusoe": listing}}).fleet()
     return audited(vms=fleet.vms, hosts=fleet.hosts)
 
 

@@ -8,11 +8,12 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline impor
 from ansible_collections.gpufleet.core.plugins.module_utils._core.environment import under_awx
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._host.results import disk
-from ansible_collections.gpufleet.core.plugins.plugin_utils._checks.inventory import check_names, check_role
+from ansible_collections.gpufleet.core.plugins.plugin_utils._checks.inventory import check_names
 from ansible_collections.gpufleet.core.plugins.plugin_utils._vm import rules
 from ansible_collections.gpufleet.core.plugins.plugin_utils._vm.archive import Archive, parcels
+from host_variables import check, settings
 
-VARIABLES = {
+HOST = {
     "inventory_hostname": "train-01",
     "gpufleet_name": "research",
     "gpu_vm_provider": "lyceum",
@@ -42,9 +43,9 @@ def vm(name, **fields):
     ],
 )
 def test_a_bad_declaration_is_refused(variables, message):
-    check_role("gpu_vm", VARIABLES.get)
+    check(HOST, "gpu_vm")
     with pytest.raises(FleetError, match=message):
-        check_role("gpu_vm", (VARIABLES | variables).get)
+        check(HOST | variables, "gpu_vm")
 
 
 def test_a_host_that_is_no_vm_keeps_its_own_similar_names():
@@ -55,7 +56,7 @@ def test_a_host_that_is_no_vm_keeps_its_own_similar_names():
 
 def test_a_disposable_vm_adopts_nothing_always_expires_and_is_reaped_with_its_model():
     own = {"gpu_vm_id": "1", "gpu_vm_protected": True, "gpu_vm_max_hourly_cost": 3, "gpu_vm_on_failure": "keep"}
-    model = rules.declared((VARIABLES | own).get)
+    model = rules.declared(settings(HOST | own))
     first, second = (rules.disposable(model, None).options for _attempt in range(2))
 
     assert len({first["name"], second["name"], "train-01"}) == 3
@@ -67,7 +68,7 @@ def test_a_disposable_vm_adopts_nothing_always_expires_and_is_reaped_with_its_mo
     with pytest.raises(FleetError, match="must expire"):
         rules.disposable(model, "never")
     with pytest.raises(FleetError, match="gpu_vm_max_hourly_cost"):
-        rules.disposable(rules.declared(VARIABLES.get), None)
+        rules.disposable(rules.declared(settings(HOST)), None)
 
 
 @pytest.mark.parametrize(("declared", "reaped"), [("1h", ["a"]), ("3h", []), ("never", [])])
@@ -98,9 +99,20 @@ def test_reap_spares_an_expired_vms_successor():
     ],
 )
 def test_the_module_may_evict_only_what_was_emptied(when_busy, check_mode, others, given):
-    declared = {"when_busy": when_busy, "check_mode": check_mode, "results": ["/data"]}
-    plan = [{"target": f"VM a ({vm_id})", "impact": ["destructive"]} for vm_id in ("first", *others)]
-    assert rules.module_when_busy(declared, {"login": {"host": "a"}, "others": others}, plan) == given
+    variables = {"gpu_vm_when_busy": when_busy, "gpu_vm_results": ["/data"], "gpu_vm_results_dir": "out"}
+    found = rules.Found(vm("a", id="first"), {"host": "a"}, 1 + len(others), others)
+    plan = [{"id": vm_id, "impact": ["destructive"]} for vm_id in ("first", *others)]
+
+    assert rules.judge_change(rules.declared(settings(HOST | variables)), found, plan, check_mode).when_busy == given
+
+
+@pytest.mark.parametrize(("lacking", "is_emptied"), [([], True), (["allow_replace"], False), (["approval"], False)])
+def test_a_vm_is_emptied_only_if_nothing_but_its_work_is_in_the_way(lacking, is_emptied):
+    plan = [{"id": "1", "impact": ["destructive"], "needs": ["when_busy", *lacking], "needs_when_idle": lacking}]
+
+    change = rules.judge_change(rules.declared(settings(HOST)), rules.Found(vm("a"), {"host": "a"}, 1), plan, False)
+
+    assert (change.takes_vm_away, change.empties) == (True, is_emptied)
 
 
 def test_under_awx_results_must_go_to_a_mounted_volume():
@@ -130,8 +142,10 @@ def test_results_and_the_journal_agree_on_what_is_not_awx(environment):
     ],
 )
 def test_the_old_vm_is_looked_at_again_whenever_it_outlasts_a_boot(options, several, expected):
-    declared = {"options": {"state": "present", **options}, "check_mode": False}
-    assert rules.successor_comes_first(declared, {"several": several}) is expected
+    declared = rules.declared(settings(HOST | {f"gpu_vm_{name}": value for name, value in options.items()}))
+    found, plan = rules.Found(vm("a"), {"host": "a"}, 1 + several), [{"id": "1", "impact": ["destructive"]}]
+
+    assert rules.judge_change(declared, found, plan, False).successor_first is expected
 
 
 def test_only_a_running_vm_that_was_handed_over_is_contacted():

@@ -19,8 +19,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.poo
     osmo_options,
 )
 from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory.providers import provider_of
-from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.variables import ENTRIES, known_variables
-from inventory_forms import edited, meaning, places
+from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.variables import VARIABLES
+from inventory_forms import ENTRIES, edited, meaning, places
 
 EXAMPLES = sorted(path.stem for path in manual.EXAMPLES.glob("*.yml"))
 # What the examples leave out, so that every kind of value is varied.
@@ -198,23 +198,28 @@ def test_what_is_in_doubt_is_never_guessed(name, path, value, cause):
 
 
 def test_no_two_choices_differ_only_in_what_is_ignored():
-    for rules in known_variables().values():
+    for rules in VARIABLES.values():
         choices = rules.get("choices", ())
         assert len({re.sub(r"[\s_-]", "", each).lower() for each in choices}) == len(choices)
 
 
+# It prints the variables named in `names` as a role's task reads them, and the pools.
+SHOW = """
+from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory.providers import provider_of
+from ansible_collections.gpufleet.core.plugins.plugin_utils._task.task import Task
+
+class ActionModule(Task):
+    def perform(self):
+        pools = [provider_of(self.value).pools(self.value)] if self.value("eks_node_pools") else []
+        return {"msg": [*map(self.value, self._task.args["names"]), *pools], "_ansible_verbose_always": True}
+"""
 PLAY = """
 - hosts: all
   gather_facts: false
   tasks:
-    - gpufleet.core.check_inventory:
-        roles: [eks]
-    - ansible.builtin.debug:
-        msg: "{{{{ query('gpufleet.core.setting', *names) + [pools] }}}}"
-      vars:
-        names: [eks_state, eks_journal, gpufleet_when_busy, eks_purge]
-        pools: "{{{{ lookup('gpufleet.core.cluster', 'eks_pools') }}}}"
+    - show: {{names: [eks_state, eks_journal, eks_when_busy, eks_purge]}}
 """
+SITE = "- ansible.builtin.import_playbook: gpufleet.core.site"
 UNTIDY = {
     "gpufleet_name": "research",
     "gpufleet_journal": "s3://acme/journal",
@@ -233,6 +238,8 @@ def check(tmp_path):
 
     def run(sources, *arguments, play=PLAY):
         (tmp_path / "play.yml").write_text(play.format())
+        (tmp_path / "action_plugins").mkdir(exist_ok=True)
+        (tmp_path / "action_plugins/show.py").write_text(SHOW)
         for name, text in sources.items():
             (tmp_path / name).write_bytes(text.encode())
         environment = {
@@ -269,7 +276,7 @@ def test_roles_see_the_clean_form_from_every_kind_of_file(check):
 
 
 def test_a_byte_order_mark_in_an_ini_file_is_named(check):
-    done = check({"hosts.ini": forms.as_windows_saves("gpu01\n")})
+    done = check({"hosts.ini": forms.as_windows_saves("gpu01\n")}, play=SITE)
 
     assert done.returncode == 2
     assert "begins with a byte-order mark" in done.stdout
@@ -284,24 +291,21 @@ def test_an_extra_variable_is_read_like_any_other(check):
 
 
 FORBIDS = """
-- hosts: all
-  gather_facts: false
-  tasks:
-    - gpufleet.core.check_inventory:
+- ansible.builtin.import_playbook: gpufleet.core.site
 - hosts: all
   gather_facts: false
   vars: {{gpufleet_allow_reboot: false}}
   tasks:
-    - gpufleet.core.check_inventory:
-    - ansible.builtin.debug:
-        msg: "{{{{ [gpufleet_allow_reboot, lookup('gpufleet.core.setting', 'gpufleet_allow_reboot')] }}}}"
+    - show: {{names: [gpufleet_allow_reboot, nvidia_driver_allow_reboot]}}
 """
 
 
 @pytest.mark.parametrize("consent", ["true", "yes", "True", "1"])
 def test_a_play_that_forbids_beats_the_inventory_however_that_spells_its_consent(check, consent):
     done = check(
-        {"hosts.ini": f"[gpu_hosts]\ngpu01\n[gpu_hosts:vars]\ngpufleet_allow_reboot={consent}\n"}, play=FORBIDS
+        {"hosts.ini": f"[gpu_hosts]\ngpu01\n[gpu_hosts:vars]\ngpufleet_allow_reboot={consent}\n"},
+        "--skip-tags=validate",
+        play=FORBIDS,
     )
 
     assert printed(done) == [[False, False]]
@@ -329,7 +333,7 @@ def test_the_variables_of_nvidias_own_role_are_let_be():
     ],
 )
 def test_a_clusters_group_says_which_provider_it_has(groups, variables, provider):
-    assert provider_of((variables | {"inventory_hostname": "one", "group_names": groups}).get) == provider
+    assert provider_of((variables | {"inventory_hostname": "one", "group_names": groups}).get).name == provider
 
 
 @pytest.mark.parametrize(
@@ -369,3 +373,57 @@ def test_a_module_names_a_misspelt_option_and_still_masks_its_secrets(check):
     results = re.findall(r"=> (\{\n.*?\n\})", done.stdout, re.S)
     assert "VALUE_SPECIFIED_IN_NO_LOG_PARAMETER" in results[0]
     assert "open-sesame" not in "".join(results)
+
+
+HEAD = """
+eks_clusters:
+  vars: {gpufleet_name: research}
+  hosts:
+    ml-west: {eks_node_pools: {}}
+    ml-east:
+"""
+SLIPS = {
+    "a setting level with its pool": (
+        "      eks_node_pools:\n        vision:\n        reservation: {instance_types: [g6e.4xlarge]}",
+        "ml-east: eks_node_pools.reservation stands where a pool's name belongs",
+    ),
+    "a pool level with its map": (
+        "      eks_node_pools:\n      vision: {gpu_limit: 8}",
+        "ml-east: eks_node_pools is empty, and 'vision' beside it looks like a pool",
+    ),
+    "a variable level with its host": (
+        "    eks_node_pools:\n      vision: {gpu_limit: 8}",
+        "lists eks_node_pools as a host of eks_clusters, but it is a variable",
+    ),
+    "a reservation's setting level with it": (
+        "      eks_node_pools:\n        vision: {reservation: , instance_count: 2}",
+        "ml-east: Unknown key 'instance_count' in eks_node_pools.vision. It belongs under 'reservation'",
+    ),
+    "a pool's setting in its reservation": (
+        "      eks_node_pools:\n        vision: {reservation: {gpu_limit: 8}}",
+        "ml-east: eks_node_pools.vision.reservation.gpu_limit is indented too far",
+    ),
+    "a variable among the pools": (
+        "      eks_node_pools:\n        vision:\n        eks_region: us-east-2",
+        "ml-east: eks_node_pools.eks_region is indented too far",
+    ),
+    "a key that is like none": (
+        "      eks_node_pools:\n        vision: {taints: []}",
+        "ml-east: Unknown key 'taints' in eks_node_pools.vision. The valid keys are",
+    ),
+}
+
+
+@pytest.mark.parametrize(("lines", "error"), SLIPS.values(), ids=SLIPS)
+def test_a_slip_in_the_inventory_is_named_once_with_its_host_and_key(check, lines, error):
+    done = check({"hosts.yml": HEAD + lines}, play=SITE)
+
+    assert (done.returncode, (done.stdout + done.stderr).count(error)) == (2, 1), done.stdout
+    assert "Origin" not in done.stdout + done.stderr
+
+
+def test_an_error_that_many_hosts_share_is_printed_once(check):
+    done = check({"hosts.ini": "[gpu_hosts]\ngpu[01:20]\n[gpu_hosts:vars]\ngpufleet_when_busy=force\n"}, play=SITE)
+
+    assert (done.stdout + done.stderr).count("gpufleet_when_busy") == 1
+    assert "gpu01, gpu02, gpu03 and 17 more" in done.stdout

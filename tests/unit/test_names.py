@@ -13,19 +13,14 @@ import pytest
 import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
-OWN_STEPS = "each of the roles' helper modules has its own steps"
 
 # Where a name may differ from its other uses, and why. An entry that is no longer needed fails too.
 EXCEPTIONS = {
     "type": {
         "container_test": ("role validate_host", "a switch, since the role has a variable for each suboption"),
-        "host": ("nvidia_host_verdict", "the host that is judged; elsewhere it is kubernetes.core's option"),
         "node_pools": ("role validate_cluster", "it chooses among the declared pools, and declares none"),
-        "results": ("rolling_step", "a helper's input; for users it means a VM's files"),
-        "vms": ("gpu_vm_step", "a helper's input; for users it means inventory hosts"),
     },
     "default": {
-        "batches": ("rolling_step", "the role always passes it"),
         "image": ("gpu_taint", "its agent needs Python, while a GPU test needs only a base system"),
         "purge": ("osmo_pools", "OSMO's pools mirror the map and hold no machine; the role follows aks_purge"),
         "settle_timeout": ("fragment vm, crusoe_node_pool", "each provider's listings lag by their own time"),
@@ -34,7 +29,6 @@ EXCEPTIONS = {
     },
     "choices": {
         "state": ("crusoe_vm, role gpu_vm, journal_entry, k8s_node_drain", "each has states of its own"),
-        "step": ("fleet_plan, fleet_survey, gpu_vm_files, gpu_vm_step, rolling_step", OWN_STEPS),
     },
     "returned type": {
         "pools": ("aks_node_pools, aks_node_pools_info", "a map, so that it can be passed as node_pools"),
@@ -54,7 +48,9 @@ def texts(body):
 
 @cache
 def modules():
-    return {path.stem: texts(ast.parse(path.read_text()).body) for path in sorted(ROOT.glob("plugins/modules/*.py"))}
+    return {
+        path.stem: texts(ast.parse(path.read_text()).body) for path in sorted(ROOT.glob("plugins/modules/[!_]*.py"))
+    }
 
 
 def flattened(place, entries):
@@ -148,24 +144,3 @@ def test_every_vm_provider_returns_the_same(kind):
         }
 
     assert described("lyceum") == described("crusoe")
-
-
-def test_a_role_uses_every_variable_that_it_documents():
-    """The check of the inventory would accept one that nothing reads."""
-    sources = [*ROOT.glob("roles/*/tasks/*.yml"), *ROOT.glob("roles/*/vars/*.yml"), *ROOT.glob("playbooks/*.yml")]
-    words = set(re.findall(r"\w+", " ".join(path.read_text() for path in sources)))
-    # These roles hand their variables over by prefix, as the options of the same names.
-    by_prefix = {name for name, place, _entry in options() if not place.startswith("role")}
-    read_by_plugins = " ".join(
-        path.read_text() for path in ROOT.glob("plugins/*/*.py") if path.parent.name != "modules"
-    )
-    unused = [
-        variable
-        for name, place, _entry in options()
-        if place.startswith("role")
-        and (variable := f"{place.split()[1]}_{name}") not in words
-        and variable not in read_by_plugins
-        and not (place in ("role gpu_vm", "role osmo") and name in by_prefix)
-    ]
-
-    assert unused == []

@@ -14,10 +14,24 @@ VM_ID, VM_NAME = "2309d623f10f4e7a8a81d7558801edf8", "train-01-gf1-66f62d180752e
 def test_a_saved_plan_opens_whole():
     saved = json.loads((STORED / "plan.json").read_text())
 
-    plan = _plan.parse(json.dumps(saved), "The plan")
+    plan = _plan.parse_plan(json.dumps(saved), "The plan")
 
-    assert plan == saved
+    assert (
+        plan
+        | {"steps": [{key: new[key] for key in old} for new, old in zip(plan["steps"], saved["steps"], strict=True)]}
+        == saved
+    )
+    assert [step["name"] for step in plan["steps"]] == [step["target"] for step in saved["steps"]]
     assert _plan.buyers(plan["steps"]) == ["ml-east", "train-01"]
+
+
+def test_an_older_plan_gets_the_names_and_ids_that_it_held_only_in_texts():
+    saved = json.loads((STORED / "plan.json").read_text())
+    saved["steps"][0] |= {"target": "VM a (vm-1)", "jobs": ["train (pid 7) of ann [id 7-1234]", "unknown work"]}
+
+    step = _plan.parse_plan(saved, "The plan")["steps"][0]
+
+    assert (step["name"], step["target"], step["job_ids"]) == ("VM a", "VM a (vm-1)", ["7-1234", "unknown work"])
 
 
 @pytest.mark.parametrize("vms", ["lyceum"], indirect=True)

@@ -13,8 +13,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils._journal.holdings im
     Holding,
     Item,
     Member,
-    spelt,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils._vm.label import digest
 
 G6E = "g6e.4xlarge"
 
@@ -75,7 +75,7 @@ def test_a_refusal_names_the_leftover_and_the_way_out(member, held, advice):
 
 
 def test_a_vm_is_the_same_thing_at_another_provider():
-    held = Holding("lyceum", VM, *(spelt("lyceum", each) for each in ("research", "a")), "a", "vm-1", hardware="l40s")
+    held = Holding("lyceum", VM, digest("research"), digest("a"), "a", "vm-1", hardware="l40s", spell=digest)
     member = Member("b", "crusoe", "research", items=(Item(VM, "b", buys=VM, hardware=("l40s-48gb.1x",)),))
 
     assert "set gpu_vm_provider to lyceum" in refusal(member, held)

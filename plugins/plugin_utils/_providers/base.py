@@ -40,6 +40,11 @@ class Provider:
         """Return the options by which the modules for any cluster reach the host's."""
         return {"cluster_name": value("inventory_hostname"), **(value("gpufleet_connection") or {})}
 
+    def connection_for(self, role: str, value: Settings) -> Json:
+        """Return a role's own connection, if the host sets one, and otherwise the cluster's."""
+        own: Json | None = value(f"{role}_connection")
+        return self.connection(value) if own is None else own
+
     def gpu_taint(self, value: Settings) -> object:
         return value("gpu_taint_taint")
 

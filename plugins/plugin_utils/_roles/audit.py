@@ -56,7 +56,7 @@ def read_for_audit(task: Task) -> Json:
     if task.host in value("audit_clusters"):
         selector = {"label_selector": value("gpu_taint_label_selector")}
         readings |= provider.audit_readings(task)
-        readings["nodes"] = task.read("k8s_gpu_node_info", value("gpu_taint_connection") | selector)
+        readings["nodes"] = task.read("k8s_gpu_node_info", provider.connection_for("gpu_taint", value) | selector)
     if reader := shares["readers"].get(task.host):
         rental = Rental(task, declared(value))
         account = shared(f"account {task.play_id} {reader}", lambda: _read_account(task, rental.declaration))

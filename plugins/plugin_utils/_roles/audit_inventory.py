@@ -83,7 +83,7 @@ class AuditScope:
     def _cluster(self, host: str) -> Cluster:
         value = self.settings_of(host)
         provider = own if isinstance(own := provider_of(value), ClusterProvider) else PLAIN_CLUSTER
-        taint, connection = provider.gpu_taint(value), value("gpu_taint_connection")
+        taint, connection = provider.gpu_taint(value), provider.connection_for("gpu_taint", value)
         return provider.audited(
             value,
             host=host,

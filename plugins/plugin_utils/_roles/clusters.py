@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from ...module_utils._core.values import Json, dig
+from ...module_utils._kube.nodes.selection import DEFAULT_GPU_SELECTOR
 from .._checks.inventory import check_host
 from .._inventory.providers import CLUSTER_PROVIDERS, provider_of
 from .._inventory.survey import guard_purchases
@@ -29,7 +30,7 @@ def get_capacity(provider: ClusterProvider, task: Task) -> Json:
 
 def keep_taint(task: Task) -> Json:
     options = role_options(task.value, "gpu_taint", "connection") | fleet_options(task.value)
-    return task.on_controller("gpu_taint", task.value("gpu_taint_connection") | options)
+    return task.on_controller("gpu_taint", provider_of(task.value).connection_for("gpu_taint", task.value) | options)
 
 
 def has_stack(value: Settings) -> bool:
@@ -39,7 +40,7 @@ def has_stack(value: Settings) -> bool:
 def converge_stack(task: Task) -> Json:
     """Install or remove the GPU stack and the user's manifests, and return the stack's result."""
     value, definitions = task.value, _manifests(task)
-    common = value("gpu_stack_connection") | fleet_options(value)
+    common = provider_of(value).connection_for("gpu_stack", value) | fleet_options(value)
 
     def apply_manifests(after_a_planned_change: bool) -> None:
         options = {name: value(f"gpu_stack_{name}") for name in ("allow_adopt", "state", "when_busy", "wait_timeout")}
@@ -54,10 +55,8 @@ def converge_stack(task: Task) -> Json:
     # With neither variable, the module says that it needs a kind.
     if value("gpu_stack_kind") is not None or value("gpu_stack_manifests") is None:
         options = role_options(value, "gpu_stack", "connection", "manifests", "manifests_namespace", "helm_binary")
-        options |= {
-            "binary_path": value("gpu_stack_helm_binary"),
-            "label_selector": value("gpu_stack_label_selector") or None,
-        }
+        options = {name: each for name, each in options.items() if each != "" or name == "taint"}
+        options["binary_path"] = value("gpu_stack_helm_binary")
         result = task.on_controller("gpu_stack", common | options)
     # After the stack on removal too, so that a refusal leaves everything in place.
     if definitions and not manifests_first:
@@ -73,7 +72,11 @@ def validate_cluster(task: Task) -> Json:
         name: value(f"validate_cluster_{name}")
         for name in ("namespace", "image", "image_pull_policy", "runtime_class", "wait_timeout")
     }
-    options = value("validate_cluster_connection") | options | {"workload": value("validate_cluster_workload") or None}
+    options = (
+        provider_of(value).connection_for("validate_cluster", value)
+        | options
+        | {"workload": value("validate_cluster_workload") or None}
+    )
     tests, gpus = tests_due(value, task.playbook, task.play_id, task.check_mode), list[Json]()
     failures = []
     for test in tests:
@@ -99,10 +102,13 @@ def tests_due(value: Settings, playbook: str, play_id: str, check_mode: bool) ->
             if (only is None or pool in only) and (tests_all or changed is None or pool in changed):
                 tests.append(provider.test_options(value, pool, check_mode and pool in (changed or ())))
     selector = value("validate_cluster_label_selector")
-    if isinstance(own, ClusterProvider):
-        return tests + [{"label_selector": selector}] * bool(selector)
-    is_settled = not tests_all and dig(value("gpu_taint_result"), "changed") is False
-    return [] if is_settled else tests + [{"label_selector": selector}] * bool(selector)
+    if not isinstance(own, ClusterProvider):
+        if not tests_all and dig(value("gpu_taint_result"), "changed") is False:
+            return []
+        selector = next(
+            each for each in (selector, value("gpufleet_gpu_selector"), DEFAULT_GPU_SELECTOR) if each is not None
+        )
+    return tests + [{"label_selector": selector}] * bool(selector)
 
 
 def _manifests(task: Task) -> list[Any]:

@@ -14,7 +14,7 @@ from typing import Any
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ...module_utils._core.errors import FleetError
-from ...module_utils._core.options import has_form, is_unset, tidy
+from ...module_utils._core.options import has_form, is_blank, is_unset, tidy
 from ...module_utils._core.values import Json
 from .variables import DEFAULTS, ENTRY_MAP, NOT_EMPTY, PIN, ROLE_VARIABLES, VARIABLES, VERSION
 
@@ -38,7 +38,7 @@ def read_settings(templar: Any, variables: Mapping[str, Any]) -> Settings:
         if name in variables:
             _check_empty(name, written)
         default = render(DEFAULTS[name]) if name in DEFAULTS else None
-        return None if _is_empty(name, default) else clean_form(name, default)
+        return None if default is None or _is_empty(name, default) else clean_form(name, default)
 
     return value
 
@@ -67,6 +67,8 @@ def clean_form(name: str, written: Any) -> Any:
     rules = VARIABLES[name]
     if has_form(rules, ENTRY_MAP):
         return written
+    if has_form(rules, PIN) and is_blank(written):
+        return ""
     if has_form(rules, VERSION, PIN) and isinstance(written, float):
         raise FleetError(f"{name} was read as the number {written}, which may have lost digits. Put it in quotes.")
     clean = tidy(name, rules, written)

@@ -1,5 +1,4 @@
 ---
-gpu_stack_connection: "{{ lookup('gpufleet.core.cluster', 'connection') }}"
 gpu_stack_state: present
 gpu_stack_platform: auto
 gpu_stack_taint: "{{ gpufleet_gpu_taint | default('nvidia.com/gpu=present:NoSchedule') }}"

@@ -1,5 +1,4 @@
 ---
-gpu_taint_connection: "{{ lookup('gpufleet.core.cluster', 'connection') }}"
 gpu_taint_taint: "{{ gpufleet_gpu_taint | default('nvidia.com/gpu=present:NoSchedule') }}"
 gpu_taint_label_selector: "{{ gpufleet_gpu_selector | default('nvidia.com/gpu.present=true') }}"
 gpu_taint_state: present

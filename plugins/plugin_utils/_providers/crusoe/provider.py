@@ -94,7 +94,11 @@ class CmkProvider(ClusterProvider):
     def _keep_taint(self, task: Task, pools: list[str]) -> None:
         """Have the cluster taint the future nodes of pools that cannot hold a taint, or stop it if there are none."""
         value = task.value
-        options = value("gpu_taint_connection") | role_options(value, "gpu_taint", "connection") | fleet_options(value)
+        options = (
+            self.connection_for("gpu_taint", value)
+            | role_options(value, "gpu_taint", "connection")
+            | fleet_options(value)
+        )
         options |= {
             "name": "cmk-pools",
             "taint": self.gpu_taint(value) or DEFAULT_GPU_TAINT,
