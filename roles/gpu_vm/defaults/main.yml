@@ -1,5 +1,7 @@
 ---
 gpu_vm_state: present
+gpu_vm_fleet: "{{ gpufleet_name | default('') }}"
+gpu_vm_journal: "{{ gpufleet_journal | default('') }}"
 gpu_vm_connection: {}
 gpu_vm_results: []
 gpu_vm_missing_results: fail
