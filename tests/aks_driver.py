@@ -1,4 +1,4 @@
-"""Runs aks_node_pools' reconciler without Ansible around it, for tests that need many runs."""
+"""Runs aks_node_pools without Ansible around it, for tests that need many runs."""
 
 import multiprocessing
 import os
@@ -9,7 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube_connec
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.reconciler import AksReconciler
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.spec import POOLS_OPTIONS
 from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.retire import NODE_CHANGES
-from driver import drive, succeeded, validated
+from driver import drive, run_module, succeeded, validated
 
 CLUSTER = {"cluster_name": "robotics", "resource_group": "rg-robotics"}
 COMMON = CLUSTER | {"fleet": "research", "wait_timeout": 30}
@@ -27,9 +27,9 @@ def options_for(node_pools, **options):
     return validated(POOLS_OPTIONS | AZURE_OPTIONS | KUBE_OPTIONS, COMMON | {"node_pools": node_pools} | options)
 
 
-def run(node_pools, check=False, reconciler=AksReconciler, **options):
+def run(node_pools, check=False, **options):
     """The module's result, with `msg` only if it failed."""
-    return drive(reconciler, options_for(node_pools, **options), check)
+    return run_module("aks_node_pools", COMMON | {"node_pools": node_pools} | options, check)
 
 
 def converge(node_pools, **options):
@@ -47,8 +47,8 @@ class _DiesAfterANodeStep(AksReconciler):
 
 def run_killed(services, survived, node_pools, **options):
     """SIGKILL a run at its first write that is not in `survived`, and add that one. False if it ended by itself."""
-    arguments = options | {"reconciler": _DiesAfterANodeStep}
-    process = multiprocessing.get_context("fork").Process(target=converge, args=(node_pools,), kwargs=arguments)
+    checked = options_for(node_pools, **options)
+    process = multiprocessing.get_context("fork").Process(target=lambda: succeeded(drive(_DiesAfterANodeStep, checked)))
 
     def kill(call):
         survived.append((call.operation, call.params))

@@ -1,6 +1,14 @@
-"""Runs a reconciler as its module would, without Ansible around it."""
+"""Runs a module in this process, without Ansible around it."""
 
+import contextlib
+import importlib
+import io
+import json
+
+import pytest
+from ansible.module_utils.common import warnings
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.module_utils.testing import patch_module_args
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.policy import Policy
@@ -13,8 +21,23 @@ def validated(spec, options):
     return checked.validated_parameters
 
 
+def run_module(name, options, check=False):
+    """What the module's own `main()` prints, with `msg` only if it failed, and its warnings as text."""
+    module = importlib.import_module(f"ansible_collections.gpufleet.core.plugins.modules.{name}")
+    settings = {"_ansible_check_mode": check, "_ansible_diff": True, "_ansible_module_name": name}
+    printed = io.StringIO()
+    # Ansible keeps them for the life of a process, which it takes to be one run.
+    warnings._global_warnings.clear()
+    with patch_module_args(options | settings), contextlib.redirect_stdout(printed), pytest.raises(SystemExit):
+        module.main()
+    result = json.loads(printed.getvalue())
+    assert result.pop("failed", False) == ("msg" in result)
+    del result["invocation"]
+    return result | {"warnings": list(warnings.get_warning_messages())}
+
+
 def drive(build, options, check=False):
-    """The module's result, with `msg` only if it failed."""
+    """Like `run_module`, for a test's own subclass of a reconciler, which no module builds."""
     runner, failure, deadline = None, {}, Deadline(options["wait_timeout"])
     try:
         runner = Runner(build(options, deadline), Policy.from_options(options, check), deadline)

@@ -1,20 +1,16 @@
-"""Runs the VM modules' reconciler without Ansible around it, for tests that need hundreds of runs."""
+"""Runs the VM modules without Ansible around them, for tests that need hundreds of runs."""
 
 import base64
 import multiprocessing
 import shutil
 import time
-from functools import partial
 
-from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms import crusoe, info, lyceum
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.reconciler import VmReconciler
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.vms.spec import VM_OPTIONS
-from driver import drive, succeeded, validated
+from driver import run_module, succeeded
 from lab.crusoe.catalog import OTHER_PROJECT_ID, PROJECT_ID
 from lab.lyceum.catalog import OTHER_API_KEY
 
 PUBLIC_KEY = "ssh-ed25519 " + base64.b64encode(b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + bytes(32)).decode() + " test"
+LISTING_OPTIONS = ("fleet", "journal", "api_url", "ssh_port", "crusoe_project")
 FORK = multiprocessing.get_context("fork")
 
 
@@ -34,11 +30,9 @@ class Driver:
         self.options = {"fleet": "research", "name": "train-01", "journal": str(journal), "api_url": service.url}
         self.options |= {"ssh_public_key": PUBLIC_KEY, "settle_timeout": 0.3, "wait_timeout": 20}
         if provider == "lyceum":
-            self._cloud, self._own_options = lyceum.LyceumCloud, lyceum.LYCEUM_VM_OPTIONS
             self.small, self.large = "l40s", "h100"
             self.other_account = {"api_key": OTHER_API_KEY}
         else:
-            self._cloud, self._own_options = crusoe.CrusoeCloud, crusoe.CRUSOE_VM_OPTIONS
             self.small, self.large = "l40s-48gb.1x", "h100-80gb-sxm-ib.8x"
             self.other_account = {"crusoe_project": OTHER_PROJECT_ID}
             self.options |= {"location": "us-east1-a", "ssh_port": service.ssh_port, "crusoe_project": PROJECT_ID}
@@ -64,14 +58,18 @@ class Driver:
 
     def run(self, check=False, **options):
         """The module's result, with `msg` only if it failed."""
-        options = validated(VM_OPTIONS | self._own_options, self.options | options)
-        return drive(partial(VmReconciler, self._cloud), options, check)
+        return run_module(f"{self.provider}_vm", self.options | options, check)
 
     def converge(self, **options):
         return succeeded(self.run(**options))
 
+    def info(self, **options):
+        """The info module's result, with `msg` only if it failed."""
+        shared = {name: value for name, value in self.options.items() if name in LISTING_OPTIONS}
+        return run_module(f"{self.provider}_vm_info", shared | options)
+
     def list(self, **options):
-        return info.read_fleet(self.provider, self.options | {"name": None} | options, Deadline(20))["vms"]
+        return succeeded(self.info(**options))["vms"]
 
     def process(self, **options):
         """A run in a process of its own, not yet started. It exits with 0 if it succeeds."""

@@ -4,7 +4,6 @@ import json
 import time
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from lab.crusoe.description import departures
 from vm_driver import actions, idle
 
@@ -179,8 +178,7 @@ def test_another_accounts_credentials_are_an_error(vms):
 
     for state in ("present", "absent"):
         assert f"({vm_id}) may be billing in account" in vms.run(state=state, **vms.other_account)["msg"]
-    with pytest.raises(FleetError, match="may be billing in account"):
-        vms.list(**vms.other_account)
+    assert "may be billing in account" in vms.info(**vms.other_account)["msg"]
     assert len(vms.service.writes()) == 1
 
 
