@@ -162,8 +162,9 @@ def test_a_pod_that_is_stuck_terminating_keeps_no_pool_billing(aws, cluster, poo
     pod = cluster.run_job(pool="gpu-inf")
     cluster.patch(pod, {"metadata": {"finalizers": ["lab.test/never"]}})
     cluster.delete("Pod", "training", gracePeriodSeconds=0)
+    # A pod counts as stuck after a minute, so the removal waits for the rest of it.
+    cluster.backdate_deletion("training", seconds=55)
 
-    # The API server sets the time of a deletion, so this takes the real minute after which a pod counts as stuck.
     result = done(pool(state="absent", when_busy="wait", wait_timeout=120))
 
     assert "default/training" in str(result["warnings"])

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import ssl
+import threading
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -51,6 +54,16 @@ class Api:
         self.url = url
         self._pool = urllib3.PoolManager(ssl_context=tls, maxsize=8, retries=False, timeout=30)
         self._kinds: dict[str, tuple[str, Json]] = {}
+        self._thread = threading.local()
+
+    @contextlib.contextmanager
+    def remembering(self, replies: dict[str, urllib3.BaseHTTPResponse]) -> Iterator[None]:
+        """Answer this thread's reads from `replies`, and add to them, until it writes."""
+        self._thread.replies = replies
+        try:
+            yield
+        finally:
+            del self._thread.replies
 
     def request(
         self,
@@ -113,9 +126,14 @@ class Api:
 
     def _send(self, method: str, path: str, body: Json | None, headers: dict[str, str]) -> urllib3.BaseHTTPResponse:
         data = None if body is None else json.dumps(body)
-        reply = self._pool.request(method, self.url + path, body=data, headers=headers)
+        replies = getattr(self._thread, "replies", {})
+        if method != "GET":
+            replies.clear()
+        reply = replies.get(path) or self._pool.request(method, self.url + path, body=data, headers=headers)
         if reply.status >= 400:
             raise ApiError(reply.status, f"{method} {path}: {reply.data.decode()}")
+        if method == "GET":
+            replies[path] = reply
         return reply
 
     def _discover(self) -> None:

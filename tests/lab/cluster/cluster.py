@@ -6,6 +6,7 @@ import contextlib
 import json
 import threading
 import traceback
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +27,11 @@ from lab.web import Json, serving
 TICK_SECONDS = 0.25
 
 
+def _stored_deletion(moment: int) -> bytes:
+    """A deletionTimestamp in protobuf: field 9 of the metadata, whose own field 1 is the seconds in five bytes."""
+    return b"\x4a\x08\x08" + bytes(moment >> shift & 0x7F | (0x80 if shift < 28 else 0) for shift in range(0, 35, 7))
+
+
 class Cluster(Api):
     """Its own calls are an administrator's, and never count among the product's."""
 
@@ -41,6 +47,9 @@ class Cluster(Api):
         self._audit = AuditLog(self._plane.audit_log)
         self._ticking = threading.Lock()
         self._stopping = threading.Event()
+        # Cleared between tests, when the stand-in controllers have nothing to look at.
+        self.in_use = threading.Event()
+        self.in_use.set()
         self._crashes: list[str] = []
 
         self.authenticator = Authenticator(name)
@@ -149,6 +158,12 @@ class Cluster(Api):
         )
         return self.wait_for("Pod", name, "Ready", namespace) if wait else pod
 
+    def backdate_deletion(self, pod: str, seconds: int, namespace: str = "default") -> None:
+        """Make a terminating pod's deletion that much older. Only the API server may set that time."""
+        deleted = datetime.fromisoformat(self.get("Pod", pod, namespace)["metadata"]["deletionTimestamp"])
+        old, new = (_stored_deletion(int(deleted.timestamp()) - shift) for shift in (0, seconds))
+        self._snapshot.replace(f"/registry/pods/{namespace}/{pod}", old, new)
+
     def wait_for(self, kind: str, name: str, condition: str = "Ready", namespace: str = "default") -> Json:
         def met() -> Json | None:
             self.raise_crashes()
@@ -194,10 +209,17 @@ class Cluster(Api):
         wait_until(served, "Karpenter's CRDs", interval=0.2)
 
     def _run_controllers(self) -> None:
+        # Like a real controller's cache: an unchanged cluster is not listed again.
+        seen, replies = "", {}
         while not self._stopping.wait(TICK_SECONDS):
+            if not self.in_use.is_set():
+                continue
             for controller in (self.kubelet, self.karpenter):
-                with self._ticking:
+                with self._ticking, self.remembering(replies):
                     try:
+                        if (revision := self._snapshot.revision()) != seen:
+                            seen = revision
+                            replies.clear()
                         controller.tick()
                     except Exception as error:
                         # An object went or changed in between, and the next tick sees that.

@@ -28,6 +28,8 @@ MUTATING_POLICIES = {
     "ignored": _SERVE_POLICIES,
     "unserved": {},
 }
+# Go's defaults spend more on looking for work and for garbage than these idle programs spend on requests.
+_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "GOMAXPROCS": "1", "GOGC": "400"}
 
 
 class ControlPlane:
@@ -86,8 +88,8 @@ class ControlPlane:
             initial_advertise_peer_urls=peer,
             initial_cluster=f"default={peer}",
             unsafe_no_fsync="true",
-            heartbeat_interval=20,
-            election_timeout=100,
+            heartbeat_interval=100,
+            election_timeout=500,
         )
         self._write("webhook.json", json.dumps(self.kubeconfig({}, token_webhook)))
         self._serve_api()
@@ -159,7 +161,7 @@ class ControlPlane:
     def _start(self, program: str, **flags: object) -> None:
         command = [programs.directory() / program, *(f"--{k.replace('_', '-')}={v}" for k, v in flags.items())]
         # Nothing here outlives the lab, so a graceful end would only take time.
-        child = running(command, log=self._directory / f"{program}.log", env={"PATH": "/usr/bin:/bin"}, grace=0)
+        child = running(command, log=self._directory / f"{program}.log", env=_ENVIRONMENT, grace=0)
         self._processes[program] = self._stack.enter_context(child)
 
     def _wait(self, probe: Callable[[], object], what: str) -> None:

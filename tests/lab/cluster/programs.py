@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import fcntl
 from pathlib import Path
 
 from lab.system import cache_dir, say
@@ -34,10 +35,13 @@ def prepare() -> None:
 
 def provide(prefix: Path, packages: list[str], what: str) -> None:
     stamp, wanted = prefix / "installed.txt", "\n".join(packages)
-    if not stamp.exists() or stamp.read_text() != wanted:
-        say(f"fetching {what}")
-        asyncio.run(_install(prefix, packages))
-        stamp.write_text(wanted)
+    # Labs that start together download once.
+    with (cache_dir() / "conda.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not stamp.exists() or stamp.read_text() != wanted:
+            say(f"fetching {what}")
+            asyncio.run(_install(prefix, packages))
+            stamp.write_text(wanted)
 
 
 async def _install(prefix: Path, packages: list[str]) -> None:

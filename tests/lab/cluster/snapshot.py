@@ -7,6 +7,7 @@ import time
 
 import urllib3
 
+from lab.system import LabError
 from lab.web import Json
 
 # The API server keeps these up to date for itself.
@@ -36,6 +37,22 @@ class Snapshot:
                     self._call("put", key=key, value=value)
             time.sleep(0.1)
 
+    def revision(self) -> str:
+        """It changes with every write to the cluster."""
+        return str(self._call("range", key=_encode("/"))["header"]["revision"])
+
+    def replace(self, key: str, old: bytes, new: bytes) -> None:
+        """Edit a stored object in a way that the API server refuses."""
+        while True:
+            [entry] = self._call("range", key=_encode(key))["kvs"]
+            value = base64.b64decode(entry["value"])
+            if value.count(old) != 1:
+                raise LabError(f"{key} holds {old!r} {value.count(old)} times")
+            unchanged = {"key": entry["key"], "target": "MOD", "mod_revision": entry["mod_revision"]}
+            put = {"key": entry["key"], "value": base64.b64encode(value.replace(old, new)).decode()}
+            if self._call("txn", compare=[unchanged], success=[{"request_put": put}]).get("succeeded"):
+                return
+
     def _contents(self) -> dict[str, str]:
         entries = self._call("range", key=_encode("/registry/"), range_end=_encode("/registry0"))["kvs"]
         return {
@@ -44,5 +61,5 @@ class Snapshot:
             if not base64.b64decode(entry["key"]).decode().startswith(_LEFT_ALONE)
         }
 
-    def _call(self, operation: str, **fields: str) -> Json:
+    def _call(self, operation: str, **fields: object) -> Json:
         return dict(self._pool.request("POST", f"{self._url}/v3/kv/{operation}", json=fields).json())
