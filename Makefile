@@ -9,9 +9,11 @@ export UV_PYTHON_DOWNLOADS := never
 # Make would take a $ in the user's command for one of its own.
 override CMD := $(value CMD)
 export CMD
+# Each worker has a lab of its own. They often wait, so more of them than cores pays.
+WORKERS ?= 4
+TESTS ?= tests/integration
 
-.NOTPARALLEL:
-.PHONY: help demo lab test test-slow bench check style types lint lint-docs sanity unit integration molecule lock system-packages
+.PHONY: help demo lab test test-slow bench check style types lint lint-docs sanity unit integration molecule lock system-packages test-packages
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -22,13 +24,17 @@ demo: $(TOOLS) system-packages ## Plan, build, rerun and tear down a fleet in th
 lab: $(TOOLS) system-packages ## Open a shell in a running lab, or run CMD='...' there
 	@$(LAB) shell $(if $(CMD),-- sh -c "$$CMD")
 
-test: check lint lint-docs sanity integration molecule ## Run everything that CI runs
+# The lab's tests take one job throughout, and the rest follow each other in the second. Make would put off
+# a target whose packages it had yet to look at.
+test: $(TOOLS) test-packages ## Run everything that CI runs
+	@$(LAB).turn $(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync=target \
+		--assume-old=system-packages --assume-old=test-packages integration check molecule lint lint-docs sanity
 
-test-slow: $(TOOLS) system-packages ## Run the whole crash matrix and the long draw of plans, and build and boot Debian's real driver
+test-slow: $(TOOLS) test-packages ## Run the whole crash matrix and the long draw of plans, and build and boot Debian's real driver
 	@tools/system-packages.sh qemu-system-x86 e2fsprogs
-	nice .venv/bin/pytest -q -s --durations=5 tests/slow
+	nice .venv/bin/pytest -q -n $(WORKERS) -raP --durations=5 tests/slow
 
-bench: $(TOOLS) system-packages ## Measure each job beside its peer; JOBS='taint drain' chooses, BENCH_JSON=FILE saves
+bench: $(TOOLS) test-packages ## Measure each job beside its peer; JOBS='taint drain' chooses, BENCH_JSON=FILE saves
 	@PYTHONPATH=tests .venv/bin/python -m benchmarks $(if $(BENCH_JSON),--json '$(BENCH_JSON)') \
 		$(if $(SCALE),--scale '$(SCALE)') $(JOBS)
 
@@ -53,8 +59,8 @@ sanity: $(TOOLS) ## Run ansible-test sanity on an installed copy
 unit: $(TOOLS) ## Run the tests that need no lab
 	.venv/bin/pytest -q tests/unit
 
-integration: $(TOOLS) system-packages ## Run the tests in the lab
-	.venv/bin/pytest -q --durations=5 tests/integration
+integration: $(TOOLS) test-packages ## Run the tests in the lab; TESTS='...' chooses, WORKERS=n says how many at once
+	.venv/bin/pytest -q -n $(WORKERS) --durations=5 $(TESTS)
 
 molecule: $(TOOLS) system-packages ## Run every Molecule scenario in the lab, or SCENARIO=name
 	$(LAB) molecule $(SCENARIO)
@@ -68,7 +74,12 @@ lock: .venv/bin/uv ## Lock the tools, the oldest Ansible and the benchmarks' pee
 		$(if $(UPGRADE),--upgrade) tests/benchmarks/peer.in -o tests/benchmarks/peer.lock
 
 system-packages:
-	@tools/system-packages.sh
+	@tools/system-packages.sh mmdebstrap systemd-container iproute2 openssh-client gnupg dpkg-dev apt-utils gcc \
+		libc6-dev python3 rpm createrepo-c
+
+# For the real kubelets and the audit's page.
+test-packages: system-packages
+	@tools/system-packages.sh python3-grpcio libseccomp2 chromium
 
 $(TOOLS): tests/requirements.lock | .venv/bin/uv
 	.venv/bin/uv pip sync -q --python .venv/bin/python --compile-bytecode tests/requirements.lock

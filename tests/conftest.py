@@ -3,10 +3,44 @@
 The lab is imported inside the fixtures, so that unit tests pay nothing for it.
 """
 
+import contextlib
+import gc
 import os
 from pathlib import Path
 
 import pytest
+
+# These take long to start, so with several workers all their tests go to one.
+HEAVY_FIXTURES = ("real_lab", "other_cluster", "azurite")
+
+
+def pytest_configure(config):
+    """With `-n`, this process holds the machine's lock for all its workers, each of which has a lab of its own."""
+    if config.getoption("numprocesses"):
+        from lab.system import machine_lock
+
+        turn = contextlib.ExitStack()
+        turn.enter_context(machine_lock())
+        config.add_cleanup(turn.close)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Workers take the long tests first, so that they end together."""
+    if not hasattr(config, "workerinput"):
+        return
+    for item in items:
+        shared = [name for name, found in item._fixtureinfo.name2fixturedefs.items() if found[-1].scope == "module"]
+        if heavy := [name for name in HEAVY_FIXTURES if name in item.fixturenames]:
+            item.add_marker(pytest.mark.xdist_group(heavy[0]))
+        elif shared:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+    def shortness(item):
+        alone = not item.get_closest_marker("xdist_group")
+        return alone, *(name not in item.fixturenames for name in ("host_lab", "ansible", "lab"))
+
+    items.sort(key=shortness)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -28,6 +62,8 @@ def test_data():
 
 @pytest.fixture(scope="session")
 def lab(request):
+    # The stand-ins load hundreds of megabytes that stay, which the collector would scan again and again.
+    gc.set_threshold(100_000, 50, 100)
     from lab import controllers, nodes
     from lab.fleet import Lab, why_no_hosts
     from lab.lyceum import cli
@@ -41,8 +77,8 @@ def lab(request):
             controllers.oldest(libraries=libraries)
     if "lyceum_cli" in wanted:
         cli.prepare()
-    with Lab(clusters=bool(wanted & {"cluster", "other_cluster", "real_lab"}), hosts=with_hosts) as running:
-        running.ansible.environment["PYTHONPATH"] = str(Path(__file__).parent / "lab" / "quick_start")
+    with_clusters = bool(wanted & {"cluster", "other_cluster", "real_lab"})
+    with Lab(clusters=with_clusters, hosts=with_hosts, aided=True) as running:
         yield running
 
 
@@ -156,7 +192,7 @@ def lyceum_cli(lab, tmp_path):
 
 @pytest.fixture(params=["lyceum", "crusoe"])
 def vms(request, tmp_path, monkeypatch):
-    """Drives the VM reconciler against a stand-in of its own, on each provider in turn. It needs no lab."""
+    """Drives the VM modules against a stand-in of its own, on each provider in turn. It needs no lab."""
     from lab.crusoe.service import Crusoe
     from lab.lyceum.service import Lyceum
     from vm_driver import Driver
@@ -174,3 +210,4 @@ def use_cluster(lab, name):
     yield cluster
     lab.ansible.reset()  # a run that is still going must not write into the next test's cluster
     cluster.reset()
+    cluster.in_use.clear()

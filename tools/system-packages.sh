@@ -1,11 +1,9 @@
 #!/bin/sh
-# As root on Debian or Ubuntu, install the missing ones of the named packages; by default, what the lab needs.
+# As root on Debian or Ubuntu, install the missing ones of the named packages.
 # Elsewhere do nothing: the lab then says what it leaves out.
 set -eu
 
 [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || exit 0
-[ $# -gt 0 ] || set -- mmdebstrap systemd-container iproute2 openssh-client gnupg dpkg-dev apt-utils gcc libc6-dev \
-    python3 python3-grpcio libseccomp2 rpm createrepo-c chromium
 
 missing=
 for package; do

@@ -62,9 +62,17 @@ def play(ansible):
     return run
 
 
+@pytest.fixture(scope="session")
+def old_module_server(lab):
+    from lab import controllers, quick
+
+    with quick.serving_modules(controllers.oldest(libraries=True) / "python") as variables:
+        yield variables
+
+
 @pytest.fixture
-def old_ansible(ansible):
+def old_ansible(ansible, old_module_server):
     """The environment for a run on the oldest supported ansible-core."""
     from lab import controllers
 
-    return {"PATH": f"{controllers.oldest(libraries=True)}:{ansible.environment['PATH']}"}
+    return old_module_server | {"PATH": f"{controllers.oldest(libraries=True)}:{ansible.environment['PATH']}"}

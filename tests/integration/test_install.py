@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from lab import controllers
+from lab import controllers, quick
 from lab.system import REPOSITORY
 
 DRIVER = "580.178.04"
@@ -19,9 +19,12 @@ def bare_ansible():
 
 @pytest.fixture
 def user(ansible, tmp_path):
-    """The environment of someone with a new home, who has set no path for collections and no journal."""
+    """The environment of someone with a new home, who has set no path for collections and no journal.
+
+    The lab's aids to a quick start are off too, so each module is packed and started as it is for a user.
+    """
     (tmp_path / "home").mkdir()
-    unset = ("ANSIBLE_COLLECTIONS_PATH", "GPUFLEET_JOURNAL")
+    unset = ("ANSIBLE_COLLECTIONS_PATH", "GPUFLEET_JOURNAL", "ANSIBLE_PIPELINING", *quick.VARIABLES)
     inherited = {name: value for name, value in ansible.environment.items() if name not in unset}
     return inherited | {"HOME": str(tmp_path / "home")}
 

@@ -25,7 +25,8 @@ def main(options: argparse.Namespace) -> int:
     if no_hosts and os.environ.get("CI") and not options.no_hosts:
         raise system.LabError(no_hosts)
     system.say(f"starting without SSH hosts: {no_hosts}" if no_hosts else "starting")
-    with Lab(clusters=True, hosts=not no_hosts) as lab, lab.inventory(hosts=not no_hosts) as inventory:
+    aided = options.action == "molecule"
+    with Lab(clusters=True, hosts=not no_hosts, aided=aided) as lab, lab.inventory(hosts=not no_hosts) as inventory:
         if options.action == "shell":
             return shell.run(lab, inventory, options.command)
         if options.action == "molecule":

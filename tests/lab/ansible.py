@@ -64,9 +64,10 @@ class Job:
     def __init__(self, command: list[str | Path], directory: Path, env: dict[str, str], cwd: Path, echo: bool) -> None:
         self._stdout, self._stderr, self._record = (directory / name for name in ("stdout", "stderr", "record"))
         self._record.touch()
+        callbacks = [str(Path(__file__).parent / "callback_plugins"), env.get("ANSIBLE_CALLBACK_PLUGINS")]
         env = {
             **env,
-            "ANSIBLE_CALLBACK_PLUGINS": str(Path(__file__).parent / "callback_plugins"),
+            "ANSIBLE_CALLBACK_PLUGINS": os.pathsep.join(filter(None, callbacks)),
             "LAB_RECORD_FILE": str(self._record),
         }
         with self._stdout.open("wb") as stdout, self._stderr.open("wb") as stderr:
@@ -146,7 +147,9 @@ class Ansible:
         playbook.write_text(yaml.dump([play], Dumper=_LiteralDumper))
         inventory = {"all": {"hosts": {on.name: on.variables} if on else {}}}
         flags = [flag for flag, wanted in (("--check", check), ("--diff", diff), ("-vvv", verbose)) if wanted]
-        return self.start_playbook(playbook, inventory, *flags, env={"ANSIBLE_LOCALHOST_WARNING": "0", **(env or {})})
+        # One task gains little from pipelining, so these runs cover Ansible's default, which is a file.
+        settings = {"ANSIBLE_LOCALHOST_WARNING": "0", "ANSIBLE_PIPELINING": None}
+        return self.start_playbook(playbook, inventory, *flags, env={**settings, **(env or {})})
 
     def playbook(self, playbook: str | Path | list[Json], inventory: Any, *arguments: str, **options: Any) -> Run:
         return self.start_playbook(playbook, inventory, *arguments, **options).wait()

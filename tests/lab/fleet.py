@@ -12,7 +12,7 @@ from typing import Self
 
 import yaml
 
-from lab import system
+from lab import quick, system
 from lab.ansible import Ansible
 from lab.aws.service import Aws
 from lab.azure.service import Azure
@@ -47,8 +47,9 @@ def _add_group(inventory: Path, name: str) -> Json:
 class Lab:
     """Nothing can be downloaded once it runs, so it must be told beforehand which parts will be needed."""
 
-    def __init__(self, *, clusters: bool, hosts: bool) -> None:
-        self._needs_clusters, self._needs_hosts = clusters, hosts
+    def __init__(self, *, clusters: bool, hosts: bool, aided: bool = False) -> None:
+        """With `aided`, Ansible has the help of lab.quick, so its times mean nothing."""
+        self._needs_clusters, self._needs_hosts, self._aided = clusters, hosts, aided
         self._clusters: dict[str, Cluster] = {}
 
     def __enter__(self) -> Self:
@@ -65,6 +66,8 @@ class Lab:
             self.lyceum = stack.enter_context(Lyceum())
             self.ansible = Ansible(self.directory / "ansible", self.aws.url)
             self.ansible.environment |= self.crusoe.environment | self.lyceum.environment
+            if self._aided:
+                self.ansible.environment |= stack.enter_context(quick.aids())
             self._stack = stack.pop_all()
         return self
 
@@ -76,6 +79,7 @@ class Lab:
         if name not in self._clusters:
             self._clusters[name] = self._stack.enter_context(Cluster(name, self.directory / name, self.aws))
         self._clusters[name].register()
+        self._clusters[name].in_use.set()
         return self._clusters[name]
 
     def add_aks_cluster(self, inventory: Path) -> Cluster:
@@ -121,7 +125,8 @@ class Lab:
 
     @functools.cached_property
     def hosts(self) -> HostLab:
-        return self._stack.enter_context(HostLab(self.directory / "hosts"))
+        compiled_code = quick.compiled_code() if self._aided else None
+        return self._stack.enter_context(HostLab(self.directory / "hosts", compiled_code=compiled_code))
 
     @contextlib.contextmanager
     def inventory(self, *, hosts: bool) -> Iterator[Path]:

@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 from jinja2.sandbox import SandboxedEnvironment
 
-from lab import system
+from lab import quick, system
 from lab.web import Json
 
 AWX = system.REPOSITORY / "awx"
@@ -33,7 +33,7 @@ BUILT_IN_INJECTORS = {
 
 
 def assets() -> Json:
-    return yaml.safe_load((AWX / "import.yml").read_text())
+    return yaml.load((AWX / "import.yml").read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 def named(kind: str, name: str) -> Json:
@@ -81,6 +81,7 @@ class Awx:
     def __init__(self, directory: Path, environment: Mapping[str, str]) -> None:
         self._directory = directory
         self.environment = {name: environment[name] for name in IMAGE_VARIABLES}
+        self.environment |= {name: environment[name] for name in quick.VARIABLES if name in environment}
         self._numbers = itertools.count(1)
         self.inventory: Json = {}
         self.credentials: dict[str, dict[str, str]] = {}

@@ -11,6 +11,7 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,8 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 LOCK_FILE = Path("/tmp/gpufleet-lab.lock")
 # Set for the commands that a lab runs, so that a lab among them does not wait for its own parent.
 INSIDE_LAB = "GPUFLEET_INSIDE_LAB"
+# Set while a process or its parent holds the machine's lock. The value is the directory of that turn.
+TURN = "GPUFLEET_LAB_TURN"
 
 _CLONE_NEWNS = 0x00020000
 _CLONE_NEWNET = 0x40000000
@@ -116,6 +119,15 @@ def kill_tree(process: subprocess.Popen[Any]) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
             each.kill()
     process.wait()
+    # A module in lab.module_server is killed only as its client's files close.
+    wait_until(lambda: all(map(_has_ended, frozen)), "killed processes to end", interval=0.002)
+
+
+def _has_ended(process: psutil.Process) -> bool:
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @contextlib.contextmanager
@@ -136,19 +148,32 @@ def unwind_on_termination() -> None:
 
 @contextlib.contextmanager
 def machine_lock() -> Iterator[None]:
-    """Hold the machine's one turn to run a lab: two at once starve each other into time-outs."""
-    if os.environ.get(INSIDE_LAB):
+    """Hold the machine's one turn to run labs: two runs at once starve each other into time-outs.
+
+    The processes that this one starts share its turn, each with a lab of its own.
+    """
+    if os.environ.get(TURN):
         yield
         return
     with contextlib.suppress(FileExistsError):
         LOCK_FILE.touch(exist_ok=False)
     with LOCK_FILE.open() as handle:
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.environ.get(INSIDE_LAB):
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             say("another lab is running on this machine; waiting for it to end")
             fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
+        with tempfile.TemporaryDirectory(prefix="gpufleet-turn-") as os.environ[TURN]:
+            try:
+                yield
+            finally:
+                del os.environ[TURN]
+
+
+def turn_directory() -> Path:
+    """What the labs of this turn have in common. It goes when the turn ends."""
+    return Path(os.environ[TURN])
 
 
 def can_isolate() -> bool:

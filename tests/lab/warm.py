@@ -29,11 +29,9 @@ from ansible.module_utils.testing import patch_module_args
 
 from lab import system
 from lab.ansible import Overrides, Run
+from lab.module_server import NO_AWS_SETTINGS, load_libraries
 
 MODULES = "ansible_collections.gpufleet.core.plugins.modules"
-LIBRARIES = ("boto3", "kubernetes", "kubernetes.dynamic", "azure.identity", "azure.mgmt.core", "yaml")
-NO_AWS_SETTINGS = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
-AWS_SERVICES = ("ec2", "eks", "pricing", "s3", "service-quotas", "sts")
 
 
 class WarmJob:
@@ -136,11 +134,9 @@ class WarmModules:
 
 def _serve() -> None:
     """One fork for each line of the input. This process has no threads, so a fork inherits no held lock."""
-    for library in LIBRARIES:
-        importlib.import_module(library)
+    load_libraries()
     for found in pkgutil.iter_modules(importlib.import_module(MODULES).__path__):
         importlib.import_module(f"{MODULES}.{found.name}")
-    _read_aws_descriptions()
     # Otherwise each fork's first collection touches, and so copies, all that is loaded.
     gc.freeze()
     for line in sys.stdin:
@@ -151,18 +147,6 @@ def _serve() -> None:
         if not (pid := os.fork()):
             _run(**json.loads(line))
         print(pid, flush=True)
-
-
-def _read_aws_descriptions() -> None:
-    """Every boto3 session parses megabytes of JSON anew, which costs more than the rest of a run."""
-    import boto3
-    from botocore import loaders, session
-
-    loader = loaders.create_loader()
-    session.create_loader = lambda _path: loader
-    keys = {"aws_access_key_id": "unused", "aws_secret_access_key": "unused", "region_name": "us-east-2"}
-    for service in AWS_SERVICES:
-        boto3.Session(**keys).client(service)
 
 
 def _run(module: str, arguments: dict[str, Any], environment: dict[str, str], directory: str) -> NoReturn:

@@ -1,28 +1,43 @@
 """Every fault at every call, for each module that spends or destroys."""
 
+import fcntl
+import pickle
+from dataclasses import replace
+
 import pytest
 from crash.matrix import MODULES, SCENARIOS, assert_sound, generate, run_cases, table
+from crash.trace import Trace
+from lab.system import turn_directory
 
 TARGET = 500
+# The other workers run as many.
+AT_ONCE = 6
 
 
-@pytest.fixture(scope="module")
-def outcomes():
-    gathered = []
-    yield gathered
-    print(f"\n{table(gathered)}")
-    if {each.case.scenario.module for each in gathered} == set(MODULES):
-        assert sum(each.fired for each in gathered) >= TARGET
+def with_earlier(outcomes):
+    """These outcomes, and those that any worker of this run has had before."""
+    with (turn_directory() / "crash-outcomes").open("a+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        earlier = file.read()
+        gathered = (pickle.loads(earlier) if earlier else []) + [replace(each, trace=Trace()) for each in outcomes]
+        file.truncate(0)
+        file.write(pickle.dumps(gathered))
+    return gathered
 
 
 @pytest.mark.parametrize("module", MODULES)
-def test_no_fault_breaks_a_promise(lab, warm, cluster, outcomes, module):
+def test_no_fault_breaks_a_promise(lab, warm, cluster, module):
     cluster.karpenter.install("StaticCapacity=true")
     cluster.karpenter.settings.paused = module != "karpenter_node_pool"  # its polling costs time
 
-    found = run_cases(lab, generate(lab, [each for each in SCENARIOS if each.module == module]))
+    found = run_cases(lab, generate(lab, [each for each in SCENARIOS if each.module == module]), at_once=AT_ONCE)
 
-    outcomes += found
+    gathered = with_earlier(found)
+    is_last = {each.case.scenario.module for each in gathered} == set(MODULES)
+    print(f"\n{table(gathered if is_last else found)}")
     assert_sound(found)
     # A call can vanish from a run in which the provider was quicker, but most must be there every time.
     assert sum(each.fired for each in found) > 0.95 * len(found)
+    if is_last:
+        assert sum(each.fired for each in gathered) >= TARGET

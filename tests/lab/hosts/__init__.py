@@ -73,8 +73,12 @@ def _make_bridge(stack: contextlib.ExitStack) -> None:
 class HostLab:
     """A bridge with the package repositories on it, and the hosts that are added to it."""
 
-    def __init__(self, directory: Path, joining: bool = False) -> None:
-        """With `joining`, the bridge is that of a lab which runs already, and which started this process."""
+    def __init__(self, directory: Path, joining: bool = False, compiled_code: Path | None = None) -> None:
+        """With `joining`, the bridge is that of a lab which runs already, and which started this process.
+
+        With `compiled_code`, the hosts' Python keeps there what it compiles of Ansible's payloads.
+        """
+        self._compiled_code = compiled_code
         self._directory = directory
         self._joining = joining
         self._numbers = itertools.count(200 if joining else 10)
@@ -129,7 +133,7 @@ class HostLab:
             "etc/lab/gpus": f"{gpus} {memory_mib or MEMORY_MIB.get(model, 16384)} {model}\n",
             **self.repository.distribution_files(),
         }
-        host.start({**own, **(files or {})}, original)
+        host.start({**own, **(files or {})}, original, self._compiled_code)
         return host
 
     def add_enterprise(self, name: str, release: int) -> Host:

@@ -19,6 +19,7 @@ from .image import USER, own_files
 BRIDGE = "lab0"
 GATEWAY = "10.77.0.1"
 REBOOT_STATUS = 133
+QUICK_START = Path(__file__).parents[1] / "quick_start" / "sitecustomize.py"
 
 
 class Host:
@@ -40,6 +41,7 @@ class Host:
             *("-o", "ControlMaster=auto", "-o", "ControlPersist=30s", "-o", f"ControlPath={sockets}/%h"),
         ]
         self._cleanup = contextlib.ExitStack()
+        self._binds: list[str] = []
         self._power = threading.Lock()
         self._switched_off = False
 
@@ -100,9 +102,18 @@ class Host:
         files = {str(path.relative_to(layer)): path.lstat() for path in layer.rglob("*") if not path.is_dir()}
         return {name: (stat.st_mtime_ns, stat.st_size) for name, stat in files.items() if not name.startswith(noise)}
 
-    def start(self, files: Mapping[str, str | bytes], original: Host | None = None) -> None:
+    def start(
+        self, files: Mapping[str, str | bytes], original: Host | None = None, compiled_code: Path | None = None
+    ) -> None:
         """With `original`, a host of the same image, the disk starts as a copy of that one's."""
         self._mount_root(original)
+        if compiled_code:
+            self._binds.append(f"--bind={compiled_code}:/run/lab-compiled")
+            [python] = (self._root / "etc").glob("python3.*")
+            files = {**files, f"etc/{python.name}/sitecustomize.py": QUICK_START.read_text()}
+            # An empty file masks one. None has work in a container, and each package's reload starts them all.
+            generators = (self._root / "usr/lib/systemd/system-generators").iterdir()
+            files |= {f"etc/systemd/system-generators/{each.name}": "" for each in generators}
         write_tree(self._root, {**self._own_files(), **files})
         self._plug_in()
         self._cleanup.callback(self._remove_cgroups)
@@ -111,6 +122,9 @@ class Host:
         watcher.start()
         self._cleanup.callback(self._switch_off, watcher)
         wait_until(self._answers, f"{self.name} to answer over SSH (see {self._log})", interval=0.2)
+        if compiled_code:
+            # Python compiles the new file now, and not while a test watches what is written.
+            self.run("python3 -c pass")
 
     def stop(self) -> None:
         self._cleanup.close()
@@ -153,6 +167,7 @@ class Host:
             *("systemd-nspawn", "--quiet", "--boot", f"--directory={self._root}", f"--machine=lab-{self._number}"),
             *("--register=no", "--keep-unit", f"--network-namespace-path={self._network}", "--resolv-conf=off"),
             *("--timezone=off", "--link-journal=no", "--console=pipe", "--capability=CAP_NET_ADMIN"),
+            *self._binds,
         ]
         self._process: subprocess.Popen[bytes] = system.start(
             ["sh", "-c", f'{join}exec "$@"', "sh", *container],

@@ -33,7 +33,8 @@ def main(directory: Path) -> None:
         marker.touch()
         stack.callback(marker.unlink, missing_ok=True)
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="gpufleet-lab-"))
-        lab = stack.enter_context(HostLab(Path(scratch), joining=True))
+        compiled = os.environ.get("LAB_COMPILED_CODE")
+        lab = stack.enter_context(HostLab(Path(scratch), joining=True, compiled_code=compiled and Path(compiled)))
         hosts = {}
         for release in (9, 10):
             host = lab.add_enterprise(f"el{release}", release)

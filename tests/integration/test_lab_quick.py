@@ -1,0 +1,56 @@
+"""The aids to a quick start change nothing that a test can see."""
+
+import os
+import sys
+
+import psutil
+import pytest
+from lab.system import wait_until
+
+MODULE = """\
+#!/usr/bin/python
+import os, pathlib, sys, time
+from ansible.module_utils import basic
+
+module = basic.AnsibleModule({"pid_file": {}})
+if module.params["pid_file"]:
+    pathlib.Path(module.params["pid_file"]).write_text(str(os.getpid()))
+    time.sleep(600)
+module.exit_json(preloaded="boto3" in sys.modules, basic=basic.__file__, mark=os.environ["MARK"])
+"""
+
+
+@pytest.fixture(params=[False, True], ids=["file", "pipelined"])
+def start(request, ansible, tmp_path):
+    (tmp_path / "probe.py").write_text(MODULE)
+
+    def start_probe(env=None, **arguments):
+        task = {"probe": arguments, "environment": {"MARK": "the task's"}}
+        play = {"hosts": "localhost", "gather_facts": False, "tasks": [task]}
+        # Its payload must not stay among the shared ones.
+        settings = {"ANSIBLE_LIBRARY": tmp_path, "ANSIBLE_PIPELINING": request.param, "LAB_PACKED_MODULES": tmp_path}
+        return ansible.start_playbook([play], {"all": {}}, env=settings | (env or {}))
+
+    return start_probe
+
+
+def test_the_packed_payload_runs_in_the_server_with_the_tasks_environment(start):
+    result = start().wait().result
+
+    assert (result["preloaded"], result["mark"]) == (True, "the task's")
+    assert "_payload.zip/" in result["basic"]
+
+
+def test_the_oldest_ansible_has_a_server_of_its_own(start, old_ansible):
+    assert old_ansible["LAB_MODULE_SERVER_PREFIX"] != sys.prefix
+    assert start(old_ansible).wait().result["preloaded"]
+
+
+def test_a_kill_of_ansible_reaches_the_module(start, tmp_path):
+    pid_file = tmp_path / "pid"
+    job = start(pid_file=os.fspath(pid_file))
+    module = psutil.Process(int(wait_until(lambda: pid_file.exists() and pid_file.read_text(), "the module")))
+
+    job.kill()
+
+    wait_until(lambda: not module.is_running(), "the module to die", timeout=10)

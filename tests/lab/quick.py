@@ -1,0 +1,64 @@
+"""Spares the tests what Ansible and Python would do again for every task. Benchmarks and the demo run without it.
+
+A module is packed once, its files are compiled once, and on the controller it starts with its libraries loaded.
+What runs is still the payload that Ansible packed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from lab import module_server, system
+
+START = Path(__file__).with_name("quick_start")
+# All that `aids` sets but pipelining, which is Ansible's own setting.
+VARIABLES = (
+    *("PYTHONPATH", "ANSIBLE_CALLBACK_PLUGINS", "LAB_COMPILED_CODE", "LAB_PACKED_MODULES"),
+    *("LAB_MODULE_SERVER", "LAB_MODULE_SERVER_PREFIX"),
+)
+
+
+def compiled_code() -> Path:
+    """The cache of compiled files, in which every user of an SSH host may write."""
+    path = system.turn_directory() / "compiled"
+    path.mkdir(exist_ok=True)
+    path.chmod(0o777)
+    return path
+
+
+@contextlib.contextmanager
+def aids() -> Iterator[dict[str, str]]:
+    """Yield the environment in which Ansible is quick."""
+    with serving_modules(Path(sys.executable)) as server:
+        yield {
+            **_for_python(),
+            **server,
+            "ANSIBLE_CALLBACK_PLUGINS": str(START / "callback_plugins"),
+            "ANSIBLE_PIPELINING": "true",
+            "LAB_PACKED_MODULES": str(system.turn_directory() / "packed"),
+        }
+
+
+@contextlib.contextmanager
+def serving_modules(python: Path) -> Iterator[dict[str, str]]:
+    """Start a module server for a virtual environment's Python, and yield the variables that lead to it."""
+    with contextlib.ExitStack() as stack:
+        # A socket's path must be short.
+        address = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='lab-modules-', dir='/tmp'))}/socket"
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+            listener.bind(address)
+            listener.listen(128)
+            # With -P, the lab's own ansible.py and the like stay off the modules' path.
+            command = [python, "-P", module_server.__file__, str(listener.fileno())]
+            environment = _for_python() | module_server.NO_AWS_SETTINGS | {"LANG": "C.UTF-8"}
+            stack.enter_context(system.running(command, env=environment, pass_fds=[listener.fileno()], grace=0))
+        yield {"LAB_MODULE_SERVER": address, "LAB_MODULE_SERVER_PREFIX": str(python.parents[1])}
+
+
+def _for_python() -> dict[str, str]:
+    return {"PYTHONPATH": str(START), "LAB_COMPILED_CODE": str(compiled_code())}
