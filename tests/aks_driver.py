@@ -4,11 +4,11 @@ import multiprocessing
 import os
 import signal
 
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.azure_login import AZURE_OPTIONS
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.kube_connection import KUBE_OPTIONS
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.reconciler import AksReconciler
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.aks.spec import POOLS_OPTIONS
-from ansible_collections.gpufleet.core.plugins.module_utils._resources.nodes.retire import NODE_CHANGES
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.connection import KUBE_OPTIONS
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.retire import NODE_CHANGES
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.login import AZURE_OPTIONS
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.reconciler import AksReconciler
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.spec import POOLS_OPTIONS
 from driver import drive, run_module, succeeded, validated
 
 CLUSTER = {"cluster_name": "robotics", "resource_group": "rg-robotics"}

@@ -22,7 +22,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._host.driver import 
 from ansible_collections.gpufleet.core.plugins.module_utils._host.driver.spec import DriverSpec
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.gpus import KernelModule
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.host import Platform
-from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger import Ledger, Phase, Observation
+from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger import Ledger, Observation, Phase
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.api import Kind
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.objects import Draft, apply_step
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.blocks.plan import BlockWorld, plan_block

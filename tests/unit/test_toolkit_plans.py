@@ -10,7 +10,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.model
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.engines import Daemon
 from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit import cdi, plan, settings, toml_text
 from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.engines import Engine
-from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.settings import RUNTIME_PATH, Settings, DesiredSettings
+from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.settings import (
+    RUNTIME_PATH,
+    DesiredSettings,
+    Settings,
+)
 
 NVIDIA = Settings(RUNTIME_PATH, default=True, cdi=True)
 AWKWARD = """# ours

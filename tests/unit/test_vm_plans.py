@@ -9,8 +9,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import W
 from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger import (
     Attempt,
     Ledger,
-    Phase,
     Observation,
+    Phase,
     Status,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.vms import address_of
