@@ -4,9 +4,10 @@ import contextlib
 import importlib
 import io
 import json
+from unittest import mock
 
 import pytest
-from ansible.module_utils.common import warnings
+from ansible.module_utils import basic
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.module_utils.testing import patch_module_args
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
@@ -26,14 +27,18 @@ def run_module(name, options, check=False):
     module = importlib.import_module(f"ansible_collections.gpufleet.core.plugins.modules.{name}")
     settings = {"_ansible_check_mode": check, "_ansible_diff": True, "_ansible_module_name": name}
     printed = io.StringIO()
-    # Ansible keeps them for the life of a process, which it takes to be one run.
-    warnings._global_warnings.clear()
-    with patch_module_args(options | settings), contextlib.redirect_stdout(printed), pytest.raises(SystemExit):
+    with (
+        patch_module_args(options | settings),
+        # Ansible would keep warnings for the life of this process, or show them if its controller is loaded here.
+        mock.patch.object(basic.AnsibleModule, "warn") as warn,
+        contextlib.redirect_stdout(printed),
+        pytest.raises(SystemExit),
+    ):
         module.main()
     result = json.loads(printed.getvalue())
     assert result.pop("failed", False) == ("msg" in result)
     del result["invocation"]
-    return result | {"warnings": list(warnings.get_warning_messages())}
+    return result | {"warnings": [call.args[0] for call in warn.call_args_list]}
 
 
 def drive(build, options, check=False):
