@@ -122,7 +122,9 @@ class Machines:
                 self._empty_since.pop(name, None)
                 continue
             empty_for = time.monotonic() - self._empty_since.setdefault(name, time.monotonic())
-            if empty_for >= self._settings.scale_down_seconds and len(pool.machines) > pool.properties["minCount"]:
+            # A test may have switched scaling down off since this pass began.
+            limit = self._settings.scale_down_seconds
+            if limit is not None and empty_for >= limit and len(pool.machines) > pool.properties["minCount"]:
                 self.remove(pool, name)
                 pool.properties["count"] = len(pool.machines)
 
