@@ -1,11 +1,12 @@
 """Every fault at every call, for each module that spends or destroys."""
 
 import fcntl
-import pickle
-from dataclasses import replace
+import json
 
 import pytest
-from crash.matrix import MODULES, SCENARIOS, assert_sound, generate, run_cases, table
+from crash.cases import Case
+from crash.faults import Fault
+from crash.matrix import MODULES, SCENARIOS, Outcome, assert_sound, generate, run_cases, table
 from crash.trace import Trace
 from lab.system import turn_directory
 
@@ -15,15 +16,18 @@ AT_ONCE = 6
 
 
 def with_earlier(outcomes):
-    """These outcomes, and those that any worker of this run has had before."""
-    with (turn_directory() / "crash-outcomes").open("a+b") as file:
+    """These outcomes, and those that any worker of this run has had before, with only what the table needs."""
+    with (turn_directory() / "crash-outcomes").open("a+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
+        for each in outcomes:
+            row = [SCENARIOS.index(each.case.scenario), each.case.fault, each.fired, each.findings]
+            print(json.dumps(row), file=file)
         file.seek(0)
-        earlier = file.read()
-        gathered = (pickle.loads(earlier) if earlier else []) + [replace(each, trace=Trace()) for each in outcomes]
-        file.truncate(0)
-        file.write(pickle.dumps(gathered))
-    return gathered
+        rows = [json.loads(line) for line in file]
+    return [
+        Outcome(Case(SCENARIOS[number], fault=fault and Fault(fault)), fired, findings, Trace())
+        for number, fault, fired, findings in rows
+    ]
 
 
 @pytest.mark.parametrize("module", MODULES)
