@@ -1,5 +1,5 @@
 ---
-# Any cluster in your kubeconfig: taint its GPU nodes and install the GPU Operator. See docs/gpu-stack.md. It needs Helm.
+# Any cluster in your kubeconfig: taint its GPU nodes and install the GPU Operator. See docs/clusters.md. It needs Helm.
 gpu_clusters:
   hosts:
     on-prem:  # the name of its context

@@ -1,5 +1,5 @@
 ---
-# A VM on Lyceum, rented and then pinned. See docs/gpu-vm.md. The key comes from LYCEUM_API_KEY.
+# A VM on Lyceum, rented and then pinned. See docs/vms.md. The key comes from LYCEUM_API_KEY.
 gpu_vms:
   hosts:
     train-01:

@@ -1,1 +1,1 @@
-"""Draws worlds and declarations, and checks that the plan is true in each. docs/plans.md describes the method."""
+"""Draws worlds and declarations, and checks that the plan is true in each. docs/tested.md describes the method."""

@@ -1,7 +1,7 @@
 ---
 galaxy_info:
   author: The gpufleet.core developers
-  description: A GPU VM on Lyceum or Crusoe, from its creation to saving its results.
+  description: A rented GPU VM, from its creation to saving its results.
   license: GPL-3.0-or-later
   min_ansible_version: "2.16"
 dependencies: []

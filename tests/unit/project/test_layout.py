@@ -12,7 +12,7 @@ import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.connection import KUBE_OPTIONS
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.login import AZURE_OPTIONS
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 PLUGINS = ROOT / "plugins"
 ROLES = sorted(path.name for path in (ROOT / "roles").iterdir())
 # From the bottom up. A package may import only those before it.
@@ -39,8 +39,8 @@ REGISTRIES = [
 ]
 # The journal's stores are chosen apart from the providers, and so have a registry of their own.
 STORE_REGISTRIES = ["plugins/module_utils/_providers/stores.py", "plugins/module_utils/_providers/journals.py"]
-# Data that only looks like a provider: an image's address, Ubuntu's kernel flavours, and a documented variable.
-LOOK_ALIKES = r"public\.ecr\.aws|lowlatency\|aws\|azure|validate_cluster_(aks|cmk)_pools"
+# Data that only looks like a provider: an image's address, Ubuntu's kernel flavours, and names that the manual shows.
+LOOK_ALIKES = r"public\.ecr\.aws|lowlatency\|aws\|azure|validate_cluster_(aks|cmk)_pools|- al2023\s+- aks"
 
 
 def load(path):

@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.plugin_utils._plan import document as _plan
 from vm_driver import actions
 
-STORED = Path(__file__).parents[1] / "stored/0.1.0"
+STORED = Path(__file__).parents[2] / "stored/0.1.0"
 VM_ID, VM_NAME = "2309d623f10f4e7a8a81d7558801edf8", "train-01-gf1-66f62d180752ecc8-547a5f194879"
 
 

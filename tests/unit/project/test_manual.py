@@ -1,4 +1,4 @@
-"""The manual names only what exists. tests/integration/test_examples.py runs its YAML."""
+"""The manual names only what exists. tests/integration/project/test_examples.py runs its YAML."""
 
 import ast
 import json

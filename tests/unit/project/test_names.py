@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 
 # Where a name may differ from its other uses, and why. An entry that is no longer needed fails too.
 EXCEPTIONS = {

@@ -4,8 +4,8 @@ import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.osmo.reconciler import generated
-from unit import test_osmo_pools
-from unit.test_osmo_pools import BOTH, CPU, GPU, selecting, state
+from unit.providers.azure import test_osmo_pools
+from unit.providers.azure.test_osmo_pools import BOTH, CPU, GPU, selecting, state
 
 service, osmo, run = test_osmo_pools.service, test_osmo_pools.osmo, test_osmo_pools.run
 

@@ -8,7 +8,7 @@ import ansible
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from lab.system import REPOSITORY
-from unit.test_journal_contract import KEY, StoreContract, connect, save_once, use_only
+from unit.journal.test_journal_contract import KEY, StoreContract, connect, save_once, use_only
 
 AWX = {"JOB_ID": "42", "AWX_HOST": "https://awx.invalid"}
 SECRET = "c2VjcmV0c2VjcmV0"
@@ -112,7 +112,8 @@ def test_each_client_is_needed_only_by_its_own_store(tmp_path):
     (tmp_path / "site/ansible").symlink_to(Path(ansible.__file__).parent)
     script = """
 import sys
-from ansible_collections.gpufleet.core.plugins.module_utils._clients.stores.locations import FleetError, open_store
+from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.stores import open_store
 for url in sys.argv[1:]:
     try:
         print(open_store(url, None, None).keys(""))

@@ -1,8 +1,7 @@
-"""The way to a cluster: our reading of a plain kubeconfig against the library's, proxies, and bad answers."""
+"""The way to a cluster: kubeconfigs, proxies, and bad answers."""
 
 import base64
 import contextlib
-import itertools
 import json
 import os
 import sys
@@ -22,15 +21,29 @@ from lab.web import Reply, json_reply, serving
 
 SERVER = "https://cluster.test:6443"
 ENCODED = base64.b64encode(b"inline").decode()
+# What a kubeconfig says, and what it means.
 CLUSTERS = [
-    {"certificate-authority": "beside.pem", "tls-server-name": "kubernetes"},
-    {"certificate-authority": "beside.pem", "certificate-authority-data": ENCODED},
-    {"insecure-skip-tls-verify": True, "proxy-url": "http://proxy.test:3128"},
+    (
+        {"certificate-authority": "beside.pem", "tls-server-name": "kubernetes"},
+        {"ca_cert": "beside", "tls_server_name": "kubernetes"},
+    ),
+    ({"certificate-authority": "beside.pem", "certificate-authority-data": ENCODED}, {"ca_cert": "inline"}),
+    (
+        {"insecure-skip-tls-verify": True, "proxy-url": "http://proxy.test:3128"},
+        {"validate_certs": False, "proxy": "http://proxy.test:3128"},
+    ),
 ]
+TOKEN_USER = {"token": "sesame", "tokenFile": ""}
 USERS = [
-    {"token": "sesame", "tokenFile": ""},
-    {"client-certificate": "beside.pem", "client-key-data": ENCODED},
-    {"client-certificate-data": ENCODED, "client-key": "beside.pem", "token": "sesame"},
+    (TOKEN_USER, {"token": "Bearer sesame"}),
+    (
+        {"client-certificate": "beside.pem", "client-key-data": ENCODED},
+        {"client_cert": "beside", "client_key": "inline"},
+    ),
+    (
+        {"client-certificate-data": ENCODED, "client-key": "beside.pem", "token": "sesame"},
+        {"client_cert": "inline", "client_key": "beside", "token": "Bearer sesame"},
+    ),
 ]
 
 
@@ -62,13 +75,12 @@ def meaning(access):
     return replace(access, **contents, token=access.token(False) if access.token else "")
 
 
-@pytest.mark.parametrize(("cluster", "user", "context"), list(itertools.product(CLUSTERS, USERS, ["ours", None])))
-def test_a_plain_kubeconfig_means_what_it_means_to_the_library(monkeypatch, tmp_path, cluster, user, context):
-    path = kubeconfig(tmp_path, cluster, user)
-    theirs = meaning(library_access(path, context))
-    monkeypatch.setitem(sys.modules, "kubernetes", None)
+@pytest.mark.parametrize(("cluster", "reached"), CLUSTERS)
+@pytest.mark.parametrize(("user", "signed_in"), USERS)
+def test_a_kubeconfigs_cluster_and_user_reach_the_connection(tmp_path, cluster, reached, user, signed_in):
+    access = meaning(read_access(kubeconfig(tmp_path, cluster, user), "ours"))
 
-    assert meaning(read_access(path, context)) == theirs
+    assert access == Access(**{"host": SERVER, "token": ""} | reached | signed_in)
 
 
 def plugin(directory, script="pass"):
@@ -89,7 +101,7 @@ print(json.dumps(dict(apiVersion={version!r}, kind="ExecCredential", status=stat
 @pytest.mark.parametrize("with_plugin", [False, True])
 def test_of_several_files_the_first_names_the_current_context(tmp_path, with_plugin):
     first = kubeconfig(tmp_path / "a", {}, plugin(tmp_path) if with_plugin else {"token": "1"}, current="ours")
-    second = kubeconfig(tmp_path / "b", CLUSTERS[0], USERS[0], "second", current="second")
+    second = kubeconfig(tmp_path / "b", CLUSTERS[0][0], TOKEN_USER, "second", current="second")
     (tmp_path / "empty").touch()
     files = os.pathsep.join([str(tmp_path / "gone"), str(tmp_path / "empty"), first, second])
 
@@ -103,10 +115,10 @@ def test_in_a_pod_a_kubeconfig_comes_before_the_pods_account(monkeypatch, tmp_pa
     with pytest.raises(FleetError, match="Service host/port is not set"):
         read_access(None, None)
 
-    kubeconfig(tmp_path / ".kube", {}, USERS[0])
+    kubeconfig(tmp_path / ".kube", {}, TOKEN_USER)
     assert read_access(None, None).host == "https://other.test"
 
-    monkeypatch.setenv("KUBECONFIG", kubeconfig(tmp_path / "a", {}, USERS[0], current="ours"))
+    monkeypatch.setenv("KUBECONFIG", kubeconfig(tmp_path / "a", {}, TOKEN_USER, current="ours"))
     assert read_access(None, None).host == SERVER
 
 
@@ -135,13 +147,13 @@ def test_a_plugin_that_fails_or_hangs_is_named(monkeypatch, tmp_path, script, me
         read_access(kubeconfig(tmp_path, {}, plugin(tmp_path, script)), "ours")
 
 
-def test_a_token_file_is_trimmed_and_followed(tmp_path):
+def test_a_token_file_is_trimmed_and_read_again_when_its_token_is_refused(tmp_path):
     (tmp_path / "token").write_text("first\n")
     access = read_access(kubeconfig(tmp_path, {}, {"tokenFile": "token"}), "ours")
     assert access.token(False) == "Bearer first"
 
     (tmp_path / "token").write_text("second\n")
-    assert access.token(False) == "Bearer second"
+    assert access.token(True) == "Bearer second"
 
 
 def test_impersonation_is_refused_and_not_passed_over(monkeypatch, tmp_path):
@@ -160,7 +172,7 @@ def test_an_address_without_a_scheme_is_https():
 @pytest.mark.parametrize(("cluster", "context"), [({}, "misspelt"), ({"certificate-authority": "gone.pem"}, "ours")])
 def test_a_mistake_in_a_kubeconfig_is_named(tmp_path, cluster, context):
     with pytest.raises(FleetError, match=r"Cannot load the kubeconfig .*(misspelt|gone\.pem)"):
-        read_access(kubeconfig(tmp_path, cluster, USERS[0]), context)
+        read_access(kubeconfig(tmp_path, cluster, TOKEN_USER), context)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.plugin_utils._vm.rules import ROL
 from host_variables import settings
 from inventory_forms import KEY
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 VM_HOST = {"gpufleet_name": "research", "gpu_vm_provider": "crusoe", "gpu_vm_ssh_public_key": KEY}
 VM_VALUES = {
     **dict.fromkeys(("name", "moved_from", "location", "image", "id", "fleet", "journal"), "other"),
@@ -30,7 +30,7 @@ HANDED_ON = {
     "gpu_taint": ("gpu_taint", ("connection",)),
     "nvidia_driver": ("nvidia_driver", ()),
     "nvidia_toolkit": ("nvidia_toolkit", ()),
-    "osmo": ("osmo_pools", ("cluster_name",)),
+    "osmo": ("osmo_pools", ()),
 }
 
 

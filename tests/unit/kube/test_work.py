@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils._core.jobs import unnamed
+from ansible_collections.gpufleet.core.plugins.module_utils._core.jobs import job_ids, unnamed
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.devices import is_admin_claim
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.pods import Pod
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.retire_plan import to_evict
@@ -99,4 +99,4 @@ def test_a_removal_evicts_neither_what_is_stuck_nor_what_would_come_straight_bac
 def test_an_approval_covers_a_pod_and_not_the_next_one_of_its_name():
     first, second = (pod("batch/v1 Job", uid=uid).work for uid in ("1", "2"))
 
-    assert list(unnamed([first, second], [first])) == [second]
+    assert unnamed([first, second], job_ids([first, second]), job_ids([first])) == [second]

@@ -6,10 +6,12 @@ from dataclasses import replace
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import Wait, steps_in
-from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.karpenter import POOL_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.pods import Pod
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.state import Node
-from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pool_map import parse_pools
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pool_map import (
+    AGENT_POOL_LABEL,
+    parse_pools,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.live import LivePool, Subnet, VmSize
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.plan import plan_pools
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pools.spec import AksSpec, osmo_options
@@ -42,7 +44,7 @@ def pool(name, size=A10, within="snet-aks-gpu-tf", **properties):
 
 
 def node(owner, number=0, **fields):
-    return replace(Node(f"{owner}-{number}", {POOL_LABEL: owner}, (), "1", "", True, False, False, 1), **fields)
+    return replace(Node(f"{owner}-{number}", {AGENT_POOL_LABEL: owner}, (), "1", "", True, False, False, 1), **fields)
 
 
 def world(*pools, subnets=(), **fields):
@@ -147,7 +149,7 @@ def test_the_autoscalers_count_is_not_ours():
 
 
 def test_a_lower_maximum_evicts_only_from_a_pool_that_is_above_it():
-    state = world(pool("gpu", enableAutoScaling=True, minCount=0, maxCount=8), hidden={"gpu": 1})
+    state = world(pool("gpu", enableAutoScaling=True, minCount=0, maxCount=8), machines={"gpu": ["gpu-0", "gpu-1"]})
 
     assert [bool(steps_in(plan({"gpu": {"max_count": most}}, state))[0].busy) for most in (2, 1)] == [False, True]
 

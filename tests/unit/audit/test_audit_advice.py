@@ -37,7 +37,8 @@ def checks(report):
 
 def declared_cluster(variables, **samples):
     """The cluster ml-east as these variables declare it, with the samples' readings."""
-    given = {"gpufleet_name": "research", "eks_node_pools": {"gpu-inf": {}}, **variables}
+    given = {"inventory_hostname": "ml-east", "gpufleet_name": "research", "eks_node_pools": {"gpu-inf": {}}}
+    given |= variables
     [parsed] = scope_of({"ml-east": given}, ["ml-east"], ["ml-east"], [], []).fleet().clusters
     return replace(parsed, readings=eks(**samples).readings)
 

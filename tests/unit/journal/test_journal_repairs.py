@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._journal.ledger impo
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.blocks.plan import Extend
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.pools.world import Request
 from ansible_collections.gpufleet.core.plugins.module_utils._vm.world import Note
-from unit.test_journal_contract import KEY, connect, entries, repair, use_only
+from unit.journal.test_journal_contract import KEY, connect, entries, repair, use_only
 
 SENT_AT = 1_800_000_000
 UNANSWERED = {

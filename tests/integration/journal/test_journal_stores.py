@@ -6,7 +6,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core import limits
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import TRIES
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from unit.test_journal_contract import KEY, StoreContract, connect, entries, repair, save_once, use_only
+from unit.journal.test_journal_contract import KEY, StoreContract, connect, entries, repair, save_once, use_only
 
 RESERVATION = {"fleet": "research", "name": "inference", "instance_types": ["g6e.4xlarge"], "settle_timeout": 0}
 CREATE = "CreateCapacityReservation"

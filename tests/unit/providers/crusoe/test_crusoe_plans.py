@@ -98,7 +98,7 @@ def test_an_adopted_pool_of_unknown_version_is_tainted_only_through_its_nodes():
 def test_an_instance_that_kubernetes_does_not_show_is_busy(options):
     steps = steps_in(plan_pool(spec(**options), world(pool(), nodes=(node("a"),))))
     assert [work for step in steps for work in step.busy] == [
-        "whatever runs on instance b (Kubernetes does not show it)"
+        "whatever runs on machine b (Kubernetes does not show it)"
     ]
 
 
@@ -168,7 +168,7 @@ def test_a_shortfall_with_no_reason_fails_once_it_has_settled():
 def test_a_run_removes_the_younger_twin_that_it_made():
     twins = world(pool(), pool(OURS | {"token": "t"}, ("c",), id="p2"), request=Request("create", "t", NOW))
     plan = plan_pool(spec(count=2), twins)
-    assert [step.target for step in steps_in(plan)] == ["node n-c", "node pool gpu (p2)"]
+    assert [step.label for step in steps_in(plan)] == ["node n-c", "node pool gpu (p2)"]
 
 
 def test_fleet_names_that_no_label_can_hold_stay_distinct():

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
 
 import pytest
-import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import steps_in
 from ansible_collections.gpufleet.core.plugins.module_utils._host.driver import (
@@ -16,6 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._host.driver import 
     spec,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils._host.inspection import validation
+from ansible_collections.gpufleet.core.plugins.module_utils._host.inspection.pins import PIN_KEYS
 from ansible_collections.gpufleet.core.plugins.module_utils._host.packages import dnf, dnf_files
 from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.model import (
     FileChange,
@@ -25,8 +24,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.model
 from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.openpgp import keys_in
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.gpus import KernelModule
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.host import Platform
+from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.variables import ROLE_VARIABLES
 from ansible_collections.gpufleet.core.plugins.plugin_utils._validation import baseline
-from ansible_collections.gpufleet.core.plugins.plugin_utils._validation.rules import KEYS
 
 VERSION = "580.178.04"
 UBUNTU = Platform("ubuntu", "24.04", "aarch64", "6.8.0-1-aws")
@@ -371,11 +370,10 @@ def test_a_mirror_of_the_toolkit_has_its_key_too(options, key):
     assert spec.ToolkitSpec.from_options({"version": "1.19.1", **options}, DEBIAN).repository.key_url == key
 
 
-def test_the_audit_takes_pinned_revisions_and_its_role_passes_every_key():
-    [block] = yaml.safe_load((Path(__file__).parents[2] / "roles/audit/tasks/host.yml").read_text())
-    passed = block["block"][0]["gpufleet.core.nvidia_pin_info"]
-    assert "nvidia_driver_package_versions" in passed["driver"]["package_versions"]
-    assert {subject: set(pin) for subject, pin in passed.items()} == {name: set(keys) for name, keys in KEYS.items()}
+def test_the_audit_takes_pinned_revisions_and_each_key_of_a_pin_is_a_roles_variable():
+    assert "package_versions" in PIN_KEYS["driver"]
+    for subject, keys in PIN_KEYS.items():
+        assert {f"nvidia_{subject}_{key}" for key in keys} <= set(ROLE_VARIABLES[f"nvidia_{subject}"])
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def daemon(name, image, operand=False):
         ([AKS], {"platform": "bare"}, ["driver", "toolkit", "device_plugin"]),
         ([BOTTLEROCKET], {}, []),
         ([], {"survey": {"pools": {"gpu-inf": "al2023"}}}, ["device_plugin"]),
-        ([], {"eks_cluster": "ml-east"}, ["device_plugin"]),
+        ([], {"survey": {"usual_platform": "al2023"}}, ["device_plugin"]),
         ([BARE], {"survey": {"daemons": (daemon("theirs", "a.test/k8s-device-plugin:v1"),)}}, ["driver", "toolkit"]),
     ],
 )
@@ -74,7 +74,10 @@ def test_no_chart_is_installed_where_none_is_needed(node, kind):
 def test_scaling_to_zero_changes_no_value(node):
     release = installed(node)
 
-    assert decision(release=release, survey={"on_aks": node is AKS}).wanted.values == release.values
+    assert (
+        decision(release=release, survey={"usual_platform": "aks" if node is AKS else None}).wanted.values
+        == release.values
+    )
 
 
 def test_a_version_that_is_not_declared_stays_through_a_chart_upgrade():

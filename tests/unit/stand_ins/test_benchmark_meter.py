@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-METER = Path(__file__).parents[1] / "benchmarks" / "meter.py"
+METER = Path(__file__).parents[2] / "benchmarks" / "meter.py"
 # As SSH's shared connections do, the child takes a session of its own and outlives its parent.
 DETACHING = """
 import os, signal, time

@@ -14,9 +14,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.model
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.client import Azure as AzureClient
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.cluster import AksCluster
 from lab.azure.service import Azure
-from unit import test_aks_plans as aks
-from unit import test_gpu_taint_rules as taint
-from unit.test_nvidia_plans import PINNED, UBUNTU, VERSION, driver
+from unit.cluster import test_gpu_taint_rules as taint
+from unit.host.test_nvidia_plans import PINNED, UBUNTU, VERSION, driver
+from unit.providers.azure import test_aks_plans as aks
 from vm_driver import idle
 
 
