@@ -38,5 +38,5 @@ class Store(Protocol):
 def unconditional(store: Store) -> FleetError:
     return FleetError(
         f"The journal at {store.locate('')} does not honour conditional writes, so two runs could both buy. "
-        "Nothing was asked of the provider. Move the journal to a store that does. A gs:// bucket must be named as such, and not as s3://."
+        "Nothing was asked of the provider. Move the journal to a store that does, such as one at gs://."
     )
