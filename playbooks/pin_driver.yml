@@ -5,17 +5,8 @@
   strategy: linear
   vars:
     __playbook: pin_driver
+    __stage: machines
+    __title: Pin the hosts
   tasks:
-    - name: Begin
-      ansible.builtin.import_tasks: tasks/begin.yml
-
-    - name: Work, and sum up whatever happens
-      block:
-        - name: Stage machines
-          ansible.builtin.import_tasks: tasks/stage.yml
-          vars:
-            __stage: machines
-            __title: Pin the hosts
-      always:
-        - name: Sum up
-          ansible.builtin.import_tasks: tasks/summary.yml
+    - name: Run
+      ansible.builtin.import_tasks: tasks/run.yml

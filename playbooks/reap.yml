@@ -5,17 +5,8 @@
   strategy: linear
   vars:
     __playbook: reap
+    __stage: reap
+    __title: Reap
   tasks:
-    - name: Begin
-      ansible.builtin.import_tasks: tasks/begin.yml
-
-    - name: Work, and sum up whatever happens
-      block:
-        - name: Stage reap
-          ansible.builtin.import_tasks: tasks/stage.yml
-          vars:
-            __stage: reap
-            __title: Reap
-      always:
-        - name: Sum up
-          ansible.builtin.import_tasks: tasks/summary.yml
+    - name: Run
+      ansible.builtin.import_tasks: tasks/run.yml

@@ -5,17 +5,8 @@
   strategy: linear
   vars:
     __playbook: teardown
+    __stage: removal
+    __title: Remove
   tasks:
-    - name: Begin
-      ansible.builtin.import_tasks: tasks/begin.yml
-
-    - name: Work, and sum up whatever happens
-      block:
-        - name: Stage removal
-          ansible.builtin.import_tasks: tasks/stage.yml
-          vars:
-            __stage: removal
-            __title: Remove
-      always:
-        - name: Sum up
-          ansible.builtin.import_tasks: tasks/summary.yml
+    - name: Run
+      ansible.builtin.import_tasks: tasks/run.yml

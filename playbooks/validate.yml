@@ -5,17 +5,8 @@
   strategy: linear
   vars:
     __playbook: validate
+    __stage: software
+    __title: Validate
   tasks:
-    - name: Begin
-      ansible.builtin.import_tasks: tasks/begin.yml
-
-    - name: Work, and sum up whatever happens
-      block:
-        - name: Stage software
-          ansible.builtin.import_tasks: tasks/stage.yml
-          vars:
-            __stage: software
-            __title: Validate
-      always:
-        - name: Sum up
-          ansible.builtin.import_tasks: tasks/summary.yml
+    - name: Run
+      ansible.builtin.import_tasks: tasks/run.yml

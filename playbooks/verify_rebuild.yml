@@ -5,17 +5,8 @@
   strategy: linear
   vars:
     __playbook: verify_rebuild
+    __stage: rebuild
+    __title: Rebuild
   tasks:
-    - name: Begin
-      ansible.builtin.import_tasks: tasks/begin.yml
-
-    - name: Work, and sum up whatever happens
-      block:
-        - name: Stage rebuild
-          ansible.builtin.import_tasks: tasks/stage.yml
-          vars:
-            __stage: rebuild
-            __title: Rebuild
-      always:
-        - name: Sum up
-          ansible.builtin.import_tasks: tasks/summary.yml
+    - name: Run
+      ansible.builtin.import_tasks: tasks/run.yml

@@ -9,7 +9,10 @@ class ModuleDocFragment:
 options: {}
 attributes:
   check_mode:
-    description: Lists the steps that a real run would take, and writes nothing.
+    description:
+      - Lists the steps that a real run would take, and writes nothing.
+      - Each step in C(plan) has C(action), C(target), C(reason) and C(impact), and where they apply C(hourly_cost),
+        C(busy), C(needs) and C(deferred).
     support: full
   diff_mode:
     description: Shows each target before and after.
@@ -71,8 +74,8 @@ options:
     description:
       - The journal. A directory, C(s3://BUCKET/PREFIX), C(azblob://ACCOUNT/CONTAINER/PREFIX), C(gs://BUCKET/PREFIX)
         or C(k8s://NAMESPACE/NAME).
-      - Defaults to E(GPUFLEET_JOURNAL), then to the journal in the cluster that O(eks_cluster), O(aks_cluster) or
-        O(cmk_cluster) names, then to C(gpufleet/journal) under the user's state directory.
+      - Defaults to E(GPUFLEET_JOURNAL), then to the journal in the cluster that an option such as O(eks_cluster)
+        names, then to C(gpufleet/journal) under the user's state directory.
     type: str
 notes:
   - With O(journal) set, only the AWS options count, for S3. The other stores take credentials from the environment.

@@ -3,6 +3,17 @@
 
 from __future__ import annotations
 
+import yaml
+
+from . import azure
+
+
+def _combined(*fragments: str) -> str:
+    parts = [yaml.safe_load(fragment) for fragment in fragments]
+    options = {name: option for part in parts for name, option in part["options"].items()}
+    requirements = [each for part in parts for each in part.get("requirements", ())]
+    return yaml.safe_dump({"options": options, "requirements": requirements})
+
 
 class ModuleDocFragment:
     AWS = r"""
@@ -124,7 +135,7 @@ options:
     type: str
 """
 
-    ANY_CLUSTER = r"""
+    _CLUSTER_NAMES = r"""
 options:
   aks_cluster:
     description:
@@ -153,3 +164,6 @@ options:
     description: The uid of that cluster's C(kube-system) namespace. Any other cluster is refused.
     type: str
 """
+
+    # For the modules that work on any cluster, so that a new provider changes none of them.
+    ANY_CLUSTER = _combined(_CLUSTER_NAMES, KUBERNETES, AWS, azure.ModuleDocFragment.DOCUMENTATION, CRUSOE)

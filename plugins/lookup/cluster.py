@@ -7,7 +7,7 @@ name: cluster
 short_description: What the inventory says about the current host's cluster
 version_added: 0.1.0
 description:
-  - Lets one task serve every kind of cluster. The collection's roles use it for their defaults.
+  - Lets one task serve every kind of cluster.
   - A host's group, such as C(eks_clusters), says which provider it has. For a host in none of our groups, the map of
     pools that it sets does. Any other cluster is found in the kubeconfig by the host's name.
   - C(gpufleet_connection) adds to those options.

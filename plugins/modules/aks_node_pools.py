@@ -117,10 +117,7 @@ changed_pools:
   type: list
   elements: str
 plan:
-  description:
-    - The steps taken, or in check mode those that would be.
-    - Each has C(action), C(target), C(reason) and C(impact), and where they apply C(busy), C(needs) and C(deferred).
-      C(hourly_cost) is null, because Resource Manager has no prices.
+  description: The steps taken, or in check mode those that would be. Azure gives them no price.
   returned: always
   type: list
   elements: dict

@@ -128,10 +128,7 @@ billing:
   type: list
   elements: str
 plan:
-  description:
-    - The steps taken, or in check mode those that would be.
-    - Each has C(action), C(target), C(reason) and C(impact), and where they apply C(busy), C(needs) and C(deferred).
-      C(hourly_cost) is null, because Crusoe's API has no prices.
+  description: The steps taken, or in check mode those that would be. Crusoe gives them no price.
   returned: always
   type: list
   elements: dict

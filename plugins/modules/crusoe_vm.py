@@ -64,33 +64,9 @@ EXAMPLES = r"""
 
 RETURN = r"""
 vm:
-  description:
-    - The VM, or null if there is none. C(status) is pending, ready, stopped, failed or terminating.
-    - C(host) is null until the VM is handed over, which takes a run with O(wait=true).
-    - C(address) is set as soon as the VM runs. It is for collecting O(evidence), and not for starting work.
+  description: The VM, with the fields that M(gpufleet.core.lyceum_vm) describes, or null if there is none.
   returned: once the provider has answered
   type: dict
-  sample:
-    id: 3f0c6a52-7d1e-4b58-9a44-2c9e5d7b1f60
-    name: train-01
-    fleet: research
-    status: ready
-    provider_status: STATE_RUNNING
-    provider_name: train-01-gf2-66f62d18a07e4c1b-5be0c1d27a94u7080
-    host: 203.0.113.7
-    address: 203.0.113.7
-    port: 22
-    user: ubuntu
-    hardware_profile: l40s-48gb.1x
-    gpu_count: 1
-    capacity_type: on-demand
-    location: us-east1-a
-    created_at: "2027-03-01T10:00:00Z"
-    expires_at: "2027-03-01T18:00:00Z"
-    expired: false
-    protected: false
-    handed_over: true
-    in_journal: true
 ended:
   description: Whether the VM has gone with its lifetime over. Only O(allow_replace) then rents another.
   returned: once the provider has answered
@@ -98,11 +74,6 @@ ended:
 plan:
   description: The steps that were taken, or in check mode would be.
   returned: once the provider has answered
-  type: list
-  elements: dict
-preview:
-  description: The steps that would be taken.
-  returned: with O(preview=true)
   type: list
   elements: dict
 candidates:

@@ -71,10 +71,7 @@ block:
   type: dict
   sample: {id: cr-0123456789abcdef0, state: scheduled, start_date: "2027-03-01T11:30:00Z"}
 plan:
-  description:
-    - The steps taken, or in check mode those that would be.
-    - Each has C(action), C(target), C(reason) and C(impact), and where they apply C(hourly_cost), C(busy), C(needs)
-      and C(deferred).
+  description: The steps taken, or in check mode those that would be.
   returned: always
   type: list
   elements: dict

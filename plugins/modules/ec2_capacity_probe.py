@@ -69,10 +69,7 @@ attempts:
   type: list
   elements: dict
 plan:
-  description:
-    - The steps taken, or in check mode those that would be.
-    - Each has C(action), C(target), C(reason) and C(impact), and where they apply C(hourly_cost), C(busy), C(needs)
-      and C(deferred).
+  description: The steps taken, or in check mode those that would be.
   returned: always
   type: list
   elements: dict

@@ -23,11 +23,7 @@ extends_documentation_fragment:
   - gpufleet.core.common.wait
   - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
-  - gpufleet.core.azure
   - gpufleet.core.connection.any_cluster
-  - gpufleet.core.connection.aws
-  - gpufleet.core.connection.crusoe
-  - gpufleet.core.connection.kubernetes
 options:
   kind:
     description: What to install. V(none) installs and removes nothing, and only waits for the GPUs.
@@ -151,9 +147,7 @@ release:
   type: dict
   sample: {name: demo, namespace: demo, chart: demo, chart_version: 1.2.3, revision: 2, status: deployed}
 plan:
-  description:
-    - The steps taken, or in check mode those that would be.
-    - Each has C(action), C(target), C(reason) and C(impact), and where they apply C(busy), C(needs) and C(deferred).
+  description: The steps taken, or in check mode those that would be.
   returned: always
   type: list
   elements: dict

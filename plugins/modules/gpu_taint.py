@@ -21,11 +21,7 @@ extends_documentation_fragment:
   - gpufleet.core.common.state
   - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
-  - gpufleet.core.azure
   - gpufleet.core.connection.any_cluster
-  - gpufleet.core.connection.aws
-  - gpufleet.core.connection.crusoe
-  - gpufleet.core.connection.kubernetes
 options:
   taint:
     description: As kubectl spells it, or as a mapping of C(key), C(value) and C(effect).
@@ -117,10 +113,7 @@ strays:
   elements: dict
   sample: [{namespace: default, name: web-0, node: gpu-1}]
 plan:
-  description:
-    - The steps taken, or in check mode those that would be.
-    - Each has C(action), C(target), C(reason) and C(impact), and where they apply C(hourly_cost), C(busy), C(needs)
-      and C(deferred).
+  description: The steps taken, or in check mode those that would be.
   returned: always
   type: list
   elements: dict

@@ -15,11 +15,7 @@ extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.journal
   - gpufleet.core.common.wait_timeout
-  - gpufleet.core.azure
   - gpufleet.core.connection.any_cluster
-  - gpufleet.core.connection.aws
-  - gpufleet.core.connection.crusoe
-  - gpufleet.core.connection.kubernetes
 options:
   entry:
     description: The record, by its C(entry) or its C(location). Errors print the location.

@@ -13,11 +13,7 @@ author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common.info
   - gpufleet.core.common.journal
-  - gpufleet.core.azure
   - gpufleet.core.connection.any_cluster
-  - gpufleet.core.connection.aws
-  - gpufleet.core.connection.crusoe
-  - gpufleet.core.connection.kubernetes
 options:
   fleet:
     description: Only this fleet's records.

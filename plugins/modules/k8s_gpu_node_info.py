@@ -12,11 +12,7 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common.info
-  - gpufleet.core.azure
   - gpufleet.core.connection.any_cluster
-  - gpufleet.core.connection.aws
-  - gpufleet.core.connection.crusoe
-  - gpufleet.core.connection.kubernetes
 options:
   label_selector:
     description: Nodes that count even while no device plugin reports their GPUs.

@@ -18,11 +18,7 @@ extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.nodes
   - gpufleet.core.common.wait_timeout
-  - gpufleet.core.azure
   - gpufleet.core.connection.any_cluster
-  - gpufleet.core.connection.aws
-  - gpufleet.core.connection.crusoe
-  - gpufleet.core.connection.kubernetes
 options:
   node_pool:
     description: The Karpenter pool to test.
@@ -133,10 +129,7 @@ node_claims:
   type: list
   elements: dict
 plan:
-  description:
-    - The steps taken, or in check mode those that would be.
-    - Each has C(action), C(target), C(reason) and C(impact), and where they apply C(hourly_cost), C(busy), C(needs)
-      and C(deferred).
+  description: The steps taken, or in check mode those that would be.
   returned: always
   type: list
   elements: dict

@@ -24,11 +24,7 @@ extends_documentation_fragment:
   - gpufleet.core.common.wait
   - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
-  - gpufleet.core.azure
   - gpufleet.core.connection.any_cluster
-  - gpufleet.core.connection.aws
-  - gpufleet.core.connection.crusoe
-  - gpufleet.core.connection.kubernetes
 options:
   definitions:
     description: A manifest, YAML text with any number of them, or a list of those. A C(List) is unpacked.
@@ -82,10 +78,7 @@ objects:
   elements: dict
   sample: [{api_version: v1, kind: ConfigMap, namespace: ml, name: settings, exists: true}]
 plan:
-  description:
-    - The steps taken, or in check mode those that would be.
-    - Each has C(action), C(target), C(reason) and C(impact), and where they apply C(hourly_cost), C(busy), C(needs)
-      and C(deferred).
+  description: The steps taken, or in check mode those that would be.
   returned: always
   type: list
   elements: dict

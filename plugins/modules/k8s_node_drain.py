@@ -20,11 +20,7 @@ extends_documentation_fragment:
   - gpufleet.core.common.nodes
   - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
-  - gpufleet.core.azure
   - gpufleet.core.connection.any_cluster
-  - gpufleet.core.connection.aws
-  - gpufleet.core.connection.crusoe
-  - gpufleet.core.connection.kubernetes
 options:
   state:
     description: V(cordoned) only keeps new pods away. V(drained) also empties the nodes.
@@ -54,10 +50,7 @@ nodes:
   elements: dict
   sample: [{name: gpu-1, cordoned: true}]
 plan:
-  description:
-    - The steps taken, or in check mode those that would be.
-    - Each has C(action), C(target), C(reason) and C(impact), and where they apply C(hourly_cost), C(busy), C(needs)
-      and C(deferred).
+  description: The steps taken, or in check mode those that would be.
   returned: always
   type: list
   elements: dict

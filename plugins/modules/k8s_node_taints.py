@@ -18,11 +18,7 @@ extends_documentation_fragment:
   - gpufleet.core.common.state
   - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
-  - gpufleet.core.azure
   - gpufleet.core.connection.any_cluster
-  - gpufleet.core.connection.aws
-  - gpufleet.core.connection.crusoe
-  - gpufleet.core.connection.kubernetes
 options:
   taints:
     description:
@@ -51,10 +47,7 @@ nodes:
   elements: dict
   sample: [{name: gpu-1, taints: [{key: nvidia.com/gpu, value: present, effect: NoSchedule}]}]
 plan:
-  description:
-    - The steps taken, or in check mode those that would be.
-    - Each has C(action), C(target), C(reason) and C(impact), and where they apply C(hourly_cost), C(busy), C(needs)
-      and C(deferred).
+  description: The steps taken, or in check mode those that would be.
   returned: always
   type: list
   elements: dict

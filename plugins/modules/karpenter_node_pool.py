@@ -26,6 +26,7 @@ extends_documentation_fragment:
   - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
   - gpufleet.core.common.allow_replace
+  - gpufleet.core.ec2_reservation.of_a_pool
   - gpufleet.core.connection.aws
   - gpufleet.core.connection.kubernetes
 options:
@@ -46,77 +47,6 @@ options:
         V(spot-ondemand).
     type: str
     choices: [general-purpose, spot-ondemand, reserved-spot-ondemand, static]
-  reservation:
-    description:
-      - The reservation of a reserved strategy, as in M(gpufleet.core.ec2_capacity_reservation).
-      - By default a new one is one V(targeted) C(g6e.4xlarge), in the first of the cluster's zones that has one.
-    type: dict
-    suboptions:
-      instance_types:
-        description:
-          - The types to try, in order. Each is tried in every zone before the next.
-          - A reservation that is held on any listed type stays as it is.
-        type: list
-        elements: str
-        aliases: [instance_type]
-      availability_zones:
-        description: The zones to try, in order. Zones that do not offer a type are skipped.
-        type: list
-        elements: str
-        aliases: [availability_zone, az]
-      instance_count:
-        description: How many instances to hold. It changes in place. A new reservation gets 1 if this is unset.
-        type: int
-      instance_match_criteria:
-        description: Whether any matching instance may use it (V(open)), or only a launch that names it (V(targeted)).
-        type: str
-        choices: [open, targeted]
-      end_date:
-        description:
-          - When it ends, such as V(2027-03-01T18:00:00Z), or V(never). A time with no offset is UTC.
-          - It changes in place. A new reservation has no end if this is unset.
-        type: str
-      tags:
-        description: Your own tags. Keys that start with C(gpufleet:) are the collection's mark.
-        type: dict
-      purge_tags:
-        description: Whether to remove tags that are not given. It has no effect while no tags are given.
-        type: bool
-        default: true
-      settle_timeout:
-        description: After a request that got no clear answer, how many seconds to look for it before sending it again.
-        type: float
-        default: 30
-      id:
-        description:
-          - An existing reservation to use. Nothing is bought.
-          - One of this account's is adopted, so a removal cancels it. A shared one or a block is only used.
-        type: str
-      when_no_capacity:
-        description:
-          - What to do when no candidate has capacity. V(wait) asks again until the deadline. V(continue) succeeds
-            unreserved, with a warning, and the next run tries again.
-        type: str
-        choices: [fail, wait, continue]
-        default: fail
-      retry_interval:
-        description: The seconds between two rounds of asking.
-        type: int
-        default: 60
-      max_hourly_cost:
-        description: A ceiling in USD for the reservation. A dearer candidate, or one of unknown price, is skipped.
-        type: float
-      hourly_price:
-        description: The price of one instance in USD, for where AWS's price list cannot be read.
-        type: float
-      capacity_block_moved_from:
-        description: The former name of O(reservation.capacity_block), which it may still have.
-        type: str
-      capacity_block:
-        description:
-          - The name of a block of M(gpufleet.core.ec2_capacity_block), in this fleet and cluster.
-          - Before it is bought, give its type in O(reservation.instance_types). The pool is then made, empty.
-        type: str
   ami_alias:
     description:
       - A dated AL2023 release. V(al2023@latest) is refused, because it replaces nodes with no edit.
@@ -231,10 +161,7 @@ billing:
   type: list
   elements: str
 plan:
-  description:
-    - The steps taken, or in check mode those that would be.
-    - Each has C(action), C(target), C(reason) and C(impact), and where they apply C(hourly_cost), C(busy), C(needs)
-      and C(deferred).
+  description: The steps taken, or in check mode those that would be.
   returned: always
   type: list
   elements: dict

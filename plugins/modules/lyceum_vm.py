@@ -85,11 +85,6 @@ plan:
   returned: once the provider has answered
   type: list
   elements: dict
-preview:
-  description: The steps that would be taken.
-  returned: with O(preview=true)
-  type: list
-  elements: dict
 candidates:
   description: What was considered for a new VM, in order, each with its C(hourly_cost) and C(outcome).
   returned: once the provider has answered

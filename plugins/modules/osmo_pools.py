@@ -20,11 +20,7 @@ extends_documentation_fragment:
   - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
   - gpufleet.core.osmo
-  - gpufleet.core.azure
   - gpufleet.core.connection.any_cluster
-  - gpufleet.core.connection.aws
-  - gpufleet.core.connection.crusoe
-  - gpufleet.core.connection.kubernetes
 options:
   node_pools:
     description:

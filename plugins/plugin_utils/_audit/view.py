@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Renders an audit's document for a terminal and for a browser. Both stay short however large the fleet is."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The registry of cluster providers, and the one way to ask which provider a host has."""
 
 from __future__ import annotations

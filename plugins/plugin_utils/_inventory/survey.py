@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Tells the survey what the whole inventory declares, and holds each host to what it found."""
 
 from __future__ import annotations

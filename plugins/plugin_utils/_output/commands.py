@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Commands that a person can paste, with this run's inventory and login filled in."""
 
 from __future__ import annotations

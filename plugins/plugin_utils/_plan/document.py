@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """One plan for the fleet: its stored form. Pure. docs/plans.md describes the format."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """What the tasks of one run tell each other.
 
 It is kept in Ansible's own temporary directory, which the run's workers share. Facts would lose a failed task's part.

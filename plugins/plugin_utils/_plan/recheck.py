@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Before an approved run changes anything: plan the fleet once more, and record that the plan is being spent."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Starts a plan in check mode, and otherwise holds the run to the approved plan, if there is one."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """A playbook's first task: checks the inventory, admits the run, and reads what the fleet holds."""
 
 from __future__ import annotations

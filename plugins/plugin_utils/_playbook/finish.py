@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """A playbook's last task: prints one summary of the run, and in check mode saves its plan."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Which hosts each playbook takes, and which roles each of them gets in each stage."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """What the controller needs from a provider. Each provider's folder has one subclass of `ClusterProvider`."""
 
 from __future__ import annotations

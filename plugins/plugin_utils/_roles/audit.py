@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The role audit: shares the reading out, reads for each host, and reports."""
 
 from __future__ import annotations

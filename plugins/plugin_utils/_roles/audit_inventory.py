@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Turns hosts' variables, and what the role audit has read, into what the audit judges."""
 
 from __future__ import annotations

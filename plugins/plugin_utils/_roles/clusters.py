@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The roles that act on a cluster: a provider's own, gpu_taint, gpu_stack and validate_cluster."""
 
 from __future__ import annotations

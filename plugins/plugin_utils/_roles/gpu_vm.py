@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The role gpu_vm, and the playbooks that end VMs or rebuild one."""
 
 from __future__ import annotations

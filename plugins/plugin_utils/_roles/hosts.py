@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The roles that act on one host: nvidia_driver, nvidia_toolkit and validate_host."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The role rolling: pins hosts at once where that interrupts nothing, and otherwise in batches.
 
 Every host is first planned. Those that must wait then take their turns, in the order that `turn_of` gives.

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The rules of a roll: which hosts it takes, which wait for a batch, and what stops it. Pure."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The table of every role's steps. A role's YAML names them in order, one to a task."""
 
 from __future__ import annotations

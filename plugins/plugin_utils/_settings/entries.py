@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Reads a map of pools or blocks, and recognises a key at the wrong indentation."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Reads a host's variables in their clean forms.
 
 A variable is tidied where it is read, and is never replaced, so its spelling has no say in which of two settings wins.

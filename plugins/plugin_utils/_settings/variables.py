@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The catalogue of inventory variables: each one's rules, and its default."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Runs one of our modules with live progress and its part of an approved plan, and prints its steps."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The controller's half of live progress: follows the file that a running module writes."""
 
 from __future__ import annotations

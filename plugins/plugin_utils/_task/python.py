@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Explains a module's failure when the cause is the host's Python, which the module cannot do itself."""
 
 from __future__ import annotations

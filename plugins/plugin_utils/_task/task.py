@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """One Ansible task in which a role runs as many modules as it needs, on the controller and on its host."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Holds what was read on a host against the user's rules and a baseline, and saves a baseline."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The steps that bring one VM to its declared state, with its work and its results looked after."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Saves a VM's results on the controller, and takes the evidence that it is idle."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """The rules of the role gpu_vm: what its variables mean, which VM may be contacted, and how. Pure."""
 
 from __future__ import annotations

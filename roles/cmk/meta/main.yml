@@ -4,4 +4,3 @@ galaxy_info:
   description: Node pools and their GPU taint on a Crusoe Managed Kubernetes cluster.
   license: GPL-3.0-or-later
   min_ansible_version: "2.16"
-dependencies: []

@@ -4,4 +4,3 @@ galaxy_info:
   description: Karpenter GPU pools and their capacity reservations on an EKS cluster.
   license: GPL-3.0-or-later
   min_ansible_version: "2.16"
-dependencies: []

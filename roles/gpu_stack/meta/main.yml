@@ -4,4 +4,3 @@ galaxy_info:
   description: Keeps the GPU Operator or the device plugin at pinned versions.
   license: GPL-3.0-or-later
   min_ansible_version: "2.16"
-dependencies: []

@@ -5,7 +5,7 @@ argument_specs:
     description:
       - The inventory host is the VM. The role sets its address, so that later tasks and plays reach it.
       - Before the VM is terminated, stopped or replaced, the role saves its results and checks that it is idle.
-      - Most variables are options of M(gpufleet.core.lyceum_vm) and M(gpufleet.core.crusoe_vm), whose result is in C(gpu_vm_result).
+      - Most variables are options of the cloud's module, such as M(gpufleet.core.lyceum_vm), whose result is in C(gpu_vm_result).
     options:
       gpu_vm_provider:
         description: The cloud.

@@ -4,4 +4,3 @@ galaxy_info:
   description: Installs the NVIDIA container toolkit at one exact version, and keeps it there.
   license: GPL-3.0-or-later
   min_ansible_version: "2.16"
-dependencies: []

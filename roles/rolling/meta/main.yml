@@ -4,4 +4,3 @@ galaxy_info:
   description: Changes GPU hosts in batches, with a canary first.
   license: GPL-3.0-or-later
   min_ansible_version: "2.16"
-dependencies: []

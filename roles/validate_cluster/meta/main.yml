@@ -4,4 +4,3 @@ galaxy_info:
   description: Proves that a cluster's pods get working GPUs.
   license: GPL-3.0-or-later
   min_ansible_version: "2.16"
-dependencies: []

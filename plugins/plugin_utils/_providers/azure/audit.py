@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Prices an AKS cluster's pools, and compares OSMO's with them. Pure."""
 
 from __future__ import annotations

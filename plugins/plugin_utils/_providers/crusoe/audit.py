@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Prices a Crusoe cluster's pools. Pure."""
 
 from __future__ import annotations

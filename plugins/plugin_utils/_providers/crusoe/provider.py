@@ -1,4 +1,3 @@
-# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 """Crusoe Managed Kubernetes for the controller: its variables, the role cmk, and its part of the audit."""
 
 from __future__ import annotations
