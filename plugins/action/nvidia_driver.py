@@ -43,10 +43,8 @@ class ActionModule(ModuleAction):
     def _run_and_reboot(self, tmp: str | None, variables: Json) -> Json:
         options = self._task.args
         if boolean(options.get("allow_reboot", False), strict=False) and (obstacle := self._obstacle_to_reboot()):
-            return {
-                "failed": True,
-                "msg": f"allow_reboot cannot work {obstacle}. Set it to false, and reboot yourself.",
-            }
+            advice = "Set it to false, and reboot yourself."
+            return {"failed": True, "msg": f"allow_reboot cannot work {obstacle}. {advice}"}
 
         started = time.monotonic()
         first = super().run(tmp, variables)
@@ -99,7 +97,7 @@ def _covers_reboot(approval: Approval) -> bool:
 
 @contextlib.contextmanager
 def _announcing(activity: str) -> Iterator[None]:
-    """Progress from the controller, since a host that is down cannot give any."""
+    """Print progress from the controller, since a host that is down cannot give any."""
     done = threading.Event()
     started = time.monotonic()
 
@@ -118,7 +116,7 @@ def _announcing(activity: str) -> Iterator[None]:
 
 
 def _joined(before: Json, after: Json) -> Json:
-    """One result for the runs on both sides of the reboot."""
+    """Join the module's results from before and after the reboot."""
     result = {**after, "changed": True, "plan": [*before["plan"], *after.get("plan", ())]}
     if "diff" in before:
         result["diff"] = [before["diff"], after["diff"]] if "diff" in after else before["diff"]

@@ -6,7 +6,13 @@ from __future__ import annotations
 
 class ModuleDocFragment:
     DOCUMENTATION = r"""
-options: {}
+options:
+  wait_timeout:
+    description:
+      - One deadline for the whole task, in seconds or like V(20m).
+      - Running out fails, and says what was still awaited.
+    type: int
+    default: 1200
 attributes:
   check_mode:
     description:
@@ -94,6 +100,22 @@ options:
     aliases: [name]
 """
 
+    HELM = r"""
+options:
+  binary_path:
+    description: The Helm program, if it is not C(helm) on the path.
+    type: path
+  allow_adopt:
+    description: Consent to change or remove a release of this name that this module did not install.
+    type: bool
+    default: false
+  pending_timeout:
+    description:
+      - After how many seconds a pending revision counts as abandoned, and is dropped. Until then the task waits for it.
+    type: int
+    default: 600
+"""
+
     STATE = r"""
 options:
   state:
@@ -109,16 +131,6 @@ options:
     description: Whether to wait for the outcome after the last step. Waits between steps always happen.
     type: bool
     default: true
-"""
-
-    WAIT_TIMEOUT = r"""
-options:
-  wait_timeout:
-    description:
-      - One deadline for the whole task, in seconds or like V(20m).
-      - Running out fails, and says what was still awaited.
-    type: int
-    default: 1200
 """
 
     WHEN_BUSY = r"""

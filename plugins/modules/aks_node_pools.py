@@ -28,10 +28,6 @@ options:
     type: str
     required: true
   wait_timeout:
-    description:
-      - One deadline for the whole task, in seconds or like V(20m).
-      - Running out fails, and says what was still awaited.
-    type: int
     default: 3600
   node_pools:
     description:

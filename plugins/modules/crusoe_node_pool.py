@@ -18,7 +18,6 @@ extends_documentation_fragment:
   - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.owner
   - gpufleet.core.common.state
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
   - gpufleet.core.connection.crusoe
   - gpufleet.core.connection.kubernetes

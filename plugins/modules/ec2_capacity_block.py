@@ -19,9 +19,8 @@ extends_documentation_fragment:
   - gpufleet.core.common.moved_from
   - gpufleet.core.common.owner
   - gpufleet.core.common.wait
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.allow_replace
-  - gpufleet.core.capacity_block
+  - gpufleet.core.ec2.block_search
   - gpufleet.core.connection.aws
   - gpufleet.core.connection.aws_tls
 options:

@@ -12,7 +12,7 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common.info
-  - gpufleet.core.capacity_block
+  - gpufleet.core.ec2.block_search
   - gpufleet.core.connection.aws
   - gpufleet.core.connection.aws_tls
 """

@@ -17,7 +17,6 @@ author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.owner
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.connection.aws
   - gpufleet.core.connection.aws_tls
 options:

@@ -22,9 +22,8 @@ extends_documentation_fragment:
   - gpufleet.core.common.owner
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.allow_replace
-  - gpufleet.core.ec2_reservation
+  - gpufleet.core.ec2.reservation
   - gpufleet.core.connection.aws
   - gpufleet.core.connection.aws_tls
 options:

@@ -19,9 +19,9 @@ extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.tenant
   - gpufleet.core.common.fleet_moved_from
+  - gpufleet.core.common.helm
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
   - gpufleet.core.connection.any_cluster
 options:
@@ -94,18 +94,6 @@ options:
     type: dict
     default: {}
     aliases: [release_values]
-  binary_path:
-    description: The Helm program, if it is not C(helm) on the path.
-    type: path
-  allow_adopt:
-    description: Consent to change or remove a release of this name that this module did not install.
-    type: bool
-    default: false
-  pending_timeout:
-    description:
-      - After how many seconds a pending revision counts as abandoned, and is dropped. Until then the task waits for it.
-    type: int
-    default: 600
 """
 
 EXAMPLES = r"""
@@ -182,7 +170,7 @@ def main() -> None:
         "mig_profile": {"type": "str"},
     }
     HelmModule(
-        options | HELM_OPTIONS | STATE_OPTION | WAIT_OPTION | TIMEOUT_OPTION | BUSY_OPTION | CLUSTER_OPTIONS,
+        options | HELM_OPTIONS | STATE_OPTION | WAIT_OPTION | TIMEOUT_OPTION | BUSY_OPTION | CLUSTER_OPTIONS
     ).converge(StackReconciler)
 
 

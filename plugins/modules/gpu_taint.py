@@ -19,7 +19,6 @@ extends_documentation_fragment:
   - gpufleet.core.common.tenant
   - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.state
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
   - gpufleet.core.connection.any_cluster
 options:

@@ -19,9 +19,9 @@ extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.tenant
   - gpufleet.core.common.fleet_moved_from
+  - gpufleet.core.common.helm
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
   - gpufleet.core.connection.any_cluster
 options:
@@ -57,18 +57,6 @@ options:
     description: Skip Helm's check against the cluster's schemas, for a chart that upgrades its own CRDs in a hook.
     type: bool
     default: false
-  binary_path:
-    description: The Helm program, if it is not C(helm) on the path.
-    type: path
-  allow_adopt:
-    description: Consent to change or remove a release of this name that this module did not install.
-    type: bool
-    default: false
-  pending_timeout:
-    description:
-      - After how many seconds a pending revision counts as abandoned, and is dropped. Until then the task waits for it.
-    type: int
-    default: 600
 """
 
 EXAMPLES = r"""

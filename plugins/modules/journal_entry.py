@@ -14,7 +14,6 @@ author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.journal
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.connection.any_cluster
 options:
   entry:

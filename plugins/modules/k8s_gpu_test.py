@@ -17,7 +17,6 @@ author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.nodes
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.connection.any_cluster
 options:
   node_pool:

@@ -22,7 +22,6 @@ extends_documentation_fragment:
   - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
   - gpufleet.core.connection.any_cluster
 options:

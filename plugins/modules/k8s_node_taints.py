@@ -16,7 +16,6 @@ extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.nodes
   - gpufleet.core.common.state
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
   - gpufleet.core.connection.any_cluster
 options:

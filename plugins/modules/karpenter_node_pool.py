@@ -23,10 +23,9 @@ extends_documentation_fragment:
   - gpufleet.core.common.owner
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
   - gpufleet.core.common.allow_replace
-  - gpufleet.core.ec2_reservation.of_a_pool
+  - gpufleet.core.ec2.pool_reservation
   - gpufleet.core.connection.aws
   - gpufleet.core.connection.kubernetes
 options:

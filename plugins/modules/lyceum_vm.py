@@ -20,7 +20,6 @@ extends_documentation_fragment:
   - gpufleet.core.common.owner
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
   - gpufleet.core.common.allow_replace
   - gpufleet.core.vm

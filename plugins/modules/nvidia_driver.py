@@ -18,7 +18,6 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
 requirements:
   - Debian 12 or 13, Ubuntu 22.04 to 26.04, RHEL, Rocky or Alma 8 to 10, or Amazon Linux 2023

@@ -18,7 +18,6 @@ author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.state
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
 requirements:
   - Debian, Ubuntu, RHEL, Rocky Linux, AlmaLinux or Amazon Linux

@@ -17,7 +17,6 @@ extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.wait
-  - gpufleet.core.common.wait_timeout
   - gpufleet.core.common.when_busy
   - gpufleet.core.osmo
   - gpufleet.core.connection.any_cluster

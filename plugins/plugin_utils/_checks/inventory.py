@@ -1,4 +1,4 @@
-"""What makes an inventory wrong, found before anything connects."""
+"""Finds what is wrong in an inventory, before anything connects."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ LOOK_ALIKE = 0.8
 
 
 def check_groups(wanted: Collection[str], groups: Mapping[str, Collection[str]], hosts: Collection[str]) -> list[str]:
-    """Returns warnings: a look-alike such as cpu_hosts may well be meant."""
+    """Refuse an inventory with no host for this run. A group like one of ours, such as cpu_hosts, gets a warning."""
     # Ansible's INI reader takes the mark for a part of the first line.
     if any(host.startswith("\ufeff") for host in hosts):
         raise FleetError("An INI inventory begins with a byte-order mark. Save it as UTF-8 without one.")

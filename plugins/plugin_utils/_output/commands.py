@@ -37,15 +37,19 @@ def playbook(name: str, *arguments: str) -> str:
 def this_run_again(name: str, *arguments: str) -> str:
     """Write the command that repeats this run, with every variable that it was given and that is no secret."""
     shown = [key for key, rules in VARIABLES.items() if not rules.get("no_log") and key not in _SPENT]
-    return shlex.join(
-        ["ansible-playbook", f"gpufleet.core.{name}", *_own_arguments([*_IDENTITY, *shown]), *_tags(), *arguments]
-    )
+    own = [*_own_arguments([*_IDENTITY, *shown]), *_tags()]
+    return shlex.join(["ansible-playbook", f"gpufleet.core.{name}", *own, *arguments])
 
 
 def consent_flags(needs: Iterable[str]) -> list[str]:
     """Write the arguments that give what a refusal asked for. Work is waited for, and never interrupted."""
     values = {f"gpufleet_{option}": "wait" if option == "when_busy" else "true" for option in sorted(needs)}
     return [word for name, value in values.items() if name in VARIABLES for word in ("-e", f"{name}={value}")]
+
+
+def extra_variable(name: str, value: object) -> tuple[str, str]:
+    is_word = isinstance(value, str) and re.fullmatch(r"[\w./:%,+~-]+", value)
+    return "-e", f"{name}={value}" if is_word else json.dumps({name: value}, default=str)
 
 
 def limited(command: str, hosts: Iterable[str]) -> str:
@@ -73,8 +77,7 @@ def _own_arguments(variables: Collection[str]) -> Iterator[str]:
         for key, value in passed.items():
             # A mapping or a URL's login may hold a secret.
             if key in variables and not isinstance(value, Mapping) and not re.search(r"://.*[@?]", str(value)):
-                is_word = isinstance(value, str) and re.fullmatch(r"[\w./:%,+-]+", value)
-                yield from ("-e", f"{key}={value}" if is_word else json.dumps({key: value}, default=str))
+                yield from extra_variable(key, value)
 
 
 def _tags() -> Iterator[str]:

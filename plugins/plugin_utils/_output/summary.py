@@ -39,12 +39,10 @@ def changes_text(steps: Iterable[Json]) -> list[str]:
         by_host.setdefault(step["host"], {}).setdefault(past(step["action"]), []).append(step["target"])
     alike: dict[str, list[str]] = {}
     for host, actions in sorted(by_host.items()):
-        alike.setdefault(
-            "; ".join(f"{verb} {some(dict.fromkeys(targets), limit=6)}" for verb, targets in actions.items()), []
-        ).append(host)
-    return (
-        ["Changed:", *(f"  [{some(hosts)}] {text}" for text, hosts in alike.items())] if alike else ["Nothing changed."]
-    )
+        text = "; ".join(f"{verb} {some(dict.fromkeys(targets), limit=6)}" for verb, targets in actions.items())
+        alike.setdefault(text, []).append(host)
+    lines = [f"  [{some(hosts)}] {text}" for text, hosts in alike.items()]
+    return ["Changed:", *lines] if lines else ["Nothing changed."]
 
 
 def bill_text(bill: Sequence[Json], unread: Collection[str], change: Json | None = None) -> list[str]:
@@ -57,17 +55,14 @@ def bill_text(bill: Sequence[Json], unread: Collection[str], change: Json | None
     is_whole = not unread and all(line["hourly_cost"] is not None for line in bill)
     lines = [*_table(BILL_COLUMNS, rows), f"Cost now: {_total(known, is_whole)}."]
     if change and (change["change"] or change["unpriced"]):
-        lines.append(
-            f"Cost after this plan: {_total(max(0, known + change['change']), is_whole and not change['unpriced'])}."
-        )
+        after = _total(max(0, known + change["change"]), is_whole and not change["unpriced"])
+        lines.append(f"Cost after this plan: {after}.")
     return lines
 
 
 def gpu_rows(gpus: Iterable[Json]) -> list[Json]:
     """Count the GPUs that are alike in every column."""
-    alike = Counter(
-        tuple(gpu.get(column) for column in GPU_COLUMNS) for gpu in sorted(gpus, key=lambda gpu: gpu["host"])
-    )
+    alike = Counter(tuple(map(gpu.get, GPU_COLUMNS)) for gpu in sorted(gpus, key=lambda gpu: gpu["host"]))
     return [dict(zip(GPU_COLUMNS, cells), count=count) for cells, count in alike.items()]
 
 
@@ -75,17 +70,21 @@ def gpus_text(rows: Sequence[Json]) -> list[str]:
     return ["Validated GPUs:", *_table(GPU_COLUMNS, rows)] if rows else []
 
 
+def item(host: str, text: str, command: str) -> Json:
+    """Make an entry for `attention_text`. Its command will be limited to the host."""
+    return {"host": host, "text": text, "command": command}
+
+
 def attention_text(title: str, items: Iterable[Json]) -> list[str]:
     """List items, each with its command. Those that differ only in their host become one."""
-    alike: dict[tuple[str, str], list[Json]] = {}
-    for item in items:
-        alike.setdefault((item["text"], item["command"]), []).append(item)
+    alike: dict[tuple[str, str], set[str]] = {}
+    for each in items:
+        alike.setdefault((each["text"], each["command"]), set()).update(filter(None, [each["host"]]))
     lines = [title] if alike else []
-    for (text, command), members in alike.items():
-        hosts = some(sorted({each["host"] for each in members if each["host"]}))
+    for (text, command), hosts in alike.items():
         lines += [
-            f"  {f'[{hosts}] ' if hosts else ''}{text}",
-            f"    {limited(command, sorted({host for each in members for host in each['limit']}))}",
+            f"  [{some(sorted(hosts))}] {text}" if hosts else f"  {text}",
+            f"    {limited(command, sorted(hosts))}",
         ]
     return lines
 
@@ -103,6 +102,5 @@ def _price(line: Json) -> str:
 def _total(hourly: float, is_whole: bool) -> str:
     if not hourly:
         return "nothing by the hour" if is_whole else "unknown"
-    return f"{hourly:,.2f} USD an hour, {hourly * HOURS_A_MONTH:,.0f} USD a month" + (
-        "" if is_whole else ", and more at an unknown price"
-    )
+    rest = "" if is_whole else ", and more at an unknown price"
+    return f"{hourly:,.2f} USD an hour, {hourly * HOURS_A_MONTH:,.0f} USD a month{rest}"

@@ -29,7 +29,7 @@ _IRREGULAR = {
 
 
 def printable(value: object) -> str:
-    """Text from outside, on one line and without control codes."""
+    """Put text from outside on one line, without control codes."""
     return "".join(character if character.isprintable() else " " for character in str(value))
 
 

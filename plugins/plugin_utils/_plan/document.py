@@ -1,4 +1,4 @@
-"""One plan for the fleet: its stored form. Pure. docs/plans.md describes the format."""
+"""Builds and parses a fleet's plan, in the format that docs/plans.md describes. Pure."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def build_plan(
 
 
 def merge(steps: Iterable[Json]) -> list[Json]:
-    """A role may ask a module twice about the same thing, and a deferred step may follow a real one."""
+    """Make one step of those that are the same. A role may plan a thing twice, perhaps once as deferred."""
     merged: dict[tuple[str, ...], Json] = {}
     for step in steps:
         key = (step["host"], step["account"], step["action"], step["target"])
@@ -92,7 +92,7 @@ def merge(steps: Iterable[Json]) -> list[Json]:
 
 
 def parse_plan(given: Any, source: str) -> Json:
-    """A saved plan, from its JSON text or as data."""
+    """Parse and check a saved plan, given as JSON text or as data."""
     try:
         plan = json.loads(given if isinstance(given, (str, bytes)) else json.dumps(given))
         if plan["format_version"] != FORMAT_VERSION:
@@ -112,12 +112,12 @@ def parse_plan(given: Any, source: str) -> Json:
 
 
 def expiry(plan: Json, now: datetime) -> str:
-    """Empty while the plan holds."""
+    """Say that the plan has expired, or return an empty text if it has not."""
     return f"the plan expired at {plan['expires_at']}" if now >= parse_time(plan["expires_at"], "expires_at") else ""
 
 
 def difference(found: Json) -> list[str]:
-    """What a fresh plan needs beyond the approved one."""
+    """List what a fresh plan needs beyond the approved one."""
     lines = [
         f"[{step['host']}] {step['action']} {step['target']}: {'; '.join(step['unapproved'])}."
         for step in found["steps"]
@@ -133,7 +133,7 @@ def difference(found: Json) -> list[str]:
 
 
 def buyers(steps: Iterable[Json]) -> list[str]:
-    """The hosts for which something is bought that lasts."""
+    """List the hosts for which the steps buy something that lasts."""
     return sorted({step["host"] for step in steps if BILLABLE in step["impact"] and not step.get("test")})
 
 

@@ -1,6 +1,6 @@
-"""What the tasks of one run tell each other.
+"""Keeps the notes that the tasks of one run leave for each other.
 
-It is kept in Ansible's own temporary directory, which the run's workers share. Facts would lose a failed task's part.
+They are kept in Ansible's own temporary directory, which the run's workers share. A failed task sets no facts.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Before an approved run changes anything: plan the fleet once more, and record that the plan is being spent."""
+"""Plans the fleet once more before an approved run changes anything, and records that the plan has been used."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ LONGEST_SECONDS = 4 * 3600
 def recheck(plan: Json, answers: Sequence[str], say: Callable[[str], None]) -> Json:
     """Run this very command in check mode, and return its plan. `answers` are for its password prompts.
 
-    A process of its own, because within this run check mode would leave its facts and groups to the real plays.
+    It is a process of its own, because check mode would otherwise leave its facts and notes to the real run.
     """
     with tempfile.TemporaryDirectory(dir=C.DEFAULT_LOCAL_TMP) as name:
         directory, started = Path(name), time.monotonic()
@@ -69,7 +69,7 @@ def recheck(plan: Json, answers: Sequence[str], say: Callable[[str], None]) -> J
 
 
 def spend(entries: Mapping[str, JournalEntry]) -> None:
-    """Take the plan's one turn to buy, for every host or for none. Each host has its entry in its own journal."""
+    """Record in each host's journal that the plan is used, or refuse if any of them says that it was."""
     _require_unspent({host: entry.read() for host, entry in entries.items()})
     for host, entry in entries.items():
         entry.lock()

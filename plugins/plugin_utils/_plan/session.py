@@ -1,4 +1,4 @@
-"""Which part of an approved plan each task of a run gets."""
+"""Gives each task of a run its part of the approved plan."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .document import buyers, expiry, parse_plan
 from .notes import latest, note
 
 # A run plans, rechecks an approved plan for the run that started it, or applies one that has passed its recheck.
-PLANNING, RECHECKING, APPLYING = "planning", "rehearsing", "applying"
+PLANNING, RECHECKING, APPLYING = "planning", "rechecking", "applying"
 HOST_SETUP, NODE_SETUP = ("nvidia_driver", "nvidia_toolkit"), ("gpu_stack", "gpu_taint")
 TEST_MODULE = "k8s_gpu_test"
 
@@ -39,7 +39,7 @@ class Session:
         return self.mode in (PLANNING, RECHECKING)
 
     def approval(self, module: str, variables: Json, render: Callable[[Any], Any]) -> Approval | None:
-        """None if this task is held to no plan."""
+        """Return what this task may do, or None if it is held to no plan."""
         # A test buys nothing that lasts. The recheck has judged it, and a later validation needs no approval.
         if module == TEST_MODULE and self.mode != RECHECKING:
             return None
@@ -60,7 +60,7 @@ class Session:
 
 
 def given_plan(variables: Json, render: Callable[[Any], Any]) -> Json | None:
-    """The approved plan. `render` gets only the path: nothing in a plan is ever templated."""
+    """Load the approved plan, if one was given. Only its path is templated, and never its content."""
     handed_on, path = variables.get("gpufleet_plan"), str(render(variables.get("gpufleet_approved_plan")) or "").strip()
     if handed_on and path:
         raise FleetError("Both gpufleet_plan and gpufleet_approved_plan are set. Pass the one that was approved.")

@@ -1,4 +1,4 @@
-"""A fleet's plan as a person reads it. Pure."""
+"""Writes a fleet's plan for a person to read. Pure."""
 
 from __future__ import annotations
 
@@ -45,11 +45,8 @@ def validity(plan: Json) -> str:
 def _cost_lines(cost: Json) -> list[str]:
     ceiling = f", at most {cost['at_most']:+.2f}" if cost["at_most"] != cost["change"] else ""
     if not cost["unpriced"]:
-        return [
-            f"Hourly cost: {cost['change']:+.2f} USD{ceiling}."
-            if cost["change"] or ceiling
-            else "Hourly cost: no change."
-        ]
+        change = f"{cost['change']:+.2f} USD{ceiling}" if cost["change"] or ceiling else "no change"
+        return [f"Hourly cost: {change}."]
     known = f"{cost['change']:+.2f} USD{ceiling}, and " if cost["change"] else ""
     return [f"Hourly cost: {known}an unknown change.", f"  No price is known for: {some(cost['unpriced'])}."]
 

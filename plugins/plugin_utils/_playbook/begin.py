@@ -45,50 +45,34 @@ def begin(task: Task) -> Json:
     found = survey_fleet(task, playbook.survey, set(surveyed))
     if playbook.survey != "names" and found["is_read"]:
         note("bill", found)
-    pins_vms = not set(pinned).isdisjoint(task.variables["groups"].get(VMS, ()))
-    note(
-        "run",
-        {
-            "playbook": task.playbook,
-            "play": task.play_id,
-            "tags": tags,
-            "pinned": pinned,
-            "pins_vms": pins_vms,
-            "surveyed": surveyed,
-        },
-    )
+    pins_vms = not set(pinned).isdisjoint(task.hosts_in(VMS))
+    run = {"playbook": task.playbook, "play": task.play_id, "tags": tags}
+    note("run", run | {"pinned": pinned, "pins_vms": pins_vms, "surveyed": surveyed})
     return {}
 
 
 def _choose_hosts(task: Task) -> list[str]:
     """Refuse a run that has no host to act on, and return those of its hosts that are GPU hosts."""
     variables, hosts = task.variables, task.play_hosts
-    groups = variables["groups"]
+    groups, is_limited = variables["groups"], bool(variables.get("ansible_limit"))
     if task.playbook == "pin_driver":
         check_groups((), groups, hosts)
-        return hosts_to_pin(
-            hosts, groups, variables.get("ansible_inventory_sources") or (), bool(variables.get("ansible_limit"))
-        )
+        return hosts_to_pin(hosts, groups, variables.get("ansible_inventory_sources") or (), is_limited)
     # AWX deals out the whole inventory, so a slice may hold no GPU host.
     if not (task.playbook == "validate_hosts" and groups["all"] and not groups.get(HOSTS)):
-        for doubt in check_groups(
-            (*CLUSTER_GROUPS, VMS, HOSTS), groups, hosts if variables.get("ansible_limit") else groups["all"]
-        ):
+        for doubt in check_groups((*CLUSTER_GROUPS, VMS, HOSTS), groups, hosts if is_limited else groups["all"]):
             Display().warning(doubt)
-    if task.playbook == "verify_rebuild" and len(set(hosts) & set(groups.get(VMS, ()))) != 1:
+    if task.playbook == "verify_rebuild" and len(task.hosts_in(VMS)) != 1:
         raise FleetError(
             "Nothing was created. Name one host of the group gpu_vms with --limit. "
             "The disposable VM gets its variables."
         )
-    return [host for host in hosts if host in set(groups.get(HOSTS, ()))]
+    return task.hosts_in(HOSTS)
 
 
 def _check_hosts(task: Task, chosen: Collection[str], settings_of: Callable[[str], Settings]) -> None:
     """Check every host's variables, and name the first error once, with all the hosts that have it."""
-    roles_by_group = {provider.group: provider.role for provider in CLUSTER_PROVIDERS} | {
-        VMS: "gpu_vm",
-        HOSTS: "validate_host",
-    }
+    roles_by_group = {each.group: each.role for each in CLUSTER_PROVIDERS} | {VMS: "gpu_vm", HOSTS: "validate_host"}
     errors: dict[str, list[str]] = {}
     for host in chosen if task.playbook == "pin_driver" else task.play_hosts:
         variables = task.variables_of(host)
@@ -106,9 +90,7 @@ def _check_hosts(task: Task, chosen: Collection[str], settings_of: Callable[[str
 
 
 def _confirm_teardown(task: Task, settings_of: Callable[[str], Settings]) -> None:
-    groups = task.variables["groups"]
-    hosts = [host for host in task.play_hosts if any(host in groups.get(group, ()) for group in (*CLUSTER_GROUPS, VMS))]
-    answer = None
+    hosts, answer = task.hosts_in(*CLUSTER_GROUPS, VMS), None
     for host in hosts:
         value = settings_of(host)
         if (given := value("gpufleet_confirm")) is None and answer is None:

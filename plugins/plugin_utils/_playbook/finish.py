@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
@@ -16,8 +15,8 @@ from ...module_utils._core.files import write_json
 from ...module_utils._core.values import Json
 from .._inventory.providers import CLUSTER_GROUPS, CLUSTER_PROVIDERS, VMS
 from .._inventory.survey import read_bill
-from .._output.commands import consent_flags, playbook, this_run_again
-from .._output.summary import attention_text, bill_text, changes_text, gpu_rows, gpus_text
+from .._output.commands import consent_flags, extra_variable, playbook, this_run_again
+from .._output.summary import attention_text, bill_text, changes_text, gpu_rows, gpus_text, item
 from .._output.text import printable
 from .._plan.document import build_plan, lifetime_of
 from .._plan.notes import latest, notes
@@ -39,17 +38,15 @@ def finish(task: Task) -> Json:
         bill_text(survey["bill"], survey["errors"], plan["hourly_cost"] if plan else None) if survey else [],
         gpus_text(rows),
         attention_text("Passed over:", _passed_over(task, rows, failures)),
-        attention_text("Needs attention:", [*_retries(task, failures), *_leftovers(task, survey), *notes("attention")]),
+        attention_text("Needs attention:", [*_retries(task, failures), *_leftovers(survey), *notes("attention")]),
     ]
     Display().display("\n\n".join("\n".join(map(printable, part)) for part in parts if part))
     if not plan:
         return {"rows": rows}
     Display().display("\n".join(map(printable, ["", validity(plan), *_save(task, plan)])))
     # As text: AWX tags each string of an artifact !unsafe, and ansible-core 2.19 then reads an id as a number.
-    return {
-        "rows": rows,
-        "ansible_stats": {"data": {"gpufleet_plan": json.dumps(plan)}, "per_host": False, "aggregate": False},
-    }
+    stats = {"data": {"gpufleet_plan": json.dumps(plan)}, "per_host": False, "aggregate": False}
+    return {"rows": rows, "ansible_stats": stats}
 
 
 def _failures(task: Task) -> dict[str, Json]:
@@ -71,11 +68,7 @@ def _current_bill(task: Task) -> Json:
     touched = {each["host"] for each in (*notes("done"), *notes("failure"))}
     # A test pod may have launched a node.
     touched |= {gpu["host"] for gpu in notes("gpus") if "node" in gpu}
-    payers = {
-        host
-        for group in (VMS, *(each.group for each in CLUSTER_PROVIDERS))
-        for host in task.variables["groups"].get(group, ())
-    }
+    payers = task.hosts_in(VMS, *(each.group for each in CLUSTER_PROVIDERS))
     if not survey or task.check_mode or touched.isdisjoint(payers):
         return survey
     try:
@@ -88,33 +81,18 @@ def _retries(task: Task, failures: Mapping[str, Json]) -> Iterator[Json]:
     is_held = Session.current().mode == APPLYING
     for host, failure in failures.items():
         flags = [] if is_held else consent_flags(failure["needs"])
-        text = (
-            "It was refused, as its error above says. To allow the change:"
-            if flags
-            else "It failed, as its error above says. When that is mended:"
-        )
-        command = this_run_again(task.playbook, *flags, *["--check"] * (task.check_mode or is_held))
-        yield {"host": host, "text": text, "command": command, "limit": [host]}
+        text = "It was refused. To allow the change:" if flags else "It failed. When its error above is mended:"
+        yield item(host, text, this_run_again(task.playbook, *flags, *["--check"] * (task.check_mode or is_held)))
 
 
-def _leftovers(task: Task, survey: Json) -> Iterator[Json]:
+def _leftovers(survey: Json) -> Iterator[Json]:
     lines = [line for line in survey.get("bill", ()) if line["leftover"]]
     for text, line in zip(survey.get("leftovers", ()), lines):
         purge = ("--tags", "capacity", "-e", f"{line['provider']}_purge=true")
         command = playbook("site", *purge) if line["host"] else playbook("audit")
-        yield {
-            "host": line["host"],
-            "text": f"Still billing, and no longer declared: {text}",
-            "command": command,
-            "limit": [line["host"]],
-        }
+        yield item(line["host"], f"Still billing, and no longer declared: {text}", command)
     for host in survey.get("errors", ()):
-        yield {
-            "host": host,
-            "text": "What it pays for could not be read.",
-            "command": playbook("audit"),
-            "limit": [host],
-        }
+        yield item(host, "What it pays for could not be read.", playbook("audit"))
 
 
 def _passed_over(task: Task, gpus: Sequence[Json], failures: Collection[str]) -> Iterator[Json]:
@@ -123,12 +101,11 @@ def _passed_over(task: Task, gpus: Sequence[Json], failures: Collection[str]) ->
         tried.setdefault(each["host"], []).append(each["text"])
     for host, texts in tried.items():
         text = f"{'; '.join(dict.fromkeys(texts))}. After an edit of the candidates, plan again:"
-        yield {"host": host, "text": text, "command": playbook("site", "--check"), "limit": [host]}
+        yield item(host, text, playbook("site", "--check"))
     if task.playbook == "site" and not task.check_mode and "validate" in latest("run")["tags"]:
-        clusters = {host for group in CLUSTER_GROUPS for host in task.variables["groups"].get(group, ())}
-        for host in clusters.intersection(task.play_hosts) - {row["host"] for row in gpus} - set(failures):
+        for host in set(task.hosts_in(*CLUSTER_GROUPS)) - {row["host"] for row in gpus} - set(failures):
             text = "No GPU was tested, since site tests only what it changes. A test may launch a node:"
-            yield {"host": host, "text": text, "command": playbook("validate"), "limit": [host]}
+            yield item(host, text, playbook("validate"))
 
 
 def _save(task: Task, plan: Json) -> list[str]:
@@ -141,13 +118,6 @@ def _save(task: Task, plan: Json) -> list[str]:
         raise FleetError(f"Cannot save the plan as {path}: {why}. Correct gpufleet_plan_file.") from None
     if plan["failures"]:
         return [f"Saved as {path}."]
-    option = (
-        f"gpufleet_approved_plan={path}"
-        if re.fullmatch(r"[\w./~-]+", path)
-        else json.dumps({"gpufleet_approved_plan": path})
-    )
     limit = task.variables.get("ansible_limit")
-    return [
-        f"Saved as {path}. To apply it:",
-        f"  {this_run_again(task.playbook, *(['--limit', limit] if limit else []), '-e', option)}",
-    ]
+    arguments = [*(["--limit", limit] if limit else []), *extra_variable("gpufleet_approved_plan", path)]
+    return [f"Saved as {path}. To apply it:", f"  {this_run_again(task.playbook, *arguments)}"]

@@ -24,7 +24,7 @@ from .._inventory.providers import provider_of
 from .._output.text import printable
 from .._plan.notes import latest, note, shared
 from .._providers.base import only_options_of
-from .._settings.reading import role_options, without_unset
+from .._settings.reading import named_options, role_options
 from .._task.task import Task
 from .._vm.rental import Rental
 from .._vm.rules import Declaration, declared
@@ -66,11 +66,8 @@ def read_for_audit(task: Task) -> Json:
         readings |= _read_host(task)
     for number, owner in enumerate(shares["journals"].get(task.host, ())):
         # A journal that a cluster keeps is opened through it. A named one needs only the account.
-        connection = (
-            provider.connection(value)
-            if owner["in_cluster"]
-            else only_options_of(STORE_OPTIONS, provider.connection(value))
-        )
+        whole = provider.connection(value)
+        connection = whole if owner["in_cluster"] else only_options_of(STORE_OPTIONS, whole)
         options = connection | {"fleet": owner["fleet"], "journal": owner["journal"] or None}
         readings[f"journal {number}"] = task.read("journal_entry_info", options)
     note(f"readings {task.play_id} {task.host}", readings)
@@ -123,7 +120,7 @@ def _read_host(task: Task) -> Json:
     readings = {"pins": task.read("nvidia_pin_info", {subject: pin(subject) for subject in PIN_KEYS}, on_host=True)}
     if readings["pins"].get("unreachable") or value("nvidia_driver_state") == "absent":
         return readings | {"gpus": {"skipped": True}}
-    expected = without_unset({name: value(f"validate_host_{name}") for name in ("gpu_count", "gpu_model")})
+    expected = named_options(value, "validate_host", "gpu_count", "gpu_model")
     options = {"expect": expected, "ignore_health": value("validate_host_ignore_health"), "find_sources": False}
     return readings | {"gpus": task.read("nvidia_gpu_info", options, on_host=True)}
 

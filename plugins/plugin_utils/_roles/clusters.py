@@ -12,7 +12,7 @@ from .._inventory.providers import CLUSTER_PROVIDERS, provider_of
 from .._inventory.survey import guard_purchases
 from .._plan.notes import latest, note
 from .._providers.base import ClusterProvider
-from .._settings.reading import Settings, fleet_options, role_options
+from .._settings.reading import Settings, fleet_options, named_options, role_options
 from .._task.task import Failed, Task
 
 # A manifest's entry with no line break or colon in it is a path, if it ends like one.
@@ -42,7 +42,7 @@ def converge_stack(task: Task) -> Json:
     common = provider_of(value).connection_for("gpu_stack", value) | fleet_options(value)
 
     def apply_manifests(after_a_planned_change: bool) -> None:
-        options = {name: value(f"gpu_stack_{name}") for name in ("allow_adopt", "state", "when_busy", "wait_timeout")}
+        options = named_options(value, "gpu_stack", "allow_adopt", "state", "when_busy", "wait_timeout")
         options |= {"definitions": definitions, "namespace": value("gpu_stack_manifests_namespace")}
         # Check mode has not made the chart's namespace and kinds, which the manifests may use.
         task.on_controller("k8s_manifests", common | options | {"wait_for_prerequisites": after_a_planned_change})
@@ -67,15 +67,11 @@ def converge_stack(task: Task) -> Json:
 def validate_cluster(task: Task) -> Json:
     """Test the chosen pools, and then the selected nodes."""
     value = task.value
-    options = {
-        name: value(f"validate_cluster_{name}")
-        for name in ("namespace", "image", "image_pull_policy", "runtime_class", "wait_timeout")
-    }
-    options = (
-        provider_of(value).connection_for("validate_cluster", value)
-        | options
-        | {"workload": value("validate_cluster_workload") or None}
+    names = ("namespace", "image", "image_pull_policy", "runtime_class", "wait_timeout")
+    options = provider_of(value).connection_for("validate_cluster", value) | named_options(
+        value, "validate_cluster", *names
     )
+    options["workload"] = value("validate_cluster_workload") or None
     tests, gpus = tests_due(value, task.playbook, task.play_id, task.check_mode), list[Json]()
     failures = []
     for test in tests:

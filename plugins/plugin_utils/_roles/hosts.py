@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from ...module_utils._core.values import Json, dig
 from .._plan.notes import note
 from .._plan.session import Session
-from .._settings.reading import Settings, role_options, without_unset
+from .._settings.reading import Settings, named_options, role_options
 from .._task.task import Failed, Task
 from .._validation.verdict import judge_readings, load_baseline, save_baseline
 
@@ -57,13 +58,10 @@ def validate_host(task: Task, earlier: Iterable[Json | None] | None = None) -> J
 
 
 def _validation_options(value: Settings) -> Json:
-    def given(*names: str) -> Json:
-        return without_unset({name: value(f"validate_host_{name}") for name in names})
-
+    given = partial(named_options, value, "validate_host")
     expected = given("gpu_count", "gpu_model", "gpu_memory_mib", "driver_version", "toolkit_version", "engines")
-    container = given("image", "pull", "workload_image", "workload_command") | {
-        "timeout": value("validate_host_container_timeout")
-    }
+    container = given("image", "pull", "workload_image", "workload_command")
+    container["timeout"] = value("validate_host_container_timeout")
     return {
         "expect": expected,
         **given("ignore_health"),

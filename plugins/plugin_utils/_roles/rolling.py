@@ -16,6 +16,7 @@ from .._output.commands import consent_flags, this_run_again
 from .._output.text import printable
 from .._plan.notes import note, notes
 from .._plan.session import RECHECKING, Session
+from .._settings.reading import named_options
 from .._task.task import Failed, Task
 from .gpu_vm import lacks_vm
 from .hosts import pin_driver, pin_toolkit, pins_driver, pins_toolkit, validate_host
@@ -49,11 +50,8 @@ def pin_or_queue(task: Task) -> Json:
         return roll | {"skipped": True}
     _stand(task, UNREAD)
     sizes = batch_sizes(value("rolling_batches"))
-    seen = dict(
-        line.strip().split("=", 1)
-        for line in _shell(task, INSPECT, "read the host's state").splitlines()
-        if "=" in line
-    )
+    answers = _shell(task, INSPECT, "read the host's state").splitlines()
+    seen = dict(line.strip().split("=", 1) for line in answers if "=" in line)
     record = RollRecord.parse(seen["record"]) if "record" in seen else None
     node = node_to_drain(
         value("rolling_drain"), value("rolling_node_name"), seen["hostname"], "kubelet" in seen, record
@@ -115,11 +113,8 @@ def turn_of(roll: str, host: str, hosts: Sequence[str], in_round: str) -> list[s
     """Name the host's batch, if it falls in this round."""
     batches = _batches(roll, hosts)
     [number] = (number for number, batch in enumerate(batches, 1) if host in batch)
-    return (
-        [f"{number} of {len(batches)}: {some(batches[number - 1], limit=5)}"]
-        if _round(_queued(roll, hosts)[host]) == in_round
-        else []
-    )
+    label = f"{number} of {len(batches)}: {some(batches[number - 1], limit=5)}"
+    return [label] if _round(_queued(roll, hosts)[host]) == in_round else []
 
 
 def _pin(task: Task, probe: bool = False) -> Json:
@@ -143,9 +138,8 @@ def _pin_drained(task: Task, our_node: str | None, was_begun: bool) -> Json:
 
 
 def _validate(task: Task, results: Json) -> Json:
-    return (
-        {} if task.value("nvidia_driver_state") == "absent" else {"validation": validate_host(task, results.values())}
-    )
+    has_driver = task.value("nvidia_driver_state") != "absent"
+    return {"validation": validate_host(task, results.values())} if has_driver else {}
 
 
 def _require_clear_way(task: Task, results: Sequence[Json], node: str | None) -> None:
@@ -194,9 +188,7 @@ def _round(entry: Json) -> str:
 
 
 def _set_node(task: Task, node: str, state: str, probe: bool = False) -> Json:
-    options = {"names": [node], "state": state} | {
-        name: task.value(f"rolling_{name}") for name in ("when_busy", "wait_timeout")
-    }
+    options = {"names": [node], "state": state, **named_options(task.value, "rolling", "when_busy", "wait_timeout")}
     return task.on_controller("k8s_node_drain", task.value("rolling_connection") | options, probe)
 
 

@@ -18,7 +18,7 @@ RECORD_FORMAT = 1
 
 @dataclass(frozen=True)
 class RollRecord:
-    """Stays on a host from before its drain until after its uncordon, so that a later run can finish the job."""
+    """A host's record of a change, kept from before the drain until after the uncordon so that a rerun can finish."""
 
     node: str | None = None
     # False if somebody else had cordoned the node.
@@ -49,7 +49,7 @@ def is_host_list(sources: Sequence[str]) -> bool:
 def hosts_to_pin(
     hosts: Sequence[str], groups: Mapping[str, Collection[str]], sources: Sequence[str], limited: bool
 ) -> list[str]:
-    """Hosts that were named on the command line are meant. An inventory file may hold any kind of machine."""
+    """Choose the hosts for pin_driver: those named on the command line, or else an inventory's gpu_hosts."""
     named = is_host_list(sources) or (limited and not groups.get("gpu_hosts"))
     wanted = set(groups.get("all" if named else "gpu_hosts", ()))
     wanted.difference_update(*(groups.get(name, ()) for name in CLUSTER_GROUPS))
@@ -62,7 +62,7 @@ def hosts_to_pin(
 
 
 def batch_sizes(declared: Sequence[object]) -> list[str]:
-    """Ansible would take a size of 0, or an empty list, to mean every host at once."""
+    """Check rolling_batches, and return each size as text."""
     sizes = [str(size).strip() for size in declared]
     if not sizes or not all(re.fullmatch(r"[1-9][0-9]*|([1-9][0-9]?|100)%", size) for size in sizes):
         raise FleetError(f"rolling_batches must list counts or percentages above zero, like 1,25%. It is {sizes}.")
@@ -93,7 +93,7 @@ def needs_of(results: Sequence[Json]) -> set[str]:
 
 
 def is_disruptive(results: Sequence[Json]) -> bool:
-    """A new kernel interrupts nothing until the reboot, and needs a canary all the same."""
+    """Say whether a change must wait for a batch. A new kernel must too, though only its reboot interrupts work."""
     reboots = any(result.get("reboot_required") and result.get("loaded_version") for result in results)
     return reboots or any(DISRUPTIVE in step["impact"] for result in results for step in result.get("plan", ()))
 
@@ -108,7 +108,7 @@ def node_to_drain(
 
 
 def obstacles(results: Sequence[Json], node: str | None, has_connection: bool) -> list[str]:
-    """What would stop this host halfway through its batch, from the modules' results in check mode."""
+    """List what would stop this host halfway through its batch, from the modules' results in check mode."""
     steps = [step for result in results for step in result.get("plan", ())]
     found = []
     if work := [each for step in steps if "when_busy" in step.get("needs", ()) for each in step.get("busy", ())]:
@@ -131,7 +131,7 @@ def obstacles(results: Sequence[Json], node: str | None, has_connection: bool) -
 
 
 def require_clear_road(failed: Collection[str], unread: Collection[str], stuck: Collection[str]) -> None:
-    """A host that an earlier run broke must stop this one too, or every rerun would cost another canary."""
+    """Refuse to go on after a host has failed, even in an earlier run, or each rerun would cost another canary."""
     if failed:
         raise FleetError(
             f"The roll stopped, because {some(failed)} failed. This host is untouched. "

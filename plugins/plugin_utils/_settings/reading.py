@@ -49,7 +49,11 @@ def with_overrides(value: Settings, overrides: Json) -> Settings:
 def role_options(value: Settings, role: str, *left_out: str) -> Json:
     """Turn each variable ROLE_NAME that is set into the module option NAME."""
     names = (name.removeprefix(f"{role}_") for name in ROLE_VARIABLES[role])
-    return without_unset({name: value(f"{role}_{name}") for name in names if name not in left_out})
+    return named_options(value, role, *(name for name in names if name not in left_out))
+
+
+def named_options(value: Settings, role: str, *names: str) -> Json:
+    return without_unset({name: value(f"{role}_{name}") for name in names})
 
 
 def without_unset(options: Json) -> Json:

@@ -91,10 +91,8 @@ class ModuleAction(NormalAction):  # type: ignore[misc]  # Ansible ships no type
         self._for_module = {"approval": approval and vars(approval), "gather": gather} if approval or gather else {}
         result = dict(super().run(tmp, variables))
         if steps := result.pop(STEPS_RESULT, []):
-            note(
-                "planned",
-                *({"host": variables["inventory_hostname"], "module": self._module, **step} for step in steps),
-            )
+            origin = {"host": variables["inventory_hostname"], "module": self._module}
+            note("planned", *(origin | step for step in steps))
         # A module that returned a plan has run, so only other failures are worth a look at the host's Python.
         if result.get("failed") and "plan" not in result and (interpreter := self._interpreter(variables)):
             advice = python_advice(interpreter, self._shell_output)
@@ -109,13 +107,13 @@ class ModuleAction(NormalAction):  # type: ignore[misc]  # Ansible ships no type
         return Session.current().approval(self._module, variables, self._templar.template)
 
     def _execute_module(self, **options: Any) -> Any:
-        """The plan goes beside the task's own arguments, which callbacks print, and as text that nothing looks into."""
+        """Run the module, and pass it the approved plan as text, apart from the task's arguments, which get printed."""
         if self._for_module and "module_name" not in options:
             options["module_args"] = {**self._task.args, APPROVAL_ARGUMENT: json.dumps(self._for_module)}
         return super()._execute_module(**options)
 
     def _interpreter(self, variables: Json) -> str | None:
-        """The Python that the module was given to."""
+        """Return the path of the Python that ran the module."""
         own = variables.get("ansible_delegated_vars", {}).get(self._task.delegate_to, variables)
         declared = C.config.get_config_value("INTERPRETER_PYTHON", variables=own)
         declared = str(self._templar.template(declared))
@@ -131,7 +129,7 @@ class ModuleAction(NormalAction):  # type: ignore[misc]  # Ansible ships no type
             return ""
 
     def _with_controller_python(self, variables: Json) -> Json:
-        """Locally, use the Python that has our libraries, and not the one that discovery would find."""
+        """Make a local module run with Ansible's own Python, which has our libraries."""
         if self._connection.transport != "local":
             return variables
         python = {"ansible_python_interpreter": sys.executable}

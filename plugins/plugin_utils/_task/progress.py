@@ -1,4 +1,4 @@
-"""The controller's half of live progress: follows the file that a running module writes."""
+"""Shows a running module's progress, by following the file that it writes."""
 
 from __future__ import annotations
 

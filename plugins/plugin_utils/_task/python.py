@@ -10,7 +10,7 @@ CANDIDATES = " ".join(f"python3.{minor}" for minor in range(14, OLDEST[1] - 1, -
 
 
 def python_advice(interpreter: str, shell: Callable[[str], str]) -> str | None:
-    """None if the interpreter is new enough, or if the host does not say. `shell` returns a script's output."""
+    """Say what is wrong with the host's Python, or return None. `shell` runs a script and returns its output."""
     # Unquoted, as Ansible runs it: it may be a command such as "/usr/bin/env python3".
     output = shell(
         f'version=$({interpreter} -V 2>&1); echo "status=$? $version"; '

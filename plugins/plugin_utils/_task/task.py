@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from ansible.utils.display import Display
 from ...module_utils._core.approval import Approval
 from ...module_utils._core.errors import FleetError, NotAllowed
 from ...module_utils._core.values import Json
+from .._output.summary import item
 from .._output.text import printable
 from .._plan.notes import latest, note
 from .._plan.session import Session, given_plan
@@ -115,15 +115,10 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
         connection, context = self._connection, self._play_context
         connection.close()
         context.remote_addr, context.port, context.remote_user = login["host"], login["port"], login["user"]
-        options = {
-            "host": "host",
-            "remote_addr": "host",
-            "port": "port",
-            "remote_user": "user",
-            "ssh_common_args": "ssh_options",
-        }
+        options = {"host": login["host"], "remote_addr": login["host"], "port": login["port"]}
+        options |= {"remote_user": login["user"], "ssh_common_args": login["ssh_options"]}
         for option in filter(connection.has_option, options):
-            connection.set_option(option, login[options[option]])
+            connection.set_option(option, options[option])
         connection.host = login["host"]
 
     def reconnect(self) -> None:
@@ -144,6 +139,11 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
     @property
     def play_hosts(self) -> list[str]:
         return list(self.variables["ansible_play_hosts_all"])
+
+    def hosts_in(self, *groups: str) -> list[str]:
+        """List the play's hosts that are in any of these groups."""
+        members = {host for group in groups for host in self.variables["groups"].get(group, ())}
+        return [host for host in self.play_hosts if host in members]
 
     @property
     def play_id(self) -> str:
@@ -170,18 +170,14 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
         """Say whether --tags and --skip-tags would let a task with this tag run here."""
         tagged = copy.copy(self._task)
         tagged.tags = [tag]
-        return bool(
-            tagged.evaluate_tags(
-                self.variables["ansible_run_tags"], self.variables["ansible_skip_tags"], self.variables
-            )
-        )
+        only, skipped = self.variables["ansible_run_tags"], self.variables["ansible_skip_tags"]
+        return bool(tagged.evaluate_tags(only, skipped, self.variables))
 
     def ask(self, prompt: str) -> str:
         pause = copy.copy(self._task)
         pause.action, pause.args = "ansible.builtin.pause", {"prompt": prompt}
-        return str(
-            self._load_action(pause.action, pause, self._connection).run(task_vars=self.variables).get("user_input", "")
-        )
+        answer = self._load_action(pause.action, pause, self._connection).run(task_vars=self.variables)
+        return str(answer.get("user_input", ""))
 
     def typed_passwords(self) -> list[str]:
         """List what this run was told at its prompts, in the order in which Ansible asks."""
@@ -213,12 +209,10 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
     def warn(self, text: str) -> None:
         Display().warning(printable(f"[{self.host}] {text}"))
 
-    def attention(self, text: str, command: str, hosts: Sequence[str] = ()) -> None:
-        """Have the summary name something, with a command that is limited to `hosts` or else to this host."""
+    def attention(self, text: str, command: str) -> None:
+        """Have the summary name something, with a command that deals with it on this host."""
         if self.playbook:
-            note(
-                "attention", {"host": self.host, "text": text, "command": command, "limit": list(hosts or [self.host])}
-            )
+            note("attention", item(self.host, text, command))
         else:
             self.warn(text)
 
@@ -230,11 +224,8 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
 
     def _run_module(self, module: str, options: Json, probe: bool, connection: Any, variables: Json) -> Json:
         task = copy.copy(self._task)
-        task.action, task.args, task.check_mode = (
-            f"gpufleet.core.{module}",
-            without_unset(options),
-            self.check_mode or probe,
-        )
+        task.action, task.args = f"gpufleet.core.{module}", without_unset(options)
+        task.check_mode = self.check_mode or probe
         if connection is not self._connection:
             task.delegate_to = None
         name = task.action if action_loader.has_plugin(task.action) else "gpufleet.core._run"
@@ -254,9 +245,8 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
 
     def _load_action(self, name: str, task: Any, connection: Any) -> Any:
         shared = {"loader": self._loader, "templar": self._templar, "shared_loader_obj": self._shared_loader_obj}
-        return action_loader.get(
-            name, task=task, connection=connection, play_context=connection._play_context, **shared
-        )
+        context = connection._play_context
+        return action_loader.get(name, task=task, connection=connection, play_context=context, **shared)
 
     def _fail(self, error: Exception) -> Json:
         details = error.result if isinstance(error, Failed) else {}

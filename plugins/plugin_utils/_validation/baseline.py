@@ -1,4 +1,4 @@
-"""A node's fingerprint as a versioned baseline: its format, the pin in it, and the comparison. Pure."""
+"""Writes, reads and compares baselines. A baseline is a host's fingerprint with the pin that gives it. Pure."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def render(fingerprint: Json) -> str:
 
 
 def fingerprint_in(document: object, origin: str) -> Json:
-    """`document` is a whole file, or the value of the variable in it."""
+    """Return the fingerprint in a baseline's file, or in the value of its variable."""
     baseline = document.get(VARIABLE, document) if isinstance(document, Mapping) else None
     if not isinstance(baseline, Mapping) or "format_version" not in baseline:
         raise FleetError(f"{origin} is not a baseline. Make one with validate_host_save_baseline.")
@@ -76,7 +76,7 @@ def describe(found: Sequence[Json]) -> str:
 
 
 def _is_the_distributions(fingerprint: Json) -> bool:
-    """By the packages' names where those tell, since apt may have forgotten their source."""
+    """Say whether the driver came from the distribution. Its packages' names count too, since apt forgets sources."""
     packages, version = fingerprint["driver"]["packages"], fingerprint["driver"]["version"] or ""
     system = fingerprint.get("system", {}).get("distribution")
     families = [row.family for (name, _release), row in DISTRIBUTIONS.items() if name == system]

@@ -1,4 +1,4 @@
-"""The controller's copy of a VM's results, and its manifest."""
+"""Keeps the controller's copy of a VM's results, with its manifest."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ AWX_JOB_DIRECTORY = "/runner"
 
 
 def parcels(files: Mapping[str, Json], limit: int = PARCEL_BYTES) -> Iterator[list[Json]]:
-    """Cuts the files into runs of pieces, so that many small files cost one transfer and a huge one several."""
+    """Cut the files into runs of pieces, so that many small files cost one transfer and a huge one several."""
     parcel: list[Json] = []
     room = limit
     for name, entry in files.items():
@@ -47,14 +47,14 @@ class Archive:
         self._manifest = directory / "manifest.json"
 
     def path_of(self, name: str) -> Path:
-        """The names come from the VM, which must not be able to write elsewhere on the controller."""
+        """Return where a result is kept. The VM chooses the name, so one that leads elsewhere is refused."""
         root, *parts = decoded(name).split("/")
         if root or not parts or any(part in ("", ".", "..") or "\0" in part for part in parts):
             raise FleetError(f"The VM listed a result with the impossible name {name}. Inspect the VM.")
         return self.directory.joinpath("files", *parts)
 
     def require_lasting(self, environment: Mapping[str, str]) -> None:
-        """An AWX job's own files go with its container, so only a volume mounted into it will do."""
+        """Refuse a directory that would vanish with an AWX job's container."""
         if not under_awx(environment):
             return
         private = environment.get("AWX_PRIVATE_DATA_DIR", "").strip()
@@ -67,7 +67,7 @@ class Archive:
             )
 
     def lacking(self, files: Mapping[str, Json]) -> dict[str, Json]:
-        """The files of which there is no exact copy here."""
+        """Return the files of which there is no exact copy here."""
         return {name: entry for name, entry in files.items() if not self._holds(name, entry)}
 
     def begin(self) -> None:
@@ -95,7 +95,7 @@ class Archive:
         write_json(self._manifest, content)
 
     def require_current(self, listing: Json) -> None:
-        """Refuses if the VM has anything that it did not have when the copy was verified."""
+        """Refuse if the VM has anything that it did not have when the copy was verified."""
         saved = json.loads(self._manifest.read_text())
         changed = [name for name, target in listing["links"].items() if saved["links"].get(name) != target]
         for name, entry in listing["files"].items():

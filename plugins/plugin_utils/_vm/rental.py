@@ -23,9 +23,8 @@ class Rental:
     def __init__(self, task: Task, declaration: Declaration) -> None:
         if task.transport == "local":
             raise FleetError("The connection is local, so the VM's tasks would run on this machine. Drop -c local.")
-        for name in {"ansible_host", "ansible_ssh_host", "ansible_port", "ansible_ssh_port"} & set(
-            task.extra_variables
-        ):
+        addresses = {"ansible_host", "ansible_ssh_host", "ansible_port", "ansible_ssh_port"}
+        for name in addresses.intersection(task.extra_variables):
             raise FleetError(f"-e {name} would lead to another machine than the VM. Drop it.")
         self._task, self.declaration = task, declaration
 
@@ -43,15 +42,9 @@ class Rental:
         namesakes = [each for each in listing["vms"] if each["name"] == name]
         vm, login = in_use(name, namesakes, before_change), None
         if vm and has_address(vm):
-            options = ssh_options(
-                self.declaration.cloud.provider, vm["id"], task.value("gpu_vm_known_hosts"), task.ssh_options
-            )
-            login = {
-                "host": vm["host"],
-                "port": vm["port"],
-                "user": task.value("ansible_user") or vm["user"],
-                "ssh_options": options,
-            }
+            provider, user = self.declaration.cloud.provider, task.value("ansible_user") or vm["user"]
+            options = ssh_options(provider, vm["id"], task.value("gpu_vm_known_hosts"), task.ssh_options)
+            login = {"host": vm["host"], "port": vm["port"], "user": user, "ssh_options": options}
             task.point_at(login)
         others = [each["id"] for each in namesakes if each["handed_over"] and vm and each["id"] != vm["id"]]
         return Found(vm, login, len(namesakes), others, name in listing.get("ended_names", ()))
@@ -61,13 +54,8 @@ class Rental:
         task = self._task
         preview = self._call(probe=True) if found.vm else {"plan": []}
         change = judge_change(self.declaration, found, preview["plan"], task.check_mode)
-        if (
-            found.vm
-            and change.takes_vm_away
-            and self.declaration.results
-            and not found.login
-            and lacks_no_consent(preview["plan"])
-        ):
+        must_copy = change.takes_vm_away and self.declaration.results and lacks_no_consent(preview["plan"])
+        if found.vm and must_copy and not found.login:
             problem = (
                 f"The VM {found.vm['id']} is {found.vm['status']}, so its results cannot be copied, and it "
                 f"stays. Get it running. {GIVE_UP}"
@@ -79,12 +67,8 @@ class Rental:
         guard = self._guard(found, change, "create" if change.successor_first else "all")
         if change.is_needed and not task.check_mode:
             self._call(wait=False, **guard)
-        return {
-            "found": asdict(found),
-            "change": asdict(change),
-            "guard": guard,
-            "preview": preview if task.check_mode else {},
-        }
+        planned = preview if task.check_mode else {}
+        return {"found": asdict(found), "change": asdict(change), "guard": guard, "preview": planned}
 
     def finish(self, requested: Json) -> tuple[Json, Found]:
         """Wait for the outcome of `request`. Returns the module's result, and the VM that the name now has."""

@@ -99,12 +99,12 @@ def _result_paths(value: Settings) -> list[str]:
 
 
 def _rebuild_prefix(name: str) -> str:
-    """It ties a disposable VM to its model, so that `reap` finds it, and is short whatever the model's name."""
+    """Return the short prefix by which `reap` knows the disposable VMs that were modelled on this one."""
     return f"rebuild-{hashlib.sha256(name.encode()).hexdigest()[:6]}-"
 
 
 def disposable(model: Declaration, lifetime: object) -> Declaration:
-    """A VM like the model that cannot be an existing one: it has a random name, and adopts nothing."""
+    """Declare a new VM like the model. It has a random name and adopts nothing, so it is never an existing one."""
     if "max_hourly_cost" not in model.options:
         raise FleetError("gpu_vm_max_hourly_cost is not set. Give the most that the VM may cost an hour, in USD.")
     if parse_lifetime(str(lifetime or REBUILD_LIFETIME)) in (None, FOREVER):
@@ -121,7 +121,7 @@ def disposable(model: Declaration, lifetime: object) -> Declaration:
 
 
 def for_removal(model: Declaration, name: str | None) -> Declaration:
-    """The model's own VM, or one of its disposable ones, which share neither its results nor its protection."""
+    """Declare the model's VM absent, or a disposable one, which has neither its results nor its protection."""
     if name in (None, model.options["name"]):
         return replace(model, options={**model.options, "state": "absent"})
     waits: Json = {key: model.options[key] for key in ("wait_timeout", "settle_timeout") if key in model.options}
@@ -130,7 +130,7 @@ def for_removal(model: Declaration, name: str | None) -> Declaration:
 
 
 def expired_names(options: Json, vms: Sequence[Json], now: float) -> list[str]:
-    """The disposable ones first, so that a refusal of the host's own VM does not leave them billing."""
+    """List the expired VMs. Disposable ones come first, so a refusal of the host's own leaves none billing."""
     name, lifetime = options["name"], parse_lifetime(str(options.get("expires_after", "")))
 
     def has_time(vm: Json) -> bool:
@@ -161,7 +161,7 @@ def in_use(name: str, vms: Sequence[Json], before_change: bool = False) -> Json 
 
 
 def has_address(vm: Json | None) -> bool:
-    """A VM that was stopped, has failed or was reclaimed still shows an address, which may be another's by now."""
+    """Say whether a VM may be contacted. One that no longer runs still shows an address, which may be another's."""
     return bool(vm and vm["host"] and vm["status"] == "ready")
 
 
@@ -230,9 +230,10 @@ def _module_when_busy(declaration: Declaration, found: Found, plan: Sequence[Jso
 
 
 def ssh_options(provider: str, vm_id: str, known_hosts: str | None, current: str | None) -> str:
-    """Files the host key under the VM's id: a reused address is a new host, and a changed key is still refused.
+    """Return SSH options that file the host key under the VM's id.
 
-    SSH takes the first value of each option, so the user's own come first.
+    A reused address is then a new host, and a changed key is still refused. The user's own options come
+    first, since SSH takes the first value of each.
     """
     alias = f"gpufleet-{provider}-{re.sub(r'[^A-Za-z0-9-]', '-', vm_id)}"
     options = [f"HostKeyAlias={alias}", "StrictHostKeyChecking=accept-new", "CheckHostIP=no"]

@@ -3,8 +3,8 @@ argument_specs:
   main:
     short_description: Change GPU hosts in batches, with a canary first
     description:
-      - Plans the roles C(nvidia_driver) and C(nvidia_toolkit), applies what interrupts nothing, and queues the rest.
-      - Batches need a play of their own, so use it through C(gpufleet.core.pin_driver) or C(gpufleet.core.site).
+      - Pins the driver and the toolkit at once where that interrupts nothing, and otherwise a batch at a time.
+      - It needs the strategy C(linear) and no C(serial). C(gpufleet.core.pin_driver) and C(gpufleet.core.site) use it.
     options:
       rolling_batches:
         description: Each batch's size, as a count or a percentage of the queued hosts. The last one repeats.

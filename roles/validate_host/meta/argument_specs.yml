@@ -33,7 +33,7 @@ argument_specs:
         elements: str
         default: []
       validate_host_rules:
-        description: JMESPath expressions that must give true. See M(gpufleet.core.nvidia_host_verdict).
+        description: JMESPath expressions that must give true for the result of M(gpufleet.core.nvidia_gpu_info).
         type: list
         elements: raw
         default: []

@@ -11,11 +11,7 @@ from ..system.services import Service
 
 PERSISTENCED = "nvidia-persistenced.service"
 # In the order in which they start. Fabric Manager's service starts nvlsm too.
-UNITS = {
-    "fabric_manager": "nvidia-fabricmanager.service",
-    "persistenced": PERSISTENCED,
-    "imex": "nvidia-imex.service",
-}
+UNITS = {"fabric_manager": "nvidia-fabricmanager.service", "persistenced": PERSISTENCED, "imex": "nvidia-imex.service"}
 NO_PERSISTENCE = "--no-persistence-mode"
 
 

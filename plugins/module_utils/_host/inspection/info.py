@@ -165,10 +165,7 @@ def _read_engines() -> Engines:
     for name in engines.installed():
         try:
             readable[name] = engines.read_engine(name)
-            described[name] = {
-                **engines.describe(readable[name]),
-                "version": version_of(engines.PROGRAMS[name]),
-            }
+            described[name] = {**engines.describe(readable[name]), "version": version_of(engines.PROGRAMS[name])}
         except FleetError as error:
             described[name] = {"error": str(error)}
     return Engines(described, readable, cdi.specifications())

@@ -44,11 +44,7 @@ class BlockReconciler(Reconciler[BlockWorld]):
         block = world.held
         if not block or not (hours := missing_hours(self._spec, block)):
             return world
-        world = replace(
-            world,
-            extensions=tuple(self._ec2.extensions(block.id)),
-            extended_in_this_run=self._extended,
-        )
+        world = replace(world, extensions=tuple(self._ec2.extensions(block.id)), extended_in_this_run=self._extended)
         if extension_is_open(world, block):
             return world
         return replace(world, offerings=tuple(self._extension_offerings(block.id, hours)))

@@ -1,5 +1,5 @@
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""The options of a reservation, which one module takes as its own and a pool takes under `reservation`."""
+"""Options that the modules for EC2's reservations and Capacity Blocks share."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from textwrap import indent
 
 
 class ModuleDocFragment:
-    DOCUMENTATION = r"""
+    RESERVATION = r"""
 options:
   instance_types:
     description:
@@ -68,7 +68,7 @@ options:
     type: float
 """
 
-    OF_A_POOL = r"""
+    POOL_RESERVATION = r"""
 options:
   reservation:
     description:
@@ -84,4 +84,30 @@ options:
           - The name of a block of M(gpufleet.core.ec2_capacity_block), in this fleet and cluster.
           - Before it is bought, give its type in O(reservation.instance_types). The pool is then made, empty.
         type: str
-""" + indent(DOCUMENTATION.partition("options:\n")[2], "    ")
+""" + indent(RESERVATION.partition("options:\n")[2], "    ")
+
+    BLOCK_SEARCH = r"""
+options:
+  instance_type:
+    description: The instance type, such as V(p6-b200.48xlarge).
+    type: str
+    required: true
+  instance_count:
+    description: How many instances, up to 64.
+    type: int
+    default: 1
+  duration_hours:
+    description: The block's length. Whole days up to 14, then whole weeks up to 26.
+    type: int
+    required: true
+  availability_zones:
+    description: Only offerings in these zones. The role C(eks) defaults to those of the block's pools.
+    type: list
+    elements: str
+  earliest_start:
+    description: Only offerings that start at this time or later. A time with no offset is UTC.
+    type: str
+  latest_end:
+    description: Only offerings that end by this time.
+    type: str
+"""
