@@ -85,12 +85,43 @@ releases:
         - No Capacity Block is bought that is shorter than ``duration_hours``.
         - A virtualenv no longer keeps a VM billing, and links to data that is not saved are always named.
         - A GPU test removes a node that it launched and that never initialised.
-    modules:
-      - name: fleet_survey
-        description: Set what a fleet pays for beside what its inventory declares
-        namespace: ""
     plugins:
       lookup:
         - name: setting
           description: Read one of the collection's variables in its clean form
           namespace: null
+  0.3.0:
+    release_date: "2026-12-31"
+    changes:
+      release_summary: >-
+        A run shows only what the inventory uses, and ends with one summary of changes, cost, GPUs and next steps.
+        Inventories, journal records, marks, baselines, saved plans and result manifests of earlier releases work
+        unchanged.
+      breaking_changes:
+        - >-
+          Each playbook is one play, which includes only the roles that a host needs. ``--tags`` and ``--skip-tags``
+          work as before, but ``--list-tags``, ``--list-tasks`` and ``--start-at-task`` no longer see the roles' tasks.
+          To resume a run, run it again.
+        - >-
+          In the playbooks a host that cannot be reached counts as failed, so that the run still ends with its summary.
+          The exit status is then 2 and not 4. Scripts should test for any status but 0.
+        - >-
+          The helpers of the roles are gone or private. They were the modules ``check_inventory``, ``fleet_audit``,
+          ``fleet_plan``, ``fleet_survey``, ``gpu_report``, ``gpu_vm_files``, ``gpu_vm_step``, ``nvidia_host_verdict``
+          and ``rolling_step``, and the lookup ``cluster``. Use the role or the playbook that called them.
+        - >-
+          The VM modules have no option ``preview``. Give the task ``check_mode: true``, and read ``plan``.
+        - >-
+          Kubernetes' own library reads every kubeconfig. Install ``requirements.txt`` on a controller that got by
+          without the package ``kubernetes``.
+      minor_changes:
+        - A real run prints each step once, in the past tense. A host that it left alone is not counted as changed.
+        - The summary gives the cost an hour and a month. An unknown price is called unknown.
+        - An inventory's error is printed once, with its host and key. A key at the wrong indentation is named as that.
+        - A module's refusal has the fields ``refused`` and ``needs``, so that a playbook need not read its message.
+        - A saved plan's steps have the new fields ``name``, ``job_ids`` and ``makes_host``.
+        - The role ``rolling`` takes its batches itself, and so works in a play of your own.
+        - "``docs/first-run.md`` is a first walk-through, with your own inventory in the lab."
+      bugfixes:
+        - On every provider, a machine that Kubernetes does not show counts as busy.
+        - A plan that could not be made for every host no longer says that it can be applied.

@@ -1,4 +1,4 @@
-"""`make demo`: a fleet from its plan to its teardown, judged by the stand-ins' own books."""
+"""`make demo`: takes a fleet from its plan to its teardown, and checks each step against the stand-ins' books."""
 
 from __future__ import annotations
 
@@ -18,28 +18,37 @@ def run(lab: Lab, inventory: Path) -> None:
     sold_out, failing, _available = aws.zones
     aws.ec2.set_capacity("none", zone=sold_out)
     aws.ec2.set_capacity("failed", zone=failing)
-    print(f"\nEC2 has no capacity in {sold_out}, and a reservation in {failing} will settle into 'failed'.")
+    print(
+        f"\nThe fleet of inventories/lab/hosts.yml has clusters on EKS, AKS and Crusoe"
+        f"{', a rented VM and two hosts' if vm_hosts else ''}. None of it has a GPU that works yet."
+        f"\nTo make things harder, EC2 has no capacity in {sold_out}, and a reservation in {failing} will fail."
+        "\nEach line that begins with 'verified' was checked against the stand-ins' own books."
+    )
 
-    def play(title: str, *arguments: str) -> Run:
-        print(f"\n=== {title}\n$ ansible-playbook {' '.join(arguments)}", flush=True)
+    def play(title: str, story: str, *arguments: str, in_full: bool = False) -> Run:
+        print(f"\n=== {title}\n{story}\n\n$ ansible-playbook {' '.join(arguments)}", flush=True)
         for service in services:
             service.forget_calls()
-        outcome = lab.ansible.playbook(arguments[0], inventory, *arguments[1:], echo=True)
+        outcome = lab.ansible.playbook(arguments[0], inventory, *arguments[1:], echo=in_full)
+        if not in_full:
+            print(outcome.output if outcome.rc else _summary_of(outcome), flush=True)
         for service in (cluster, azure, aks, crusoe, cmk):
             service.raise_crashes()
-        _verify("the playbook succeeded", outcome.rc == 0 and bool(outcome.recap), f"exit status {outcome.rc}")
+        if outcome.rc or not outcome.recap:
+            raise LabError(f"the playbook ended with the status {outcome.rc}")
         return outcome
 
     def verify_no_write() -> None:
         writes = [call for service in services for call in service.writes()]
         _verify("AWS, Azure, OSMO, Crusoe, Lyceum and the API servers logged no write", not writes, writes)
 
-    plan = play("1. The plan", "site.yml", "--check", "--diff")
+    plan = play("1. Plan", "First we ask what a run would do, and what that would cost.", "site.yml", "--check")
     _verify("there are changes to make", plan.changed > 0, plan.recap)
     verify_no_write()
     _verify("the journal is empty", not any(lab.ansible.journal.rglob("*")), lab.ansible.journal)
 
-    built = play("2. The run", "site.yml")
+    story = "Now it buys the capacity, pins the hosts and tests every GPU. This is all that the run prints."
+    built = play("2. Build", story, "site.yml", in_full=True)
     held = aws.ec2.live_reservations()
     _verify("EC2 holds exactly one reservation, and it is active", [each.state for each in held] == ["active"], held)
     on_it = [instance for instance in aws.ec2.instances.values() if instance.reservation in held]
@@ -63,11 +72,12 @@ def run(lab: Lab, inventory: Path) -> None:
         _verify("its two GPUs were validated on the declared driver", rows == [(2, "580.178.04")], rows)
         host.run("echo 'loss 0.02' > /home/lyceum/training.log")
 
-    again = play("3. The same again", "site.yml")
+    again = play("3. Run it again", "A second run must find nothing to do, and buy nothing.", "site.yml")
     _verify("changed=0 on every host", again.changed == 0, again.recap)
     verify_no_write()
 
-    play("4. Teardown", "gpufleet.core.teardown", "-e", "gpufleet_confirm=research")
+    story = "At the end it saves what is on the VM, and stops every bill."
+    play("4. Tear down", story, "gpufleet.core.teardown", "-e", "gpufleet_confirm=research")
     billing = [*aws.ec2.live_reservations(), *aws.ec2.live_instances()]
     _verify("EC2 has no reservation and no instance left", not billing, billing)
     kept = [*azure.pools, *azure.subnets, *osmo.pools]
@@ -82,6 +92,12 @@ def run(lab: Lab, inventory: Path) -> None:
     items = (item for each in (cluster, cmk) for kind in kinds for item in each.list(kind))
     left = [f"{i['kind']} {i['metadata']['name']}" for i in items if i["metadata"].get("namespace") != "kube-system"]
     _verify("the clusters have no pool, class, claim, node or pod left", not left, left)
+
+
+def _summary_of(run: Run) -> str:
+    before, _title, summary = run.stdout.partition("TASK [Summary]")
+    lines = summary.partition("\nok: [")[0].splitlines()[1:]
+    return "\n".join([f"(the summary, after {len(before.splitlines())} lines of tasks)", *lines, ""])
 
 
 def _verify(claim: str, holds: bool, evidence: object) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Collection
 from pathlib import Path
 
 from lab import system
 from lab.fleet import Lab
+from lab.vms import VmHosts
 
 _TERMINAL_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "EDITOR")
 # Each takes time to start, so a scenario gets only those that it names.
@@ -20,19 +22,19 @@ def run(lab: Lab, inventory: Path, command: list[str], groups: Collection[str] =
         lab.add_aks_cluster(inventory)
     if "cmk_clusters" in groups:
         lab.add_cmk_clusters(inventory)
-    if "gpu_vms" in groups:
-        lab.add_gpu_vms(inventory)
+    vm_hosts = lab.add_gpu_vms(inventory) if "gpu_vms" in groups else None
     environment = {
         **{name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ},
         **lab.ansible.environment,
         "ANSIBLE_INVENTORY": str(inventory),
+        "LAB_HOSTS": str(_write_addresses(lab, inventory, vm_hosts)),
         "KUBECONFIG": str(lab.cluster().kubeconfig),
         "XDG_CACHE_HOME": str(system.cache_dir().parent),
         "PS1": r"(lab) \w \$ ",
         system.INSIDE_LAB: "1",
     }
     if not command:
-        system.say("try `ansible-playbook site.yml` or `kubectl get nodepools`; `exit` ends the lab")
+        system.say("try `ansible-playbook site.yml`, or follow docs/first-run.md; `exit` ends the lab")
     # In our own session, because a shell and a prompt need the terminal.
     process = system.start(command or ["bash", "--norc"], env=environment, stdin=None, start_new_session=False)
     try:
@@ -43,6 +45,17 @@ def run(lab: Lab, inventory: Path, command: list[str], groups: Collection[str] =
     lab.crusoe.raise_crashes()
     lab.azure.raise_crashes()
     return status
+
+
+def _write_addresses(lab: Lab, inventory: Path, vm_hosts: VmHosts | None) -> Path:
+    """Write what a user's own inventory lacks: addresses, keys and repositories. It puts no host in a group."""
+    known = inventory / "lab.json"
+    addresses = {
+        "all": json.loads(known.read_text())["gpu_hosts"] if known.exists() else {},
+        "gpu_vms": {"vars": vm_hosts.variables if vm_hosts else {}},
+    }
+    (path := lab.directory / "addresses.json").write_text(json.dumps(addresses, indent=2))
+    return path
 
 
 def run_scenarios(lab: Lab, inventory: Path, names: list[str], why_no_hosts: str | None) -> int:

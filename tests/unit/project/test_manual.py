@@ -1,6 +1,7 @@
 """The manual names only what exists. tests/integration/project/test_examples.py runs its YAML."""
 
 import ast
+import importlib
 import json
 import re
 import shlex
@@ -42,8 +43,8 @@ def options_of(module):
     documents = [yaml.safe_load(literals(ROOT / f"plugins/modules/{module}.py")["DOCUMENTATION"])]
     for fragment in documents[0].get("extends_documentation_fragment", ()):
         file, _, part = fragment.removeprefix("gpufleet.core.").partition(".")
-        texts = literals(ROOT / f"plugins/doc_fragments/{file}.py")
-        documents.append(yaml.safe_load(texts[part.upper() or "DOCUMENTATION"]))
+        texts = importlib.import_module(f"ansible_collections.gpufleet.core.plugins.doc_fragments.{file}")
+        documents.append(yaml.safe_load(getattr(texts.ModuleDocFragment, part.upper() or "DOCUMENTATION")))
     return {name for document in documents for name in document.get("options") or ()}
 
 
