@@ -28,6 +28,8 @@ options:
     type: str
     required: true
   wait_timeout:
+    description: One deadline for the whole task, in seconds or like V(20m).
+    type: int
     default: 3600
   node_pools:
     description:

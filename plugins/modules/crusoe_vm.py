@@ -63,7 +63,10 @@ EXAMPLES = r"""
 
 RETURN = r"""
 vm:
-  description: The VM, with the fields that M(gpufleet.core.lyceum_vm) describes, or null if there is none.
+  description:
+    - The VM, or null if there is none. C(status) is pending, ready, stopped, failed or terminating.
+    - C(host) is null until the VM is handed over, which takes a run with O(wait=true).
+    - C(address) is set as soon as the VM runs. It is for collecting O(evidence), and not for starting work.
   returned: once the provider has answered
   type: dict
 ended:

@@ -4,6 +4,7 @@
 """
 
 import ast
+import importlib
 import re
 from collections import defaultdict
 from functools import cache
@@ -38,7 +39,7 @@ UNITS = {r"(^|_)(timeout|interval)$": "seconds", r"_(cost|price|fee)$": "USD"}
 
 
 def texts(body):
-    """The YAML documents among a module's or a class's constants."""
+    """The YAML documents among a module's constants."""
     return {
         node.targets[0].id: yaml.load(node.value.value, yaml.CSafeLoader)
         for node in body
@@ -74,9 +75,9 @@ def role_options(path):
 def options():
     found = [each for name, docs in modules().items() for each in flattened(name, docs["DOCUMENTATION"].get("options"))]
     for path in sorted(ROOT.glob("plugins/doc_fragments/*.py")):
-        [fragments] = (node for node in ast.parse(path.read_text()).body if isinstance(node, ast.ClassDef))
-        for docs in texts(fragments.body).values():
-            found += flattened(f"fragment {path.stem}", docs.get("options"))
+        fragments = importlib.import_module(f"ansible_collections.gpufleet.core.plugins.doc_fragments.{path.stem}")
+        for text in (text for name, text in vars(fragments.ModuleDocFragment).items() if name.isupper()):
+            found += flattened(f"fragment {path.stem}", yaml.load(text, yaml.CSafeLoader).get("options"))
     return found + [
         each for path in sorted(ROOT.glob("roles/*/meta/argument_specs.yml")) for each in role_options(path)
     ]

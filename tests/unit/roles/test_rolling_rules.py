@@ -6,6 +6,7 @@ import sys
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.plugin_utils._roles import rolling_rules as rules
+from ansible_collections.gpufleet.core.plugins.plugin_utils._roles.rolling_rules import batches_of
 from ansible_collections.gpufleet.core.plugins.plugin_utils._task.python import python_advice
 
 HOSTS = ["gpu", "web", "ml-east"]
@@ -84,3 +85,16 @@ def test_advice_about_python(tmp_path):
 
     (tmp_path / "python3.11").symlink_to(sys.executable)
     assert f"Set ansible_python_interpreter to {tmp_path}/python3.11" in python_advice(str(old), shell)
+
+
+@pytest.mark.parametrize(
+    ("unfinished", "sizes", "expected"),
+    [
+        ("", ["1", "25%"], ["a", "bc", "de", "fg", "h"]),
+        ("", ["3"], ["abc", "def", "gh"]),
+        ("", ["1%"], list("abcdefgh")),
+        ("xy", ["1", "100%"], ["x", "y", "a", "bcdefgh"]),
+    ],
+)
+def test_unfinished_hosts_go_first_and_alone_and_the_last_size_repeats(unfinished, sizes, expected):
+    assert ["".join(batch) for batch in batches_of(list(unfinished), list("abcdefgh"), sizes)] == expected

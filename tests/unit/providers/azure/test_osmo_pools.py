@@ -240,11 +240,11 @@ def test_min_count_changes_nothing_where_autoscaling_is_unset(run):
 
 def test_later_work_counts_for_a_node_pool_that_cannot_be_closed(osmo):
     spec = OsmoSpec.from_options({"url": osmo.url, "token": TOKEN}, Mark("lab", "robotics", ""), {})
-    keeper = OsmoManager(spec, Deadline(20), connect=lambda: None)
-    assert plan_close(keeper.observe(), spec, "gpu") == []
+    manager = OsmoManager(spec, Deadline(20), connect=lambda: None)
+    assert plan_close(manager.observe(), spec, "gpu") == []
     osmo.workflows["later"] = {"name": "later", "user": "bo", "pool": "default", "status": "RUNNING"}
 
-    assert live_work(keeper.observe(), spec, "gpu") == ("OSMO workflow later of bo in pool default",)
+    assert live_work(manager.observe(), spec, "gpu") == ("OSMO workflow later of bo in pool default",)
 
 
 def test_a_script_s_pool_is_taken_over_and_keeps_what_was_set_by_hand(osmo, run):
@@ -318,14 +318,14 @@ def test_the_wait_is_behind_a_fence_and_later_work_on_the_shared_pool_does_not_p
 def test_later_work_does_not_make_a_dropped_pool_s_nodes_busy_again(osmo, run):
     run(BOTH)
     spec = OsmoSpec.from_options({"url": osmo.url, "token": TOKEN}, Mark("lab", "robotics", ""), {})
-    keeper = OsmoManager(spec, Deadline(20), connect=lambda: None)
-    keeper.observe()
+    manager = OsmoManager(spec, Deadline(20), connect=lambda: None)
+    manager.observe()
     osmo.workflows["early"] = {"name": "early", "user": "bo", "pool": "default", "status": "RUNNING"}
     for piece in (plan_close, plan_drop):
-        keeper.apply(piece(keeper.observe(), spec, "gpu")[0].change)
+        manager.apply(piece(manager.observe(), spec, "gpu")[0].change)
     osmo.workflows["later"] = osmo.workflows["early"] | {"name": "later"}
 
-    assert live_work(keeper.observe(), spec, "gpu") == ("OSMO workflow early of bo in pool default",)
+    assert live_work(manager.observe(), spec, "gpu") == ("OSMO workflow early of bo in pool default",)
 
 
 @pytest.mark.parametrize("in_maintenance", [False, True])
