@@ -52,7 +52,7 @@ from ..module_utils._core.values import Json
 
 
 def read_variable(path: Path, name: str) -> Any:
-    """No error quotes the file, whose other variables may be secrets."""
+    """Read one variable of a tfvars file. No error quotes the file, since its other variables may be secrets."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
@@ -92,7 +92,7 @@ def _from_hcl(text: str, path: Path) -> Json:
 
 
 def _literal(value: Any, place: str) -> Any:
-    """The parser hands on an expression as `${...}`, and leaves the escapes `$${` and `%%{` in."""
+    """Refuse an expression, which the parser gives as `${...}`, and undo the escapes `$${` and `%%{`."""
     if isinstance(value, dict):
         return {_literal(key, place): _literal(each, place) for key, each in value.items()}
     if isinstance(value, list):

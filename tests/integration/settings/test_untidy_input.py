@@ -69,7 +69,7 @@ def test_every_form_of_an_inventory_gives_the_same_plan(aws, ansible, cluster, t
 
 
 @pytest.mark.parametrize("oldest", [False, True], ids=["ours", "oldest"])
-def test_tidying_shows_no_secret_keeps_dates_and_leaves_the_playbooks_their_variables(
+def test_tidying_shows_no_secret_takes_dates_and_leaves_the_playbooks_their_variables(
     ansible, old_ansible, tmp_path, oldest
 ):
     pool = {"gpu_limit": "8", "extra_user_data": "SEALED", "pool_overrides": {"until": date(2027, 1, 1)}}
@@ -78,38 +78,34 @@ def test_tidying_shows_no_secret_keeps_dates_and_leaves_the_playbooks_their_vari
         "gpufleet_journal": "SEALED",
         "eks_journal": "",
         "eks_node_pools": {"gpu-inf": pool},
-        "eks_capacity_blocks": {"march": {"max_upfront_fee": "{{ 15000 }}", "availability_zones": "", "journal": ""}},
-        "cmk_node_pools": {"idle": {"count": "0"}, "fixed ": {"count": "2"}, "scaled": {"count": ""}},
         "audit_vms": None,
         "validate_cluster_only_pools": "gpu-inf, gpu-train",
     }
     sealed = VaultLib().encrypt("open-sesame", VaultSecret(b"password")).decode()
-    inventory = forms.as_yaml("eks_clusters", "one", variables) + forms.as_yaml("cmk_clusters", "two", variables)
+    inventory = forms.as_yaml("eks_clusters", "one", variables)
     inventory = inventory.replace("SEALED", f"!vault {json.dumps(sealed)}")
     (tmp_path / "hosts.yml").write_text(inventory)
     (tmp_path / "password").write_text("password")
-    seen = """{{ {
-        'journal': lookup('gpufleet.core.setting', 'eks_journal'), 'vms': audit_vms,
-        'read': query('gpufleet.core.cluster', 'eks_pools', 'eks_blocks', 'cmk_standing_pools', 'pools_to_test')
-    } }}"""
+    seen = "{{ query('gpufleet.core.setting', 'eks_journal', 'audit_vms', 'validate_cluster_only_pools') }}"
     tasks = [
-        {"gpufleet.core.check_inventory": {}},
         {"set_fact": {"seen": seen}, "no_log": True},
         {"debug": {"msg": "{{ seen | to_json | b64encode }}"}},
     ]
     play = {"hosts": "all", "gather_facts": False, "vars": {"audit_vms": ["from-the-play"]}, "tasks": tasks}
     arguments = ("-vvv", "--vault-password-file", str(tmp_path / "password"))
 
-    run = ansible.playbook([play], tmp_path / "hosts.yml", *arguments, env=old_ansible if oldest else None)
+    env = old_ansible if oldest else None
 
-    assert run.rc == 0, run.output
-    assert "open-sesame" not in run.output
-    clean_pool = {"gpu_limit": 8, "extra_user_data": "open-sesame", "pool_overrides": {"until": "2027-01-01"}}
-    read = {"one": [{"gpu-inf": clean_pool}, {"march": {"max_upfront_fee": 15000}}, []], "two": [{}, {}, ["fixed"]]}
-    assert {task["host"]: json.loads(base64.b64decode(task["result"]["msg"])) for task in run.tasks[-2:]} == {
-        host: {"journal": "open-sesame", "vms": ["from-the-play"], "read": [*pools, ["gpu-inf", "gpu-train"]]}
-        for host, pools in read.items()
-    }
+    checked = ansible.playbook("site.yml", tmp_path / "hosts.yml", "--tags", "hosts", *arguments, env=env)
+    run = ansible.playbook([play], tmp_path / "hosts.yml", *arguments, env=env)
+
+    assert (checked.rc, run.rc) == (0, 0), checked.output + run.output
+    assert "open-sesame" not in checked.output + run.output
+    assert json.loads(base64.b64decode(run.result["msg"])) == [
+        "open-sesame",
+        ["from-the-play"],
+        ["gpu-inf", "gpu-train"],
+    ]
 
 
 def test_a_block_with_a_template_and_an_empty_journal_is_recorded_in_the_fleets(aws, ansible, cluster, tmp_path):
@@ -177,5 +173,5 @@ def test_names_stay_text_on_their_way_to_an_api_and_back(aws, ansible, tmp_path)
 
     assert (run.rc, run.changed, run.result["changed"]) == (0, 1, False), run.output
     assert run.result["reservation"]["tags"]["note"] == STRANGE
-    assert f"did create reservation {STRANGE}" in run.stdout
+    assert f"created reservation {STRANGE}" in run.stdout
     assert len(aws.ec2.live_reservations()) == 1

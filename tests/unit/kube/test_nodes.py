@@ -2,6 +2,7 @@
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.retire_plan import Retirement
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.selection import selector_text
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.state import Node
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.taints import Taint, TaintEdit, parse_taint
@@ -66,3 +67,11 @@ def test_a_network_card_of_nvidias_is_no_gpu():
     node = Node.parse({"metadata": {"name": "n", "resourceVersion": "1"}, "status": {"allocatable": allocatable}})
 
     assert (node.gpus, node.gpu_resources) == (2, ("nvidia.com/mig-1g.10gb",))
+
+
+def test_a_machine_that_kubernetes_does_not_show_is_busy_even_if_a_stale_node_makes_up_the_count():
+    nodes = [Node(name, {}, (), "1", "", True, False, False, 1) for name in ("a", "gone")]
+
+    retirement = Retirement(nodes, pods=(), machines=("a", "b"), machine_of=lambda node: node.name)
+
+    assert retirement.work() == ("whatever runs on machine b (Kubernetes does not show it)",)

@@ -1,10 +1,14 @@
 """Every variable that a role documents is read, and reaches the module that it is meant for."""
 
 import importlib
+from datetime import date
 from pathlib import Path
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.options import SECONDS, SELECTOR, has_form
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.aws.provider import EksProvider, declared_blocks
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.crusoe.provider import CmkProvider
+from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.reading import plain
 from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.variables import ROLE_VARIABLES
 from ansible_collections.gpufleet.core.plugins.plugin_utils._vm.rules import ROLE_ONLY, declared
 from host_variables import settings
@@ -84,3 +88,14 @@ def test_every_other_variable_is_read_by_its_name():
     ]
 
     assert unread == []
+
+
+def test_the_entries_of_pools_and_blocks_are_tidied():
+    pool = {"gpu_limit": "8", "pool_overrides": {"until": date(2027, 1, 1)}}
+    block = {"max_upfront_fee": "{{ 15000 }}", "availability_zones": "", "journal": ""}
+    counts = {"idle": {"count": "0"}, "fixed ": {"count": "2"}, "scaled": {"count": ""}}
+    value = settings({"eks_node_pools": {"a": pool}, "eks_capacity_blocks": {"march": block}, "cmk_node_pools": counts})
+
+    assert plain(EksProvider().pools(value)) == {"a": {"gpu_limit": 8, "pool_overrides": {"until": "2027-01-01"}}}
+    assert declared_blocks(value) == {"march": {"max_upfront_fee": 15000}}
+    assert CmkProvider().pools(value) == {"idle": {"count": 0}, "fixed": {"count": 2}, "scaled": {}}

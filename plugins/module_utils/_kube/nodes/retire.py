@@ -27,7 +27,7 @@ class Retirer:
             self._evict(change)
 
     def keep_cordons(self) -> None:
-        """The nodes are now certain to go, so a later failure must not open them to new work."""
+        """Keep this run's cordons even if it fails, because their nodes are now certain to go."""
         self._cordoned.clear()
 
     def lift_cordons(self) -> None:

@@ -164,12 +164,12 @@ def test_the_role_taints_present_and_future_nodes_of_an_old_pool_and_purges(ansi
     # Simulated nodes run no container, so only the admission policy can act here.
     host |= {"gpu_taint_cover_late_labels": False}
     host |= {"cmk_journal": str(tmp_path / "fleet")}
-    report = {"debug": {"msg": "{{ [cmk_changed_pools, lookup('gpufleet.core.cluster', 'cmk_node_pools')] }}"}}
+    report = {"debug": {"msg": "{{ cmk_changed_pools }}"}}
     play = {"hosts": "all", "gather_facts": False, "roles": ["gpufleet.core.cmk"], "tasks": [report]}
 
     run = ansible.playbook([play], {"all": {"hosts": {cluster.name: host}}})
 
-    assert run.result["msg"] == [["old", "retired"], ["old"]], run.output
+    assert run.result["msg"] == ["old", "retired"], run.output
     assert (tmp_path / "fleet").is_dir()
     assert not list(ansible.journal.rglob("*.json"))
     assert [each.fields["name"] for each in crusoe.pools] == ["foreign", "old"]
