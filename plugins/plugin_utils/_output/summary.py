@@ -70,22 +70,20 @@ def gpus_text(rows: Sequence[Json]) -> list[str]:
     return ["Validated GPUs:", *_table(GPU_COLUMNS, rows)] if rows else []
 
 
-def item(host: str, text: str, command: str) -> Json:
-    """Make an entry for `attention_text`. Its command will be limited to the host."""
-    return {"host": host, "text": text, "command": command}
+def item(host: str, text: str, command: str, limit: bool = True) -> Json:
+    """Make an entry for `attention_text`. With `limit`, its command is printed with the host as its --limit."""
+    return {"host": host, "text": text, "command": command, "limit": limit}
 
 
 def attention_text(title: str, items: Iterable[Json]) -> list[str]:
     """List items, each with its command. Those that differ only in their host become one."""
-    alike: dict[tuple[str, str], set[str]] = {}
+    alike: dict[tuple[str, str, bool], set[str]] = {}
     for each in items:
-        alike.setdefault((each["text"], each["command"]), set()).update(filter(None, [each["host"]]))
+        alike.setdefault((each["text"], each["command"], each["limit"]), set()).update(filter(None, [each["host"]]))
     lines = [title] if alike else []
-    for (text, command), hosts in alike.items():
-        lines += [
-            f"  [{some(sorted(hosts))}] {text}" if hosts else f"  {text}",
-            f"    {limited(command, sorted(hosts))}",
-        ]
+    for (text, command, limit), hosts in alike.items():
+        lines.append(f"  [{some(sorted(hosts))}] {text}" if hosts else f"  {text}")
+        lines.append(f"    {limited(command, sorted(hosts)) if limit else command}")
     return lines
 
 

@@ -16,6 +16,7 @@ from .._inventory.providers import CLUSTER_GROUPS, CLUSTER_PROVIDERS, HOSTS, VMS
 from .._inventory.survey import survey_fleet
 from .._plan.notes import forget_notes, note
 from .._providers.base import ClusterProvider
+from .._roles.audit import audit_settings
 from .._roles.hosts import pins_driver, pins_toolkit
 from .._roles.rolling_rules import hosts_to_pin
 from .._settings.reading import Settings
@@ -29,6 +30,8 @@ def begin(task: Task) -> Json:
     playbook, settings_of = PLAYBOOKS[task.playbook], cache(task.settings_of)
     chosen = _choose_hosts(task)
     _check_hosts(task, chosen, settings_of)
+    if task.playbook == "audit":
+        audit_settings(task)
     if playbook.has_plan:
         start_session(task, settings_of)
     if task.playbook == "teardown" and not task.check_mode:
@@ -71,7 +74,7 @@ def _choose_hosts(task: Task) -> list[str]:
 
 
 def _check_hosts(task: Task, chosen: Collection[str], settings_of: Callable[[str], Settings]) -> None:
-    """Check every host's variables, and name the first error once, with all the hosts that have it."""
+    """Check every host's variables, and name each error once, with the hosts that have it."""
     roles_by_group = {each.group: each.role for each in CLUSTER_PROVIDERS} | {VMS: "gpu_vm", HOSTS: "validate_host"}
     errors: dict[str, list[str]] = {}
     for host in chosen if task.playbook == "pin_driver" else task.play_hosts:
@@ -85,8 +88,9 @@ def _check_hosts(task: Task, chosen: Collection[str], settings_of: Callable[[str
                 Display().warning(doubt)
         except (FleetError, AnsibleError) as error:
             errors.setdefault(str(error), []).append(host)
-    for message, hosts in errors.items():
-        raise FleetError(f"In the variables of {some(hosts, limit=3)}: {message}")
+    if errors:
+        lines = [f"In the variables of {some(hosts, limit=3)}: {message}" for message, hosts in errors.items()]
+        raise FleetError("\n".join(lines[:10]))
 
 
 def _confirm_teardown(task: Task, settings_of: Callable[[str], Settings]) -> None:

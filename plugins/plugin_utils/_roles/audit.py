@@ -42,7 +42,7 @@ SETTINGS: Json = {
 
 def prepare_audit(task: Task) -> Json:
     """Check the audit's settings, and decide which host reads each journal and each account."""
-    _settings(task)
+    audit_settings(task)
     scope = _scope(task)
     note("audit", {"journals": scope.journals(), "readers": scope.account_readers()})
     return {}
@@ -76,7 +76,7 @@ def read_for_audit(task: Task) -> Json:
 
 def report_audit(task: Task) -> Json:
     """Judge what was read, print the report and save it. `failure` says why the run must fail, if it must."""
-    settings = _settings(task)
+    settings = audit_settings(task)
     tally = Tally(datetime.now(timezone.utc), settings["horizon_hours"], settings["prices"])
     report = audit_report.audit(_scope(task).fleet(), tally)
     Display().display(terminal_text(report))
@@ -125,7 +125,7 @@ def _read_host(task: Task) -> Json:
     return readings | {"gpus": task.read("nvidia_gpu_info", options, on_host=True)}
 
 
-def _settings(task: Task) -> Json:
+def audit_settings(task: Task) -> Json:
     known = [PREFIX + name for name in SETTINGS]
     if strange := [name for name in task.variables if name.startswith(PREFIX) and name not in known]:
         raise unknown_key(strange[0], known, "the audit's variables")

@@ -12,7 +12,8 @@ from itertools import takewhile
 
 from ...module_utils._core.errors import FleetError, NotAllowed, some
 from ...module_utils._core.values import Json
-from .._output.commands import consent_flags, this_run_again
+from .._output.commands import consent_flags, limited, this_run_again
+from .._output.summary import item
 from .._output.text import printable
 from .._plan.notes import note, notes
 from .._plan.session import RECHECKING, Session
@@ -29,7 +30,7 @@ from .rolling_rules import (
     needs_of,
     node_to_drain,
     obstacles,
-    require_clear_road,
+    reason_to_stop,
 )
 
 # Each answer is labelled, because a login or sudo may print lines of its own.
@@ -73,7 +74,10 @@ def pin_or_queue(task: Task) -> Json:
 
 def change_in_turn(task: Task) -> Json:
     """Drain a queued host, change it, validate it, and put it back in service."""
-    own = _admit(task)
+    if reason := _reason_to_stop(task):
+        return _leave_untouched(task, reason)
+    own = _queued(task.play_id, task.play_hosts)[task.host]
+    _stand(task, CHANGING)
     node, was_begun = own["node"], own["unfinished"]
     # A node that somebody else had cordoned stays so.
     is_ours = own["uncordon"] or bool(
@@ -155,16 +159,26 @@ def _require_clear_way(task: Task, results: Sequence[Json], node: str | None) ->
         task.attention(f"As things stand, a real run would leave {task.host} untouched. {found}", command)
 
 
-def _admit(task: Task) -> Json:
-    """Let the host begin, once every earlier batch has succeeded. Returns what was noted when it was queued."""
+def _reason_to_stop(task: Task) -> str:
+    """Say why the host's batch must not begin. The text is empty if every earlier batch has succeeded."""
     states = {entry["host"]: entry["state"] for entry in notes(f"roll {task.play_id}")}
     batches = _batches(task.play_id, task.play_hosts)
     earlier = [host for batch in takewhile(lambda batch: task.host not in batch, batches) for host in batch]
     unread, stuck = ([host for host, state in states.items() if state == each] for each in (UNREAD, STUCK))
     failed = [host for host in earlier if states[host] == CHANGING]
-    require_clear_road(failed or ([] if unread or stuck else [h for h in earlier if states[h] != DONE]), unread, stuck)
-    _stand(task, CHANGING)
-    return _queued(task.play_id, task.play_hosts)[task.host]
+    return reason_to_stop(
+        failed or ([] if unread or stuck else [h for h in earlier if states[h] != DONE]), unread, stuck
+    )
+
+
+def _leave_untouched(task: Task, reason: str) -> Json:
+    """Have the summary name the host. In a play of the user's it fails, so that no later task counts on the change."""
+    if not task.playbook:
+        raise FleetError(f"{reason} This host is untouched.")
+    # The command is not limited to these hosts, since it must meet the failed one first.
+    command = limited(this_run_again(task.playbook), [task.variables.get("ansible_limit")])
+    note("attention", item(task.host, f"Left untouched. {reason}", command, limit=False))
+    return {"roll": task.play_id}
 
 
 def _stand(task: Task, state: str, **details: object) -> None:

@@ -130,17 +130,12 @@ def obstacles(results: Sequence[Json], node: str | None, has_connection: bool) -
     return found
 
 
-def require_clear_road(failed: Collection[str], unread: Collection[str], stuck: Collection[str]) -> None:
-    """Refuse to go on after a host has failed, even in an earlier run, or each rerun would cost another canary."""
+def reason_to_stop(failed: Collection[str], unread: Collection[str], stuck: Collection[str]) -> str:
+    """Say why a roll cannot go on, if it cannot. An earlier run's failure counts, or each rerun would cost a canary."""
     if failed:
-        raise FleetError(
-            f"The roll stopped, because {some(failed)} failed. This host is untouched. "
-            "Mend the cause, or declare the old version, then run again."
-        )
+        return f"The roll stopped, because {some(failed)} failed. Mend the cause, or declare the old version."
     causes = [f"{some(stuck)} cannot finish an earlier change"] * bool(stuck)
     causes += [f"{some(unread)} could not be read, and an earlier change may be why"] * bool(unread)
-    if causes:
-        others = ":".join(f"!{host}" for host in (*stuck, *unread))
-        raise FleetError(
-            f"The roll did not start: {', and '.join(causes)}. Mend that, or go on with --limit 'all:{others}'."
-        )
+    others = ":".join(f"!{host}" for host in (*stuck, *unread))
+    advice = f"Mend that, or go on with --limit 'all:{others}'."
+    return f"The roll did not start: {', and '.join(causes)}. {advice}" if causes else ""

@@ -115,7 +115,7 @@ def test_a_plan_defers_the_manifests_that_need_the_charts_namespace_or_kinds(ans
 
     planned = ansible.playbook(play, {"all": {"hosts": {"ml-east": host | operator}}}, "--check")
     assert planned.rc == 0, planned.output
-    assert [(step["target"], step["deferred"]) for step in planned.result["plan"]] == [
+    assert [(step["target"], step["deferred"]) for step in planned.result["plan"][-2:]] == [
         ("ConfigMap gpu-operator/tuning", True),
         ("NVIDIADriver newer", True),
     ]

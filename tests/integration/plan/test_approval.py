@@ -56,8 +56,9 @@ def test_a_plan_outlives_failures_and_buys_only_what_it_names_once(aws, ansible,
 
     plan = site.plan(rc=2, env=old_ansible)
     assert [each["host"] for each in plan["failures"]] == ["broken", "down"]
-    assert "cannot be reached" in site.output.partition("Incomplete, because 2 hosts")[2]
-    assert "Plan: 4 to create, 2 to change" in site.output
+    assert "cannot be reached" in plan["failures"][1]["message"]
+    assert ("Incomplete, because 2 hosts" in site.output, "can be applied" in site.output) == (True, False)
+    assert "Plan: 4 to create, 0 to change" in site.output
     held, bought = (step for step in plan["steps"] if step["candidates"])
     assert (held["account"].startswith("AWS account"), bought["account"]) == (True, "account org-research")
     assert (len(bought["candidates"]), bought["hourly_cost"], bought["price_ceiling"]) == (2, 1.19, 2.79)

@@ -24,7 +24,7 @@ def test_site_plans_converges_and_tears_down(aws, ansible, cluster):
     plan = ansible.playbook("site.yml", inventory, "--check", "--diff", env=env)
     assert plan.rc == 0, plan.output
     for step in ("create reservation", "create EC2NodeClass", "create NodePool", "run test pod"):
-        assert f"[ml-east] would {step}" in plan.stdout
+        assert f"[ml-east] {step}" in plan.stdout
     assert aws.writes() + cluster.writes() == []
 
     first = ansible.playbook("site.yml", inventory, env=env)

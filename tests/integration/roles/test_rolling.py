@@ -1,6 +1,7 @@
 """pin_driver and the roll, on SSH hosts that are nodes of a real API server, with the oldest ansible-core too."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -50,7 +51,7 @@ def failures(run):
 
 
 def batches(run):
-    return [line.partition(": ")[2] for line in run.stdout.splitlines() if " this batch: " in line]
+    return re.findall(r"^TASK .* validate batch \d+ of \d+: (.*)\]", run.stdout, re.M)
 
 
 def loaded(host):
@@ -81,7 +82,10 @@ def test_two_named_hosts_need_no_set_up_and_a_busy_one_is_left_untouched(ansible
     assert f"(pid {pid})" in refused[busy.address]
     assert (idle.written(), busy.written()) == untouched
 
-    assert list(failures(pin(*version(NEW), *REBOOT))) == [busy.address]
+    rolled = pin(*version(NEW), *REBOOT)
+    assert (list(failures(rolled)), rolled.recap[busy.address]["changed"]) == ([busy.address], 0)
+    assert "would" not in rolled.output
+    assert f"-e gpufleet_when_busy=wait --limit {busy.address}" in rolled.stdout
     assert (loaded(idle), loaded(busy), busy.written()) == (NEW, OLD, untouched[1])
 
 
@@ -103,7 +107,9 @@ def test_a_bad_canary_stops_a_roll_of_five_and_a_rerun_finishes_it(ansible, clus
     untouched = [host.written() for host in others]
     for env in (oldest, None):
         stopped = ansible.playbook(PIN, inventory, *version(NEW), *REBOOT, env=env)
-        assert (list(failures(stopped)), batches(stopped)) == (["gpu1"], ["gpu1"]), stopped.output
+        assert (list(failures(stopped)), batches(stopped)[0]) == (["gpu1"], "gpu1"), stopped.output
+        assert stopped.output.count("[gpu2, gpu3, gpu4, gpu5] Left untouched. The roll stopped, because gpu1") == 1
+        assert [name for name, counts in stopped.recap.items() if counts["changed"] and name != "gpu1"] == []
         assert (loaded(canary), cordoned(cluster)) == (NEW, ["gpu1", "gpu3"])
         assert [host.written() for host in others] == untouched
 
@@ -135,7 +141,7 @@ def test_one_failure_in_a_batch_spares_its_neighbour_and_stops_the_next(
 
     run = ansible.playbook(PIN, inventory, *version(NEW), *REBOOT, env=using(old_ansible, ansible))
     assert "default/training on gpu1 (holds a GPU, and has no controller)" in failures(run)["gpu1"]
-    assert "The roll stopped, because gpu1 failed" in failures(run)["gpu3"]
+    assert "[gpu3] Left untouched. The roll stopped, because gpu1 failed" in run.stdout
     assert ([loaded(host) for host in hosts], cordoned(cluster)) == ([OLD, NEW, OLD], [])
     assert [host.written() for host in hosts[::2]] == untouched[::2]
 
@@ -146,7 +152,7 @@ def test_a_job_that_starts_after_the_plan_leaves_no_unfinished_change_behind(ans
     assert ansible.playbook(PIN, inventory, *version(OLD)).rc == 0
 
     roll = ansible.start_playbook(PIN, inventory, *version(NEW), *REBOOT, env={"PYTHONUNBUFFERED": "1"})
-    wait_until(lambda: "this batch: gpu1" in roll.stdout, "the canary's turn")
+    wait_until(lambda: "validate batch 1 of 2: gpu1" in roll.stdout, "the canary's turn")
     pid = late.start_job()
 
     assert f"(pid {pid})" in failures(roll.wait())["gpu2"]

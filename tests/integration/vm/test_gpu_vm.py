@@ -13,8 +13,8 @@ TEARDOWN = ("gpufleet.core.teardown", "-e", "gpufleet_confirm=research")
 def test_a_plan_and_the_later_tags_need_no_vm(ansible, cloud, play):
     plan = play("site.yml", "--check", "--diff")
     assert (plan.rc, plan.changed) == (0, 1), plan.output
-    assert "[train-01] would create" in plan.stdout
-    assert "once its VM runs [deferred]" in plan.stdout
+    assert "+ [train-01] create VM train-01" in plan.stdout
+    assert "New hosts, whose first set-up the plan covers: train-01." in plan.stdout
 
     role_in_check_mode = [
         {"hosts": "all", "gather_facts": False, "check_mode": True, "roles": ["gpufleet.core.gpu_vm"]}
@@ -77,7 +77,7 @@ def test_a_vm_is_pinned_rebuilt_emptied_and_terminated(ansible, cloud, host_lab,
     pid = host.start_job()
     assert f"(pid {pid})" in failure(play(*TEARDOWN, **own))
     plan = play(*TEARDOWN, "--check", **own, gpufleet_when_busy="wait")
-    assert (plan.rc, "would copy" in plan.output, plan.stdout.count("would terminate")) == (0, True, 1), plan.output
+    assert (plan.rc, "would copy" in plan.output, plan.stdout.count("] terminate VM")) == (0, True, 1), plan.output
     assert [(step["action"], "needs" in step, len(step["busy"])) for step in steps(plan)] == [("terminate", False, 1)]
     host.stop_job()
     assert (cloud.writes(), (vm_hosts.results / "train-01").exists()) == ([], False)
@@ -133,7 +133,7 @@ def test_reap_leaves_an_unreachable_vm_until_its_results_are_given_up(ansible, c
     reaped = play("gpufleet.core.reap", env=old_ansible, **own)
     assert (reaped.rc, cloud.live_vms()) == (0, [young]), reaped.output
     assert [step["action"] for step in steps(reaped)] == ["terminate"]
-    assert "would terminate" not in reaped.stdout
+    assert "would" not in reaped.output
 
 
 def test_on_crusoe_the_role_replaces_a_vm_and_the_inventory_lists_the_new_one(lab, ansible, play, request, tmp_path):

@@ -61,7 +61,7 @@ def test_a_vm_from_an_interrupted_run_is_asked_and_emptied_before_it_goes(cloud,
     cloud.settings.boot_seconds = 5
 
     def interrupt(job):
-        wait_until(lambda: "Lyceum | Outcome" in job.stdout, "the wait for the VM")
+        wait_until(lambda: "Wait for the VM" in job.stdout, "the wait for the VM")
         job.kill()
 
     play(*CAPACITY, env=first, meanwhile=interrupt, **own)
@@ -99,7 +99,7 @@ def test_a_virtualenv_keeps_no_vm_billing_and_a_link_to_data_is_never_dropped_in
     own |= BRIEF | {"gpu_vm_results": ["/home/lyceum"]}
     host = rent()
     host.run("cd /home/lyceum && python3 -m venv --without-pip .venv")
-    assert "would terminate" in succeeded(play(REAP, "--check", **own)).stdout
+    assert "] terminate VM" in succeeded(play(REAP, "--check", **own)).stdout
 
     host.run("mkdir -p /scratch/ckpt && echo w > /scratch/ckpt/model && ln -s /scratch/ckpt /home/lyceum/checkpoints")
     refusal = failure(play(REAP, **own))

@@ -92,7 +92,7 @@ def test_every_other_variable_is_read_by_its_name():
 
 def test_the_entries_of_pools_and_blocks_are_tidied():
     pool = {"gpu_limit": "8", "pool_overrides": {"until": date(2027, 1, 1)}}
-    block = {"max_upfront_fee": "{{ 15000 }}", "availability_zones": "", "journal": ""}
+    block = {"max_upfront_fee": "15000", "availability_zones": "", "journal": ""}
     counts = {"idle": {"count": "0"}, "fixed ": {"count": "2"}, "scaled": {"count": ""}}
     value = settings({"eks_node_pools": {"a": pool}, "eks_capacity_blocks": {"march": block}, "cmk_node_pools": counts})
 

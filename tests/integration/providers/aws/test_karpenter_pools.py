@@ -245,7 +245,7 @@ def test_an_instance_that_kubernetes_does_not_show_counts_as_busy(aws, pool):
     tags = {"karpenter.sh/nodepool": NAME, "kubernetes.io/cluster/ml-east": "owned"}
     hidden = aws.ec2.launch(Instance("g6e.4xlarge", "us-east-2a", tags))
 
-    assert f"instance {hidden.id}, which Kubernetes does not show" in pool(state="absent")["msg"]
+    assert f"machine {hidden.id} (Kubernetes does not show it)" in pool(state="absent")["msg"]
     assert "still bill" in pool(state="absent", when_busy="evict", wait_timeout=4)["msg"]
 
 

@@ -1,6 +1,7 @@
 """Managing AKS node pools and OSMO through the playbooks, with the real scheduler as the judge of each change."""
 
 import json
+import re
 
 import pytest
 from lab.azure import catalog
@@ -182,7 +183,8 @@ def test_a_replacement_under_a_running_workflow_and_then_teardown(ansible, azure
         "delete node pool a10",
         "run test pod",
     )
-    places = [plan.stdout.find(f"would {step}") for step in order]
+    planned = "; ".join(f"{step['action']} {step['target']}" for step in steps(plan))
+    places = [planned.find(step) for step in order]
     assert (plan.rc, -1 in places, places) == (0, False, sorted(places)), plan.output
 
     job = ansible.start_playbook("site.yml", inventory)
@@ -223,7 +225,7 @@ def test_bad_input_stops_each_cluster_before_any_write(ansible, azure):
     hosts = {name: {"aks_resource_group": "rg", "aks_node_pools": pools} for name, (pools, _words) in cases.items()}
     inventory["all"]["children"]["aks_clusters"]["hosts"] = hosts
     run = ansible.playbook("site.yml", inventory)
-    messages = {task["host"]: task["result"]["msg"] for task in run.tasks if task["result"]["failed"]}
+    messages = dict(re.findall(r"^In the variables of (\S+): (.*)", failure(run), re.M))
 
     assert {name: words in messages[name] for name, (_pools, words) in cases.items()} == dict.fromkeys(cases, True)
     assert "Traceback" not in run.output

@@ -339,7 +339,7 @@ def test_whatever_evicts_passes_the_busy_check(azure, aks_cluster):
     stale = aks_cluster.kubelet.node("stale", 1, "A10G")
     stale["metadata"]["labels"][POOL_LABEL] = "gpu"
     aks_cluster.create(stale)
-    assert "1 machine of gpu that Kubernetes does not show" in run({"gpu": {"state": "absent"}})["msg"]
+    assert "vmss000002 (Kubernetes does not show it)" in run({"gpu": {"state": "absent"}})["msg"]
 
 
 def test_a_busy_throttling_and_forgetful_azure(azure):
