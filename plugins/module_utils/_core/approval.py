@@ -121,7 +121,7 @@ class Approval:
             return [f"it acts in {entry['account']}, and the plan names {approved['account']}"]
         found = self._excess(approved, entry)
         if interrupts and (jobs := unnamed(entry["jobs"], entry["job_ids"], approved["job_ids"])):
-            found.append(f"it would interrupt work that the plan does not name: {some(jobs)}")
+            found.append(f"it interrupts work that the plan does not name: {some(jobs)}")
         return found
 
     def _in_account_of(self, entry: Json) -> list[Json]:
@@ -142,7 +142,7 @@ class Approval:
         prices = {each["name"]: each["hourly_cost"] for each in approved["candidates"]}
         chosen = entry["candidates"][0]["name"] if entry["candidates"] else None
         if chosen and chosen not in prices:
-            return [f"it would buy {chosen}, and the plan names {some(prices)}"]
+            return [f"it buys {chosen}, and the plan names {some(prices)}"]
         price, ceiling = entry["hourly_cost"], approved["price_ceiling"]
         if prices.get(chosen, ceiling) is not None and (price is None or price > ceiling):
             cost = "an unknown price" if price is None else f"{price:g} USD/h"

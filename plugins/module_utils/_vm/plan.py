@@ -195,7 +195,7 @@ def _ids(world: VmWorld) -> set[str]:
 def _replacement(spec: VmSpec, world: VmWorld, vm: Vm) -> Plan:
     refuse_if_protected(spec, world, vm)
     reason = f"it is {vm.hardware}, which differs in {' and '.join(spec.differences(vm.hardware))}"
-    consent = Consent("allow_replace", f"{vm.id} would be replaced and its local disk erased: {reason}.")
+    consent = Consent("allow_replace", f"{vm.id} has to be replaced, which erases its local disk: {reason}.")
     return termination(spec, world, vm, Terminate(vm.id, Status.RELEASED), reason, consent)
 
 

@@ -69,7 +69,7 @@ def _judge_pin(tally: Tally, host: Member, noun: str, pin: Json) -> None:
     if pin["downloadable"] is None:
         tally.unknown(host, f"the {noun}'s repository", pin["why_not"])
     elif not pin["downloadable"]:
-        message = f"A rebuild would fail. {pin['why_not']} Change the pin, or point it at a mirror."
+        message = f"A rebuild cannot succeed. {pin['why_not']} Change the pin, or point it at a mirror."
         tally.find(
             CRITICAL, "pin_unavailable", host.host, message, playbook("site", "--tags", "hosts", "--check"), host.host
         )

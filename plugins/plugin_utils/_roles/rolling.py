@@ -156,7 +156,7 @@ def _require_clear_way(task: Task, results: Sequence[Json], node: str | None) ->
         if not task.check_mode:
             raise NotAllowed(f"Leaving {task.host} untouched. {found}", sorted(needs_of(results)))
         command = this_run_again(task.playbook, *consent_flags(needs_of(results)))
-        task.attention(f"As things stand, a real run would leave {task.host} untouched. {found}", command)
+        task.attention(f"As things stand, a real run would leave the host untouched. {found}", command)
 
 
 def _reason_to_stop(task: Task) -> str:
@@ -176,7 +176,7 @@ def _leave_untouched(task: Task, reason: str) -> Json:
     if not task.playbook:
         raise FleetError(f"{reason} This host is untouched.")
     # The command is not limited to these hosts, since it must meet the failed one first.
-    command = limited(this_run_again(task.playbook), [task.variables.get("ansible_limit")])
+    command = limited(this_run_again(task.playbook), [task.variables.get("ansible_limit") or ""])
     note("attention", item(task.host, f"Left untouched. {reason}", command, limit=False))
     return {"roll": task.play_id}
 

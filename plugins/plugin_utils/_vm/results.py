@@ -106,7 +106,7 @@ class _Saver:
             )
         if self.task.value("gpu_vm_missing_results") == "fail" and lost:
             raise FleetError(
-                f"These links lead to data that would not be saved: {some(lost)}. Add the targets to "
+                f"These links lead to data that is not saved: {some(lost)}. Add the targets to "
                 "gpu_vm_results, or set gpu_vm_missing_results to skip to give them up."
             )
         if lost:

@@ -136,7 +136,7 @@ def test_one_failure_in_a_batch_spares_its_neighbour_and_stops_the_next(
     cluster.forget_calls()
     plan = ansible.playbook(PIN, inventory, *version(NEW), "--check")
     assert (plan.rc, batches(plan)) == (0, ["gpu1, gpu2", "gpu3"]), plan.output
-    assert "would uncordon node gpu3" in plan.stdout
+    assert "would uncordon node gpu3" in plan.output
     assert ([host.written() for host in hosts], cluster.writes()) == (untouched, [])
 
     run = ansible.playbook(PIN, inventory, *version(NEW), *REBOOT, env=using(old_ansible, ansible))

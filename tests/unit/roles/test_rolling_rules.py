@@ -1,5 +1,6 @@
 """Which hosts a roll takes, what holds one back, and the advice about a host's Python."""
 
+import re
 import subprocess
 import sys
 
@@ -69,8 +70,10 @@ def test_an_unreadable_record_is_never_taken_for_a_finished_change(text):
 
 
 def test_a_host_that_an_earlier_run_may_have_broken_holds_the_roll_back():
-    with pytest.raises(FleetError, match=r"a cannot finish.*b could not be read.*--limit 'all:!a:!b'"):
-        rules.require_clear_road(failed=[], unread=["b"], stuck=["a"])
+    reason = rules.reason_to_stop(failed=[], unread=["b"], stuck=["a"])
+
+    assert re.search(r"a cannot finish.*b could not be read.*--limit 'all:!a:!b'", reason)
+    assert rules.reason_to_stop([], [], []) == ""
 
 
 def test_advice_about_python(tmp_path):

@@ -121,8 +121,8 @@ def _stranger(spec: StackSpec, survey: Survey, release: Release | None) -> str |
     if release and not _may_manage(spec, release):
         why = {
             OTHER_FLEET: "which another fleet installed (if this fleet has been renamed, set gpufleet_moved_from)",
-            UNNAMED: "which has no fleet's mark (site.yml or allow_adopt would take it over)",
-        }.get(release.other_mark, "which something else installed (allow_adopt would take it over)")
+            UNNAMED: "which has no fleet's mark (site.yml or allow_adopt takes it over)",
+        }.get(release.other_mark, "which something else installed (allow_adopt takes it over)")
         return f"release {spec.address}, {why}"
     if survey.policy and release_of(survey.policy) != spec.address:
         return f"a GPU Operator that is not ours (ClusterPolicy {survey.policy['metadata']['name']})"
@@ -165,6 +165,6 @@ def _require_placeable(spec: StackSpec, survey: Survey) -> None:
     ]
     if unlabelled:
         raise FleetError(
-            f"No label shows that {some(unlabelled)} has a GPU, so the device plugin would not run there. "
+            f"No label shows that {some(unlabelled)} has a GPU, so the device plugin does not run there. "
             "Set label_selector, or label the nodes nvidia.com/gpu.present=true."
         )

@@ -27,7 +27,7 @@ def probe_policy(kube: Kube, spec: GpuTaintSpec) -> str | None:
     except ServiceError as error:
         if error.status not in (400, 403, 422):
             raise
-        return f"the dry-run node that would prove it was refused ({error})"
+        return f"the dry-run node that was to prove it was refused ({error})"
     if spec.taint in map(Taint.of, dig(node, "spec", "taints", default=())):
         return None
     return "the API server stores the policy, but a dry-run node comes back untainted"

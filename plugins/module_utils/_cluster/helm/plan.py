@@ -139,7 +139,7 @@ def _adoption(world: ReleaseWorld) -> tuple[Consent, ...]:
             "this fleet has been renamed."
         )
     maker = "Nothing shows which fleet" if release.other_mark else "Something else"
-    return (Consent("allow_adopt", f"{maker} installed it, and its chart and values would be lost."),)
+    return (Consent("allow_adopt", f"{maker} installed it, and a change replaces its chart and values."),)
 
 
 def is_rolled_out(item: Json) -> bool:

@@ -53,8 +53,8 @@ class Tenant:
         if self.allow_adopt:
             return ""
         if not _is_gpufleets(current, others):
-            return "this fleet did not make it (allow_adopt would remove it)"
-        return "it has no fleet's mark (site.yml or allow_adopt would take it over)" if self.mark.fleet else ""
+            return "this fleet did not make it (allow_adopt removes it)"
+        return "it has no fleet's mark (site.yml or allow_adopt takes it over)" if self.mark.fleet else ""
 
     def _is_marked(self, current: Json) -> bool:
         notes = _annotations(current)

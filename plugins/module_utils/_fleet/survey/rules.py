@@ -129,7 +129,7 @@ def check_fleet_move(member: Member, leftovers: Sequence[Holding]) -> None:
         if each.fleet == each.spelt(member.former_fleet):
             raise FleetError(
                 f"The fleet's former name, {member.former_fleet}, is on something that no host declares, and that "
-                f"later runs would not find: {describe(each)}. Declare {each.title} again for one run, to move or "
+                f"later runs will not find: {describe(each)}. Declare {each.title} again for one run, to move or "
                 "remove it."
             )
 

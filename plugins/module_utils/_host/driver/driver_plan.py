@@ -275,7 +275,7 @@ def _note(world: DriverWorld, releases: list[str]) -> Step:
 def _file_step(file: FileChange) -> Step:
     if file.path == NOUVEAU_FILE:
         action, target = "block" if file.after else "unblock", "nouveau"
-        reason = "it would take the GPUs at boot" if file.after else "the driver goes"
+        reason = "it must not take the GPUs at boot" if file.after else "the driver goes"
     else:
         action, target = "write" if file.after else "remove", file.path
         reason = f"nvlsm needs {UMAD_MODULE} at boot" if file.after else "nvlsm is not wanted"

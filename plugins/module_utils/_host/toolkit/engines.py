@@ -89,7 +89,7 @@ def _docker(daemon: Daemon, desired: DesiredSettings | None) -> Engine:
 
 def _running_containers() -> tuple[str, ...]:
     rows = map(str.split, engines.ask(["docker", "ps", "--format", "{{.ID}} {{.Names}} {{.Image}}"]).splitlines())
-    return tuple(job(f"container {name} of {image}, which the restart would stop", key) for key, name, image in rows)
+    return tuple(job(f"container {name} of {image}, which a restart stops", key) for key, name, image in rows)
 
 
 def _docker_info() -> Json:

@@ -145,7 +145,7 @@ def _plan_record(world: OsmoWorld, spec: OsmoSpec) -> Plan:
     after = {write.title: write.after for write in world.gaps.unrecorded}
     if not after:
         return []
-    reason = f"it lacks {some(after)} as OSMO serves them, so applying it would delete them"
+    reason = f"it lacks {some(after)} as OSMO serves them, and applying it like that deletes them"
     change = OsmoChange("record", (), json.dumps(after, sort_keys=True, default=str))
     return [Step("record", f"OSMO's pools in {spec.values_file}", reason, change, after=after, fence=True)]
 

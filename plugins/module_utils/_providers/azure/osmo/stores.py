@@ -66,7 +66,7 @@ def read_served(osmo: Osmo) -> Config:
 
 def from_elsewhere(spec: OsmoSpec, names: Sequence[str]) -> FleetError:
     return FleetError(
-        f"OSMO gets the pool {some(names)} from other Helm values than {spec.values_file}, which would outlast a "
+        f"OSMO gets the pool {some(names)} from other Helm values than {spec.values_file}, which outlast a "
         f"change there. Move the pool, its platform in the shared pool and {some(map(template_name, names))} "
         "into that file, or set values_file to the file that holds them."
     )
