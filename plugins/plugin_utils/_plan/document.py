@@ -164,7 +164,8 @@ def _is_step(step: Json) -> bool:
 
 def _is_unpriced(step: Json) -> bool:
     if BILLABLE in step["impact"]:
-        return step["hourly_cost"] is None
+        # A test's node goes with the test.
+        return step["hourly_cost"] is None and not step["test"]
     return DESTRUCTIVE in step["impact"] and step["hourly_saving"] is None
 
 
