@@ -165,5 +165,6 @@ options:
     type: str
 """
 
-    # For the modules that work on any cluster, so that a new provider changes none of them.
-    ANY_CLUSTER = _combined(_CLUSTER_NAMES, KUBERNETES, AWS, azure.ModuleDocFragment.DOCUMENTATION, CRUSOE)
+    # For the modules that work on any cluster, so that a new provider changes none of them. Without the annotation,
+    # ansible-test would expect a literal.
+    ANY_CLUSTER: str = _combined(_CLUSTER_NAMES, KUBERNETES, AWS, azure.ModuleDocFragment.DOCUMENTATION, CRUSOE)

@@ -68,7 +68,8 @@ options:
     type: float
 """
 
-    POOL_RESERVATION = r"""
+    # Without the annotation, ansible-test would expect a literal.
+    POOL_RESERVATION: str = r"""
 options:
   reservation:
     description:

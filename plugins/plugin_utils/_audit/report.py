@@ -20,8 +20,8 @@ FAILS_ON = {"never": (), "critical": (CRITICAL, UNKNOWN), "warning": SEVERITIES}
 
 
 def audit(fleet: Fleet, tally: Tally) -> Json:
-    for kind in dict.fromkeys(type(cluster) for cluster in fleet.clusters):
-        kind.judge(tally, [cluster for cluster in fleet.clusters if type(cluster) is kind])
+    for provider, kind in {cluster.provider: type(cluster) for cluster in fleet.clusters}.items():
+        kind.judge(tally, [cluster for cluster in fleet.clusters if cluster.provider == provider])
     for cluster in (each for each in fleet.clusters if each.audited):
         judge_nodes(tally, cluster)
     judge_vms(tally, fleet.vms)

@@ -11,7 +11,7 @@
   loop_control:
     loop_var: __rolling_round
 
-- name: Note the results
+- name: Note the results  # noqa: var-naming[no-role-prefix] as the roles whose work this one does
   ansible.builtin.set_fact:
     nvidia_driver_result: "{{ __rolling.driver | default(omit) }}"
     nvidia_toolkit_result: "{{ __rolling.toolkit | default(omit) }}"

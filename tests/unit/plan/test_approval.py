@@ -98,7 +98,7 @@ def test_the_plan_is_all_the_consent_that_its_steps_need(step):
     [
         (replace(BUY, target="VM b"), "not in the plan"),
         (replace(END, resource_id="vm-2"), "not in the plan"),
-        (buying(Choice("8 x b200", {}, 0.5), SMALL), "would buy 8 x b200"),
+        (buying(Choice("8 x b200", {}, 0.5), SMALL), "buys 8 x b200"),
         (buying(replace(LARGE, hourly_cost=3.01)), "ceiling is 3 USD/h"),
         (buying(replace(SMALL, hourly_cost=None)), "an unknown price"),
         (buying(replace(SMALL, request={"type": "l40s", "lifetime": None})), "settings differ"),
