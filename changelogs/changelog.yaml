@@ -106,6 +106,9 @@ releases:
           In the playbooks a host that cannot be reached counts as failed, so that the run still ends with its summary.
           The exit status is then 2 and not 4. Scripts should test for any status but 0.
         - >-
+          A failed canary stops the roll, and no longer the rest of ``site``, which goes on to the clusters. To keep the
+          two apart, run ``--tags hosts`` first.
+        - >-
           The helpers of the roles are gone or private. They were the modules ``check_inventory``, ``fleet_audit``,
           ``fleet_plan``, ``fleet_survey``, ``gpu_report``, ``gpu_vm_files``, ``gpu_vm_step``, ``nvidia_host_verdict``
           and ``rolling_step``, and the lookup ``cluster``. Use the role or the playbook that called them.
@@ -120,7 +123,7 @@ releases:
         - An inventory's error is printed once, with its host and key. A key at the wrong indentation is named as that.
         - A module's refusal has the fields ``refused`` and ``needs``, so that a playbook need not read its message.
         - A saved plan's steps have the new fields ``name``, ``job_ids`` and ``makes_host``.
-        - The role ``rolling`` takes its batches itself, and so works in a play of your own.
+        - The role ``rolling`` takes its batches itself, and so works in a linear play of your own.
         - "``docs/first-run.md`` is a first walk-through, with your own inventory in the lab."
       bugfixes:
         - On every provider, a machine that Kubernetes does not show counts as busy.

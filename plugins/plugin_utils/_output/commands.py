@@ -6,7 +6,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 
 import yaml
 from ansible import constants as C
@@ -14,7 +14,7 @@ from ansible import context
 from ansible.parsing.splitter import parse_kv
 
 from ...module_utils._core.environment import under_awx
-from .._settings.variables import VARIABLES
+from .._settings.variables import ROLE_VARIABLES, VARIABLES
 
 _FLAGS = {
     "remote_user": "--user",
@@ -23,22 +23,22 @@ _FLAGS = {
     "vault_ids": "--vault-id",
 }
 _PROMPTS = {"ask_pass": "--ask-pass", "become_ask_pass": "--ask-become-pass", "ask_vault_pass": "--ask-vault-pass"}
-# Without these a command would act on another fleet.
-_IDENTITY = ("gpufleet_name", "gpufleet_journal", "gpufleet_moved_from", "ansible_user")
 # These are good for one run.
-_SPENT = ("gpufleet_plan", "gpufleet_plan_file", "gpufleet_approved_plan")
+_SPENT = ("gpufleet_plan", "gpufleet_approved_plan", "gpufleet_audit_")
+_CONSENTS = ("allow_adopt", "allow_duplicate", "allow_reboot", "allow_replace", "confirm", "when_busy")
+# The variables whose values may be shown. Any other may be a secret.
+_SHOWN = {name for name, rules in VARIABLES.items() if not rules.get("no_log")}
+_SHOWN |= {"ansible_user", "ansible_port", "ansible_python_interpreter", "ansible_ssh_private_key_file"}
 
 
 def playbook(name: str, *arguments: str) -> str:
-    """Write the command for a playbook. It carries none of this run's consents over."""
-    return shlex.join(["ansible-playbook", f"gpufleet.core.{name}", *_own_arguments(_IDENTITY), *arguments])
+    """Write the command for a playbook, without the consents that this run has on its command line."""
+    return _command(name, {f"{role}_{each}" for role in ("gpufleet", *ROLE_VARIABLES) for each in _CONSENTS}, arguments)
 
 
 def this_run_again(name: str, *arguments: str) -> str:
-    """Write the command that repeats this run, with every variable that it was given and that is no secret."""
-    shown = [key for key, rules in VARIABLES.items() if not rules.get("no_log") and key not in _SPENT]
-    own = [*_own_arguments([*_IDENTITY, *shown]), *_tags()]
-    return shlex.join(["ansible-playbook", f"gpufleet.core.{name}", *own, *arguments])
+    """Write the command that repeats this run."""
+    return _command(name, (), [*_tags(), *arguments])
 
 
 def consent_flags(needs: Iterable[str]) -> list[str]:
@@ -57,10 +57,15 @@ def limited(command: str, hosts: Iterable[str]) -> str:
     return f"{command} --limit {shlex.quote(names)}" if names else command
 
 
-def _own_arguments(variables: Collection[str]) -> Iterator[str]:
+def _command(name: str, left_out: Collection[str], arguments: Iterable[str]) -> str:
     # An AWX job's files go with it.
-    if under_awx(os.environ):
-        return
+    own = () if under_awx(os.environ) else _own_arguments(left_out)
+    command = shlex.join(["ansible-playbook", f"gpufleet.core.{name}", *own, *arguments])
+    # Unquoted, a placeholder stops the shell. Without its variable the command could act on another fleet.
+    return re.sub(r"'(\w+=<as-before>)'", r"\1", command)
+
+
+def _own_arguments(left_out: Collection[str]) -> Iterator[str]:
     given = context.CLIARGS
     sources = list(given.get("inventory") or ())
     for source in sources if sources != list(C.DEFAULT_HOST_LIST) else ():
@@ -75,9 +80,15 @@ def _own_arguments(variables: Collection[str]) -> Iterator[str]:
             continue
         passed = yaml.safe_load(str(text)) if text.lstrip().startswith("{") else parse_kv(text)
         for key, value in passed.items():
-            # A mapping or a URL's login may hold a secret.
-            if key in variables and not isinstance(value, Mapping) and not re.search(r"://.*[@?]", str(value)):
-                yield from extra_variable(key, value)
+            if key not in left_out and not key.startswith(_SPENT):
+                is_shown = key in _SHOWN and _is_plain(value)
+                yield from extra_variable(key, value) if is_shown else ("-e", f"{key}=<as-before>")
+
+
+def _is_plain(value: object) -> bool:
+    """Say whether a value is safe to show. A mapping, a manifest's text, or a URL's login or query is not."""
+    texts = map(str, value if isinstance(value, list) else [value])
+    return not any(re.search(r"[{\n]|://.*(@|\?(?!(context|durable)=[\w.-]+$))", text) for text in texts)
 
 
 def _tags() -> Iterator[str]:

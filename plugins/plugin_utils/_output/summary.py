@@ -45,7 +45,9 @@ def changes_text(steps: Iterable[Json]) -> list[str]:
     return ["Changed:", *lines] if lines else ["Nothing changed."]
 
 
-def bill_text(bill: Sequence[Json], unread: Collection[str], change: Json | None = None) -> list[str]:
+def bill_text(
+    bill: Sequence[Json], unread: Collection[str], change: Json | None = None, title: str = "Cost"
+) -> list[str]:
     """List what the fleet pays for, and add it up. `change` is a plan's effect on the hourly cost."""
     rows = [
         line | {"what": f"{line['kind']} {line['title']}{', undeclared' * line['leftover']}", "cost": _price(line)}
@@ -53,10 +55,10 @@ def bill_text(bill: Sequence[Json], unread: Collection[str], change: Json | None
     ]
     known = sum(line["hourly_cost"] or 0 for line in bill)
     is_whole = not unread and all(line["hourly_cost"] is not None for line in bill)
-    lines = [*_table(BILL_COLUMNS, rows), f"Cost now: {_total(known, is_whole)}."]
+    lines = [*_table(BILL_COLUMNS, rows), f"{title} now: {_total(known, is_whole)}."]
     if change and (change["change"] or change["unpriced"]):
         after = _total(max(0, known + change["change"]), is_whole and not change["unpriced"])
-        lines.append(f"Cost after this plan: {after}.")
+        lines.append(f"{title} after this plan: {after}.")
     return lines
 
 

@@ -34,7 +34,9 @@ def begin(task: Task) -> Json:
         audit_settings(task)
     if playbook.has_plan:
         start_session(task, settings_of)
-    if task.playbook == "teardown" and not task.check_mode:
+    # Our own tasks always run, and so must ask what --tags, or a `never` on the playbook, says of the work.
+    runs_untagged = task.runs_tag("untagged")
+    if task.playbook == "teardown" and runs_untagged and not task.check_mode:
         _confirm_teardown(task, settings_of)
 
     tags = [tag for tag in TAGS if task.runs_tag(tag)]
@@ -49,7 +51,7 @@ def begin(task: Task) -> Json:
     if playbook.survey != "names" and found["is_read"]:
         note("bill", found)
     pins_vms = not set(pinned).isdisjoint(task.hosts_in(VMS))
-    run = {"playbook": task.playbook, "play": task.play_id, "tags": tags}
+    run = {"playbook": task.playbook, "play": task.play_id, "tags": tags, "runs_untagged": runs_untagged}
     note("run", run | {"pinned": pinned, "pins_vms": pins_vms, "surveyed": surveyed})
     return {}
 

@@ -33,12 +33,13 @@ def finish(task: Task) -> Json:
         write_json(Path(os.environ[RECHECK_VARIABLE], FOUND), plan)
         return {}
     survey, rows = _current_bill(task), gpu_rows(notes("gpus"))
+    whose = "Cost of these hosts" if task.variables.get("ansible_limit") else "Cost"
     parts = [
         plan_text(plan) if plan else changes_text(notes("done")),
-        bill_text(survey["bill"], survey["errors"], plan["hourly_cost"] if plan else None) if survey else [],
+        bill_text(survey["bill"], survey["errors"], plan and plan["hourly_cost"], whose) if survey else [],
         gpus_text(rows),
         attention_text("Passed over:", _passed_over(task, rows, failures)),
-        attention_text("Needs attention:", [*_retries(task, failures), *_leftovers(survey), *notes("attention")]),
+        attention_text("Needs attention:", [*_retries(task, failures), *_leftovers(task, survey), *notes("attention")]),
     ]
     Display().display("\n\n".join("\n".join(map(printable, part)) for part in parts if part))
     if not plan:
@@ -85,11 +86,12 @@ def _retries(task: Task, failures: Mapping[str, Json]) -> Iterator[Json]:
         yield item(host, text, this_run_again(task.playbook, *flags, *["--check"] * (task.check_mode or is_held)))
 
 
-def _leftovers(survey: Json) -> Iterator[Json]:
+def _leftovers(task: Task, survey: Json) -> Iterator[Json]:
     lines = [line for line in survey.get("bill", ()) if line["leftover"]]
     for text, line in zip(survey.get("leftovers", ()), lines):
-        purge = ("--tags", "capacity", "-e", f"{line['provider']}_purge=true")
-        command = playbook("site", *purge) if line["host"] else playbook("audit")
+        purge = ("--tags", "capacity", "-e", f"{line['provider']}_purge=true", *["--check"] * task.check_mode)
+        # A purge is a run of site, which after a teardown buys the declared pools again.
+        command = playbook("site", *purge) if line["host"] and task.playbook == "site" else playbook("audit")
         yield item(line["host"], f"Still billing, and no longer declared: {text}", command)
     for host in survey.get("errors", ()):
         yield item(host, "What it pays for could not be read.", playbook("audit"))

@@ -54,6 +54,8 @@ def hosts_of(playbook: str, variables: Json) -> list[str]:
 def roles_for(stage: str, value: Settings) -> list[Json]:
     """List the roles that a host gets in a stage, each with its `name` and its task file, `entry`."""
     run, host = latest("run"), value("inventory_hostname")
+    if stage in ("removal", "reap", "rebuild") and not run["runs_untagged"]:
+        return []
     return [
         {"name": name, "entry": entry or "main"}
         for name, _slash, entry in (each.partition("/") for each in _STAGES[stage](_Host(value, run, host)))
@@ -89,9 +91,6 @@ def _machines(host: _Host) -> Iterator[str]:
     provider, is_site = provider_of(host.value), host.run["playbook"] == "site"
     if is_site and host.has("capacity") and host.is_in(provider.group) and isinstance(provider, ClusterProvider):
         yield provider.role
-    # A provider's pools bring their taints with them.
-    elif is_site and host.has("cluster") and _is_plain_cluster(host):
-        yield "gpu_taint"
     if host.is_pinned:
         # All pinned hosts must take the same file, so that they roll together.
         yield "rolling/with_vms" if host.run["pins_vms"] else "rolling"
@@ -102,7 +101,8 @@ def _machines(host: _Host) -> Iterator[str]:
 def _vm(host: _Host) -> Iterator[str]:
     if host.is_in(VMS) and host.run["playbook"] == "site" and host.has("capacity"):
         yield "gpu_vm"
-    elif host.is_in(VMS) and (host.is_pinned or host.is_validated):
+    # Under any tags, since a later play of the user's must not reach the inventory's own, perhaps stale, address.
+    elif host.is_in(VMS) and (host.is_in(HOSTS) or host.run["playbook"] == "site"):
         yield "gpu_vm/find"
 
 
@@ -110,8 +110,9 @@ def _software(host: _Host) -> Iterator[str]:
     """Set the clusters up, and validate what has not been."""
     playbook = host.run["playbook"]
     if host.is_in(*CLUSTER_GROUPS) and playbook in ("site", "validate"):
-        installs = playbook == "site" and host.has("cluster") and has_stack(host.value)
-        yield from ["gpu_stack"] * installs
+        # A provider's pools bring their taints with them.
+        roles = ["gpu_taint"] * _is_plain_cluster(host) + ["gpu_stack"] * has_stack(host.value)
+        yield from (installs := roles if playbook == "site" and host.has("cluster") else [])
         if host.has("validate") and (installs or tests_due(host.value, playbook, host.run["play"], False)):
             yield "validate_cluster"
     if playbook != "site":

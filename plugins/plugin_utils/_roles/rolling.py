@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from ...module_utils._core.errors import FleetError, NotAllowed, some
-from ...module_utils._core.values import Json
+from ...module_utils._core.values import Json, dig
 from .._output.commands import consent_flags, limited, this_run_again
 from .._output.summary import item
 from .._output.text import printable
@@ -148,6 +148,10 @@ def _validate(task: Task, results: Json) -> Json:
 
 def _require_clear_way(task: Task, results: Sequence[Json], node: str | None) -> None:
     """Refuse a change that would stop halfway. A plan still lists it, since an approval can give what it lacks."""
+    if task.strategy in ("free", "host_pinned"):
+        raise FleetError(
+            f"With the strategy {task.strategy} no host waits for the canary. Give the play strategy: linear."
+        )
     has_connection = bool(task.value("rolling_connection"))
     # No approval supplies a connection.
     if Session.current().mode == RECHECKING and (lack := obstacles([], node, has_connection)):
@@ -187,8 +191,9 @@ def _stand(task: Task, state: str, **details: object) -> None:
 
 def _queued(roll: str, hosts: Sequence[str]) -> dict[str, Json]:
     """Return what was noted of each queued host, in the play's order."""
-    entries = {entry["host"]: entry for entry in notes(f"roll {roll}") if entry["state"] == QUEUED}
-    return {host: entries[host] for host in hosts if host in entries}
+    # A host is unread again when the role runs a second time in one play.
+    entries = {each["host"]: each for each in notes(f"roll {roll}") if each["state"] in (UNREAD, QUEUED)}
+    return {host: entries[host] for host in hosts if dig(entries, host, "state") == QUEUED}
 
 
 def _batches(roll: str, hosts: Sequence[str]) -> list[list[str]]:

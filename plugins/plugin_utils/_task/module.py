@@ -29,6 +29,7 @@ from .python import python_advice
 
 # Our playbooks set this play variable to their name. They end with a summary.
 PLAYBOOK = "__playbook"
+HIDDEN_STEP = {"action": "change", "target": "what no_log hides"}
 
 
 class ModuleAction(NormalAction):  # type: ignore[misc]  # Ansible ships no types
@@ -41,11 +42,10 @@ class ModuleAction(NormalAction):  # type: ignore[misc]  # Ansible ships no type
         is_local = self._connection.transport == "local"
         with self._environment({USER_DIRECTORY: wrap_var(os.getcwd())} if is_local else {}):
             # Nothing masks what we print, and an async module outlives this call.
-            if self._task.no_log or self._task.async_val:
-                return self._execute(tmp, variables)
-            result = self._execute_with_progress(tmp, variables)
+            is_silent = self._task.no_log or self._task.async_val
+            result = self._execute(tmp, variables) if is_silent else self._execute_with_progress(tmp, variables)
         if not self.is_probe:
-            self._report(result, variables)
+            self._report({"changed": result.get("changed")} if is_silent else result, variables)
         return result
 
     def _execute_with_progress(self, tmp: str | None, variables: Json) -> Json:
@@ -67,7 +67,7 @@ class ModuleAction(NormalAction):  # type: ignore[misc]  # Ansible ships no type
         elif Session.current().collects:
             lines = []
         elif result.get("changed") and not self._task.check_mode:
-            note("done", *({"host": host, **step} for step in steps))
+            note("done", *({"host": host, **step} for step in steps or [HIDDEN_STEP]))
         if PLAYBOOK in variables and not result.get("failed"):
             note("passed over", *({"host": host, "text": text} for text in passed_over(result)))
         for line in lines:

@@ -146,6 +146,10 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
         return [host for host in self.play_hosts if host in members]
 
     @property
+    def strategy(self) -> str:
+        return str(self._task.get_play().strategy).rpartition(".")[2]
+
+    @property
     def play_id(self) -> str:
         return str(self._task.get_play()._uuid)
 

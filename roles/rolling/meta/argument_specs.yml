@@ -4,7 +4,7 @@ argument_specs:
     short_description: Change GPU hosts in batches, with a canary first
     description:
       - Pins the driver and the toolkit at once where that interrupts nothing, and otherwise a batch at a time.
-      - It needs the strategy C(linear) and no C(serial). C(gpufleet.core.pin_driver) and C(gpufleet.core.site) use it.
+      - It needs the strategy C(linear). C(gpufleet.core.pin_driver) and C(gpufleet.core.site) use it.
     options:
       rolling_batches:
         description: Each batch's size, as a count or a percentage of the queued hosts. The last one repeats.

@@ -57,9 +57,10 @@ def test_the_summarys_commands_work_as_printed(ansible, aws, cluster, tmp_path):
     inventory.write_text(yaml.safe_dump(eks_fleet({"other": {}})))
     edited = succeeded(ansible.playbook("site.yml", inventory, "-t", "capacity"))
     assert "Still billing, and no longer declared" in edited.stdout
-    follow(edited)
+    torn_down = succeeded(ansible.playbook(TEARDOWN, inventory, *CONFIRMED))
+    assert [words[0] for words in commands(torn_down)] == ["gpufleet.core.audit"]
+    assert "Cost of these hosts now: nothing by the hour." in follow(edited).stdout
     assert aws.ec2.live_reservations() == []
-    assert "Cost now: nothing by the hour." in succeeded(ansible.playbook(TEARDOWN, inventory, *CONFIRMED)).stdout
 
 
 @pytest.mark.parametrize(

@@ -211,3 +211,16 @@ def test_site_builds_an_eks_pool_on_the_oldest_ansible(ansible, cluster_inventor
 
     assert run.rc == 0, run.output
     assert "NVIDIA L40S" in [row["name"] for row in run.result["rows"]]
+
+
+def test_in_a_play_of_the_users_the_role_rolls_once_and_only_with_a_canary(ansible, host_lab, add_hosts):
+    [host] = add_hosts(1)
+    inventory = {"gpu_hosts": {"hosts": {host.name: host.variables}, "vars": host_lab.variables}}
+    twice = {"hosts": "all", "gather_facts": False, "tasks": [{"include_role": {"name": "gpufleet.core.rolling"}}] * 2}
+    assert ansible.playbook([twice], inventory, *version(OLD)).rc == 0
+
+    free = ansible.playbook([twice | {"strategy": "free"}], inventory, *version(NEW), *REBOOT)
+    assert ("strategy: linear" in failures(free)["gpu1"], loaded(host)) == (True, OLD)
+
+    rolled = ansible.playbook([twice], inventory, *version(NEW), *REBOOT)
+    assert (rolled.rc, batches(rolled), loaded(host)) == (0, ["gpu1"], NEW), rolled.output

@@ -200,3 +200,20 @@ def test_a_rebuild_whose_host_stops_answering_leaves_no_vm(cloud, vm_hosts, play
     assert "Permission denied" in failure(run)
     assert "allowed no login" not in failure(run)
     assert (len(cloud.calls("create_vm")), cloud.live_vms()) == (1, [])
+
+
+def test_tags_keep_a_removal_from_running_and_never_leave_a_vm_its_old_address(cloud, play):
+    own_play = {
+        "hosts": "all",
+        "gather_facts": False,
+        "tags": ["deploy"],
+        "tasks": [{"debug": {"var": "ansible_host"}}],
+    }
+
+    deployed = play([{"import_playbook": "gpufleet.core.site"}, own_play], "-t", "deploy", ansible_host="stale.invalid")
+    assert deployed.result["ansible_host"] == "no-running-vm.invalid"
+
+    wrapped = [{"import_playbook": "gpufleet.core.reap", "tags": ["never", "reap"]}]
+    assert "terminate the VM" in play(wrapped, "--tags", "reap").stdout
+    for run in (play(wrapped), play("gpufleet.core.teardown", "--tags", "capacity")):
+        assert (run.rc, "terminate the VM" in run.stdout) == (0, False), run.output

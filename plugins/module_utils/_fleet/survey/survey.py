@@ -16,7 +16,7 @@ from ..._journal.records import Journal
 from ..._kube.connection import kubeconfig_secrets
 from ..._providers.clusters import CLUSTER_OPTIONS
 from ..._providers.journals import journal_location, open_journal
-from ..providers import SURVEYORS
+from ..providers import CLOUDS, SURVEYORS
 from ..records.entries import Entry
 from . import journals, rules
 
@@ -25,9 +25,14 @@ SURVEY_OPTIONS: Json = {
     "step": {"type": "str", "required": True, "choices": ["names", "report", "prepare", "guard"]},
     "partial": {"type": "bool", "default": False},
 }
-SECRET_OPTIONS = [
-    key for name, rule in CLUSTER_OPTIONS.items() if rule.get("no_log") for key in (name, *rule.get("aliases", ()))
-]
+_SPECS = (CLUSTER_OPTIONS, *(cloud.connection_options for cloud in CLOUDS.values()))
+SECRET_OPTIONS = {
+    key
+    for spec in _SPECS
+    for name, rule in spec.items()
+    if rule.get("no_log")
+    for key in (name, *rule.get("aliases", ()))
+}
 
 
 @dataclass(frozen=True)
