@@ -86,14 +86,15 @@ def change_in_turn(task: Task) -> Json:
     # Before the drain, so that a run that is killed leaves no cordon without an owner.
     _record(task, RollRecord(node, is_ours))
     try:
-        drain = _set_node(task, node, "drained") if node else {}
+        if node:
+            _set_node(task, node, "drained")
     except Failed as failure:
         # A drain that fails lifts its own cordon, unless the cluster has stopped answering.
         if not (was_begun or failure.result.get("cleanup_failed")):
             _record(task, None)
         raise Failed(failure.result, f"{failure} This run has not changed the host.") from None
     if task.check_mode:
-        if node and is_ours and not drain["changed"]:
+        if node and is_ours and not own["uncordon"]:
             task.say(f"would uncordon node {node} once the host is valid [deferred]")
         results = {key: task.variables["__rolling"].get(key, {}) for key in ("driver", "toolkit")}
     else:

@@ -71,7 +71,8 @@ def test_no_other_write_is_lost_or_undone_in_a_run_on_100_nodes(cluster, on_pool
     assert (len(result["plan"]), lost) == (100, [])
     assert any(call.status == 409 for call in cluster.writes()), "the run met no concurrent write"
     for node in cluster.list("Node"):
-        assert sorted(each["key"] for each in node["spec"]["taints"]) == [GPU, *last_written[node["metadata"]["name"]]]
+        rivals_own = last_written.get(node["metadata"]["name"], [])
+        assert sorted(each["key"] for each in node["spec"]["taints"]) == [GPU, *rivals_own]
 
 
 def test_taints_are_planned_changed_and_removed(cluster, on_pool):

@@ -69,7 +69,7 @@ def test_a_plan_outlives_failures_and_buys_only_what_it_names_once(aws, ansible,
     assert "has no approved plan" in site.run(rc=2).result["msg"]
     # The cluster comes first and is as planned. It must stay untouched all the same.
     vm["gpu_vm_gpu_count"] = 8
-    assert "[train-01] create VM train-01: it would buy" in site.refusal("--tags=capacity")
+    assert "[train-01] create VM train-01: it buys" in site.refusal("--tags=capacity")
     assert aws.writes() + cluster.writes() + cloud.writes() == []
 
     del vm["gpu_vm_gpu_count"]

@@ -183,7 +183,7 @@ def test_a_replacement_under_a_running_workflow_and_then_teardown(ansible, azure
         "delete node pool a10",
         "run test pod",
     )
-    planned = "; ".join(f"{action} {target}" for action, target, *_rest in steps(plan))
+    planned = "; ".join(f"{s['action']} {s['target']}" for task in plan.tasks for s in task["result"].get("plan", ()))
     places = [planned.find(step) for step in order]
     assert (plan.rc, -1 in places, places) == (0, False, sorted(places)), plan.output
 
