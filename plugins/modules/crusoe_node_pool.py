@@ -10,7 +10,8 @@ version_added: 0.1.0
 description:
   - Creates, resizes, labels, taints and deletes a pool. Labels and taints reach its existing nodes too.
   - An option that is unset leaves an existing pool alone.
-  - A shrink or a delete first cordons, checks and drains every node. An instance that Kubernetes does not show is busy.
+  - A shrink terminates idle VMs first. Every node that goes is first cordoned, checked and drained.
+  - An instance that Kubernetes does not show is busy.
   - The cluster's credentials come from Crusoe. The AWS options serve only a journal in S3.
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:

@@ -63,10 +63,10 @@ class Instances:
         if start and params.get("sort") != "created_at":
             vms.reverse()  # Unsorted pages repeat some entries and skip others.
         end = start + self._settings.page_size
-        return {"items": [_shown(vm) for vm in vms[start:end]], "next_page_token": str(end) if end < len(vms) else ""}
+        return {"items": [shown(vm) for vm in vms[start:end]], "next_page_token": str(end) if end < len(vms) else ""}
 
     def get_vm(self, params: Json) -> Json:
-        return _shown(self._find(params))
+        return shown(self._find(params))
 
     def create_vm(self, params: Json) -> Json:
         settings = self._settings
@@ -81,7 +81,7 @@ class Instances:
         if params["type"] in settings.sold_out | settings.refused:
             if settings.refuses_at_once:
                 raise Refusal("bad_request", "out of stock")
-            return self._operate(str(uuid.uuid4()), {"code": "out_of_stock", "message": "out of stock"})
+            return self.operate(str(uuid.uuid4()), {"code": "out_of_stock", "message": "out of stock"})
         listed_at = time.time() + settings.listing_delay
         vm = Instance(params["name"], params["type"], params["location"], params["project_id"], listed_at)
         self.all[vm.id] = vm
@@ -94,7 +94,7 @@ class Instances:
         if (params["action"], vm.state) != ("START", self._settings.stopped_state):
             raise Refusal("bad_request", f"cannot {params['action']} a VM in {vm.state}")
         if vm.type in self._settings.sold_out:
-            return self._operate(vm.id, {"code": "out_of_stock", "message": "out of stock"})
+            return self.operate(vm.id, {"code": "out_of_stock", "message": "out of stock"})
         return self._move(vm, vm.state, "STATE_RUNNING")
 
     def delete_vm(self, params: Json) -> Json:
@@ -122,9 +122,9 @@ class Instances:
 
     def _move(self, vm: Instance, meanwhile: str, outcome: str) -> Json:
         vm.course = (meanwhile, time.time() + self._settings.operation_seconds, outcome)
-        return self._operate(vm.id, None)
+        return self.operate(vm.id, None)
 
-    def _operate(self, vm_id: str, error: Json | None) -> Json:
+    def operate(self, vm_id: str, error: Json | None) -> Json:
         key = str(uuid.uuid4())
         self._operations[key] = (vm_id, time.time() + self._settings.operation_seconds, error)
         return {"operation": self._operation(key)}
@@ -145,7 +145,7 @@ def _time(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _shown(vm: Instance) -> Json:
+def shown(vm: Instance) -> Json:
     dates = {"created_at": _time(vm.created), "updated_at": _time(vm.created), "location": vm.location}
     disk = dates | {"type": "persistent-ssd", "size": "128GiB", "block_size": 4096, "mode": "read-write"}
     disks = [

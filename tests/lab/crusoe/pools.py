@@ -24,6 +24,7 @@ class Pool:
     # Each instance's node name.
     instances: dict[str, str] = field(default_factory=dict)
     listed: bool = True
+    deleting: set[str] = field(default_factory=set)
 
 
 class Pools:
@@ -96,12 +97,35 @@ class Pools:
 
         def finish() -> Json:
             pool.fields["count"] = 0
+            for instance in list(pool.instances):
+                self._remove(pool, instance)
             result = self._resize(pool, None)
             del self.all[pool.fields["id"]]
             return result
 
         pool.fields["state"] = "STATE_DELETING"
         return self._start(pool, finish)
+
+    def pool_of(self, instance: str) -> Pool | None:
+        return next((pool for pool in self.all.values() if instance in pool.instances), None)
+
+    def delete_instance(self, pool: Pool, instance: str) -> None:
+        """The node goes before the pool stops listing its VM, and the pool then refills itself to its count."""
+        if instance not in pool.deleting:
+            pool.deleting.add(instance)
+            pool.cluster.delete("Node", pool.instances[instance])
+
+            def finish() -> None:
+                pool.instances.pop(instance, None)
+                while len(pool.instances) < pool.fields["count"]:
+                    self.launch(pool)
+
+            self._later(finish)
+
+    def _remove(self, pool: Pool, instance: str) -> None:
+        node = pool.instances.pop(instance)
+        if instance not in pool.deleting:
+            pool.cluster.delete("Node", node)
 
     def launch(self, pool: Pool) -> None:
         """One more instance, with the labels and taints that the pool has now."""
@@ -123,9 +147,7 @@ class Pools:
 
     def _resize(self, pool: Pool, old: Json | None) -> Json:
         settings, wanted, before = self._settings, pool.fields["count"], len(pool.instances)
-        while len(pool.instances) > wanted:
-            # No drain, and no regard for what runs there.
-            pool.cluster.delete("Node", pool.instances.pop(next(iter(pool.instances))))
+        # A lower count deletes no VM, as Crusoe's Terraform provider warns.
         while len(pool.instances) < wanted and settings.stock != 0:
             self.launch(pool)
             settings.stock = settings.stock and settings.stock - 1

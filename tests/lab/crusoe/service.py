@@ -26,7 +26,7 @@ from lab.crusoe.catalog import (
     PROJECT_NAME,
     Settings,
 )
-from lab.crusoe.instances import Instance, Instances
+from lab.crusoe.instances import Instance, Instances, shown
 from lab.crusoe.pools import Pool, Pools
 from lab.greeter import greeting
 from lab.system import LabError, wait_until
@@ -180,6 +180,8 @@ class Crusoe(CallLog):
                 self, f"_{operation}"
             )
             with self._lock:
+                if operation in ("get_vm", "delete_vm") and self._pools.pool_of(ids["vm_id"]):
+                    handler = self._delete_pool_vm if call.writes else self._get_pool_vm
                 reply = json.loads(json.dumps(handler(call.params)))
                 self.exchanges.append(Exchange(request.method, route, request.query, body, reply))
             call.acted, call.reply = True, json_reply(reply)
@@ -191,6 +193,17 @@ class Crusoe(CallLog):
             call.error = "HangUp"
             raise
         return call.reply
+
+    def _get_pool_vm(self, params: Json) -> Json:
+        pool = self._pools.pool_of(params["vm_id"])
+        vm = Instance(
+            pool.instances[params["vm_id"]], pool.fields["type"], "us-east1-a", PROJECT_ID, 0, params["vm_id"]
+        )
+        return shown(vm) | ({"state": "STATE_DELETING"} if vm.id in pool.deleting else {})
+
+    def _delete_pool_vm(self, params: Json) -> Json:
+        self._pools.delete_instance(self._pools.pool_of(params["vm_id"]), params["vm_id"])
+        return self._instances.operate(params["vm_id"], None)
 
     def _list_projects(self, _params: Json) -> Json:
         resources = {kind: {"count": 0} for kind in ("disks", "images", "instances", "snapshots", "vpc_networks")}

@@ -18,6 +18,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import (
     Step,
     steps_in,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils._core.values import parse_time
 from ansible_collections.gpufleet.core.plugins.module_utils._host.driver import driver_plan, package_plan
 from ansible_collections.gpufleet.core.plugins.module_utils._host.driver.spec import DriverSpec
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.gpus import KernelModule
@@ -150,7 +151,9 @@ def extension(fee, held):
     block = Reservation("cr-1", "active", "p5.48xlarge", "z", 1, 1, "targeted", end, NOW, "1", {}, "block", start)
     seen = (Observation("cr-1", "token", 0, Phase.LIVE, "active", False),) if held else ()
     offering = BlockOffering("o", "p5.48xlarge", 1, "z", *((end, later) if held else (start, end)), fee, "USD")
-    world = BlockWorld(Ledger("1", 0, 0, observations=seen), {"cr-1": block}, (offering,))
+    world = BlockWorld(
+        Ledger("1", parse_time(start, "").timestamp(), 0, observations=seen), {"cr-1": block}, (offering,)
+    )
     [step] = (step for step in steps_in(plan_block(spec, world)) if step.action == "extend")
     assert step.deferred != held
     return step

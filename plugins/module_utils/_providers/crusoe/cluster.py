@@ -5,9 +5,11 @@ from __future__ import annotations
 import base64
 from dataclasses import dataclass, field
 
+from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, ServiceError, some
 from ..._core.values import Json
 from .client import Crusoe
+from .vms import VMS
 
 POOLS = ("kubernetes", "nodepools")
 DELETED = "STATE_DELETED"
@@ -87,6 +89,23 @@ class CmkCluster:
 
     def delete_pool(self, pool_id: str) -> Json:
         return self.crusoe.call("DELETE", *POOLS, pool_id)
+
+    def is_deleting_vm(self, vm_id: str) -> bool:
+        """Say whether a VM is going or has gone. Crusoe may report one that has gone as 403."""
+        try:
+            return self.crusoe.call("GET", *VMS, vm_id).get("state") in ("STATE_DELETING", DELETED)
+        except ServiceError as error:
+            if error.status not in (403, 404):
+                raise
+            return True
+
+    def delete_vm(self, vm_id: str, deadline: Deadline) -> None:
+        try:
+            # The client repeats no write, but this one does no harm twice.
+            deadline.retry(lambda: self.crusoe.call("DELETE", *VMS, vm_id))
+        except ServiceError:
+            if not self.is_deleting_vm(vm_id):
+                raise
 
 
 def _pem(text: str) -> bytes:

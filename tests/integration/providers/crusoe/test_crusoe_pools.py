@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from fleets import is_alive
 from lab.crusoe.description import departures
 from lab.crusoe.signing import ACCESS_KEY_ID, SECRET_KEY
 from lab.system import wait_until
@@ -61,7 +62,7 @@ def test_a_pool_from_creation_to_removal(pool, crusoe, cluster, flipped):
     assert len(cluster.list("Node", labels="team=vision")) == 2
     assert [len(taints) for taints in taints_of_nodes(cluster)] == [2, 2]
 
-    assert actions(pool(count=1)) == ["cordon", "cordon", "shrink", "uncordon"]
+    assert actions(pool(count=1)) == ["cordon", "shrink", "terminate"]
     assert (len(cluster.list("Node")), cordoned(cluster)) == (1, [])
 
     assert actions(pool(state="absent")) == ["cordon", "delete"]
@@ -82,7 +83,7 @@ def test_a_job_stops_a_shrink_and_a_delete_until_eviction_is_allowed(pool, cruso
     crusoe.add_pool(cluster, "gpu", L40S, 2)
     cluster.run_job()
 
-    refused = pool(count=1, allow_adopt=True)
+    refused = pool(count=0, allow_adopt=True)
     assert "default/training" in refused["msg"]
     planned = pool(state="absent", check=True)
     assert planned["plan"][-1]["needs"] == ["when_busy", "allow_adopt"]
@@ -90,6 +91,19 @@ def test_a_job_stops_a_shrink_and_a_delete_until_eviction_is_allowed(pool, cruso
 
     assert actions(pool(state="absent", allow_adopt=True, when_busy="evict"))[-2:] == ["evict", "delete"]
     assert crusoe.pools == []
+
+
+def test_a_shrink_ends_the_idle_vms_and_leaves_the_job_alone(pool, crusoe, cluster):
+    held = crusoe.add_pool(cluster, "gpu", L40S, 3)
+    busy = min(held.instances)
+    job = cluster.run_job(node=held.instances[busy])
+    crusoe.settings.operation_seconds = 1
+
+    shrunk = pool(count=1, allow_adopt=True)
+
+    assert actions(shrunk) == [*["taint"] * 3, "cordon", "cordon", "shrink", "terminate", "terminate"], shrunk
+    assert (list(held.instances), held.fields["count"], shrunk["billing"]) == ([busy], 1, [busy])
+    assert (is_alive(cluster, job), cordoned(cluster)) == (True, [])
 
 
 def test_a_refused_shrink_lifts_its_cordons(pool, crusoe, cluster):

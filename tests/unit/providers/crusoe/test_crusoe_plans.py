@@ -94,7 +94,7 @@ def test_an_adopted_pool_of_unknown_version_is_tainted_only_through_its_nodes():
     assert (plan[-1].change.body["node_taints"], plan[-1].consents[0].option) == ([], "allow_adopt")
 
 
-@pytest.mark.parametrize("options", [{"count": 1}, {"state": "absent"}])
+@pytest.mark.parametrize("options", [{"count": 0}, {"state": "absent"}])
 def test_an_instance_that_kubernetes_does_not_show_is_busy(options):
     steps = steps_in(plan_pool(spec(**options), world(pool(), nodes=(node("a"),))))
     assert [work for step in steps for work in step.busy] == [
@@ -199,3 +199,10 @@ def test_taints_that_we_set_go_when_the_declaration_replaces_them():
     tainted = (node("a", ({"key": "team", "value": "a", "effect": "NoSchedule"}, *others)), node("b"))
     [untaint, _update] = steps_in(plan_pool(spec(node_taints=[]), world(replace(old, labels=labels), nodes=tainted)))
     assert untaint.after == {"taints": ["nvidia.com/gpu=present:NoSchedule", "theirs:NoSchedule"]}
+
+
+def test_a_vm_that_is_being_deleted_is_awaited_and_costs_no_second_one():
+    lowered = pool(count=1)
+
+    assert only_waits(plan_pool(spec(count=1), world(lowered, nodes=(node("b"),), going=frozenset("a"))))
+    assert actions(plan_pool(spec(count=1), world(lowered))) == ["cordon", "terminate"]

@@ -14,6 +14,7 @@ from ...._kube.nodes.tainting import plan_taints
 from .pool import TOKEN_LABEL, Pool, instance_of
 from .requests import still_awaited
 from .settings import Settings, own_labels, wanted_settings
+from .shrink import plan_shrink, shrinks, surplus
 from .spec import CrusoePoolSpec
 from .world import CREATE, DELETE, GROW, SHRINK, UPDATE, CrusoePoolWorld, Forget, Relabel, Send
 
@@ -50,10 +51,6 @@ def _plan_settled(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
     return plan
 
 
-def shrinks(spec: CrusoePoolSpec, pool: Pool) -> bool:
-    return spec.count is not None and spec.count < len(pool.instance_ids)
-
-
 def _plan_creation(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
     if spec.product_name is None or spec.count is None:
         raise FleetError(f"The cluster {spec.cluster} has no {spec.target}. To create it, set product_name and count.")
@@ -80,15 +77,13 @@ def _plan_update(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool) -> Pl
     _refuse_fixed_changes(spec, pool)
     settings, nodes = wanted_settings(spec, world, pool), world.nodes_of(pool)
     update = _update_step(spec, world, pool, settings)
-    if update and update.action == SHRINK:
-        _refuse_if_protected(spec, pool, SHRINK)
-        # The nodes come before the pool, which is the only record of the taints that they must lose.
-        plan = world.retirement(pool).plan("Crusoe chooses which nodes go", update, _plan_nodes(spec, world, pool))
-        reopen = Step("uncordon", f"the remaining nodes of {spec.name}", "the shrink is over", deferred=True)
-        return [*plan, *([reopen] if spec.count else ())]
-
-    staying = [node for node in nodes if instance_of(node) in ("", *pool.instance_ids)]
+    lasting = {"", *pool.instance_ids}.difference(world.going, surplus(spec, world, pool))
+    staying = [node for node in nodes if instance_of(node) in lasting]
+    # The nodes come before the pool, which is the only record of the taints that they must lose.
     plan = _plan_nodes(spec, world, pool) + plan_uncordon([node for node in staying if node.fenced], "it stays")
+    if shrinks(spec, pool):
+        _refuse_if_protected(spec, pool, SHRINK)
+        return plan + plan_shrink(spec, world, pool, [update] if update else [])
     if update and spec.count is None and pool.count < len(pool.instance_ids):
         # The request carries a count, and either number would be a resize that nobody declared.
         plan.append(Wait(f"{spec.target} to finish scaling down to {pool.count}"))
@@ -118,14 +113,14 @@ def _update_step(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool, setti
         **({"node_pool_version": settings.new_version} if settings.new_version else {}),
     }
     running, changed = len(pool.instance_ids), [key for key in body if body[key] != before.get(key)]
-    resizing = spec.count not in (None, running)
+    resizing = spec.count not in (None, running) and not (shrinks(spec, pool) and spec.count == count)
     if not (changed or resizing):
         return None
     reasons = [f"it has {counted(running, 'node')} and should have {spec.count}"] if resizing else []
     if others := [key for key in changed if key != "count" or not resizing]:
         reasons.append(f"{some(others)} must change")
-    action = SHRINK if shrinks(spec, pool) else GROW if resizing else UPDATE
-    impacts: dict[str, tuple[str, ...]] = {SHRINK: (DISRUPTIVE, DESTRUCTIVE), GROW: (BILLABLE,), UPDATE: ()}
+    action = UPDATE if not resizing else SHRINK if shrinks(spec, pool) else GROW
+    impacts: dict[str, tuple[str, ...]] = {SHRINK: (), GROW: (BILLABLE,), UPDATE: ()}
     if spec.count is None and count > running:
         reasons.append(f"the request repeats its count of {count}, of which {running} run")
         impacts[UPDATE] = (BILLABLE,)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cache
 
@@ -18,17 +19,18 @@ from ...._journal.send import Refused, Sent, made_nothing, send_once
 from ...._kube.api import NODE
 from ...._kube.nodes.pods import read_pods
 from ...._kube.nodes.retire import NODE_CHANGES, Retirer
-from ...._kube.nodes.state import read_nodes
+from ...._kube.nodes.state import Node, read_nodes
 from ...._kube.nodes.tainting import Retaint, write_taints
 from ...journals import open_journal
 from ..client import Crusoe
 from ..cluster import CmkCluster
 from ..cmk import connect_cmk
-from .plan import plan_pool, shrinks
-from .pool import TOKEN_LABEL, Pool
+from .plan import plan_pool
+from .pool import TOKEN_LABEL, Pool, instance_of
 from .settings import wanted_settings
+from .shrink import shrinks
 from .spec import CrusoePoolSpec
-from .world import CREATE, DELETE, SHRINK, CrusoePoolWorld, Forget, Operation, Relabel, Request, Send
+from .world import CREATE, DELETE, CrusoePoolWorld, Forget, Operation, Relabel, Request, Send, Terminate
 
 
 class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
@@ -37,7 +39,7 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
         self._cluster = cluster = CmkCluster(Crusoe(options, deadline), spec.cluster)
         self._kube = connect_cmk(options, deadline, cluster)
         self.account = f"Crusoe project {cluster.crusoe.project_id}, cluster {cluster.id}"
-        self._retirer = Retirer(self._kube)
+        self._retirer, self._deadline = Retirer(self._kube), deadline
         self._entry = open_journal(options, deadline, lambda: self._kube.access).record(
             spec.mark, lambda mark: record_key(mark.fleet, "crusoe-node-pool", cluster.id, mark.name), deadline
         )
@@ -47,6 +49,7 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
         # Crusoe forgets an operation some time after it has been read.
         self._ended: dict[str, tuple[Operation, float]] = {}
         self._nodes_may_go = False
+        self._terminated: set[str] = set()
 
     def observe(self) -> CrusoePoolWorld:
         # Read in this order, so that an operation that ends in between is either seen running or seen in the pools.
@@ -83,6 +86,8 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
             self._relabel(change)
         elif isinstance(change, Send):
             self._send(change)
+        elif isinstance(change, Terminate):
+            self._terminate(change.instance)
         elif isinstance(change, Forget):
             self._entry.save({})
 
@@ -156,7 +161,23 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
             if spec.present or not error.transient:
                 raise
             return replace(world, kubernetes_error=f"the Kubernetes API at {self._kube.host} does not answer")
-        return replace(world, nodes=nodes, pods=pods)
+        going = self._going(pools[0], nodes) if spec.present and shrinks(spec, pools[0]) else ()
+        return replace(world, nodes=nodes, pods=pods, going=frozenset(going))
+
+    def _going(self, pool: Pool, nodes: Sequence[Node]) -> set[str]:
+        """Find the instances that are being deleted. This comes after the nodes are read, since a node goes first."""
+        working = {instance_of(node) for node in nodes if node.ready and not node.fenced}
+        doubtful = (each for each in pool.instance_ids if each not in working | self._terminated)
+        return self._terminated | set(filter(self._cluster.is_deleting_vm, doubtful))
+
+    def _terminate(self, instance: str) -> None:
+        were_going, self._nodes_may_go = self._nodes_may_go, True
+        try:
+            self._cluster.delete_vm(instance, self._deadline)
+        except ServiceError as error:
+            self._nodes_may_go = were_going or not made_nothing(error)
+            raise
+        self._terminated.add(instance)
 
     def _send(self, send: Send) -> None:
         self._own_token = uuid.uuid4().hex
@@ -166,7 +187,7 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
             self._entry.save({"request": asdict(replace(request, sent_at=sent.at, operation_id=sent.id))})
 
         def call() -> str:
-            self._nodes_may_go = send.action in (SHRINK, DELETE)
+            self._nodes_may_go = send.action == DELETE
             try:
                 return str(dig(self._call(send, request.token), "operation", "operation_id", default=""))
             except ServiceError as error:

@@ -22,6 +22,11 @@ class Send:
 
 
 @dataclass(frozen=True)
+class Terminate:
+    instance: str
+
+
+@dataclass(frozen=True)
 class Relabel:
     node: str
     labels: Mapping[str, str | None]
@@ -70,6 +75,8 @@ class CrusoePoolWorld:
     pools: tuple[Pool, ...] = ()
     nodes: tuple[Node, ...] = ()
     pods: tuple[Pod, ...] = ()
+    # The instances that Crusoe is deleting, and that their pool still lists. Read only for a shrink.
+    going: frozenset[str] = frozenset()
     # Why Kubernetes could not be asked, if so.
     kubernetes_error: str = ""
     cluster_version: str = ""
