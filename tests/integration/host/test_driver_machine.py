@@ -118,3 +118,15 @@ def test_each_check_refuses_before_any_change(host, driver):
     assert "Secure Boot is on" in refusal(f"rm /usr/bin/nvidia-uninstall; {mokutil}")
     volta = "echo '1 32768 Tesla V100' > /etc/lab/gpus; lab-pci"
     assert "no longer supports this host's GPU 10de:1db5" in refusal(volta, version="595.91.07", module_flavour="open")
+
+
+def test_an_nvswitch_host_goes_to_branch_620_and_back(host, driver):
+    host.add_nvswitches(4)
+    assert steps(driver())
+
+    for version, manager in (("620.70.06", "nvidia-fabricmanager-direct"), (PINNED, "nvidia-fabricmanager")):
+        assert steps(driver(version=version, allow_reboot=True))
+        assert [name for name in host.packages() if "fabricmanager" in name] == [manager]
+        assert (manager in host.holds(), started(host).count("ActiveState=active")) == (True, 2)
+        assert host.packages().get("libnvidia-fmdrv1") == ("620.70.06-1" if version != PINNED else None)
+        assert steps(driver(version=version)) == []

@@ -68,11 +68,12 @@ def starts(host):
 def test_engines_are_set_up_as_predicted_and_keep_their_settings(host, first):
     predicted, real = first
     assert steps(predicted) == steps(real)
-    assert steps(real)[-5:] == [
+    assert steps(real)[-6:] == [
         "configure containerd",
         "restart containerd",
         "configure docker",
         "restart docker",
+        "configure CDI refresh service",
         "generate CDI specification",
     ]
     assert not any(step["impact"] for step in real.toolkit["plan"])

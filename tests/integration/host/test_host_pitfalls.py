@@ -31,6 +31,11 @@ def test_an_edit_that_the_engine_does_not_take_up_fails_and_is_undone(ansible, h
     engines.write(host, {"/etc/crio/crio.conf.d/99-site.conf": '[crio.runtime]\ndefault_runtime = "crun"\n'})
     wanted = {"version": "1.19.1", "engines": ["crio"], "set_as_default": True, "cdi": False}
 
+    assert (
+        "needs runc or crun on the path"
+        in ansible.module("nvidia_toolkit", on=host, env=ROOT, **source, **wanted)["msg"]
+    )
+    host.run("ln -s /bin/true /usr/local/bin/crun")
     result = ansible.module("nvidia_toolkit", on=host, env=ROOT, **source, **wanted)
 
     assert "the effective configuration of crio comes from somewhere else" in result["msg"]

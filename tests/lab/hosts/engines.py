@@ -24,11 +24,14 @@ edits = {
     "deviceNodes": [{"path": path, "hostPath": "/dev/null"} for path in sorted(glob.glob("/dev/nvidia[0-9]*"))],
     "mounts": [{"containerPath": to, "hostPath": of, "options": ["ro", "bind"]} for to, of in mounts.items()],
 }
+# As the toolkit from 1.19.1 on, which Debian 12's podman cannot read.
+is_new = "no-additional-gids-for-device-nodes" not in os.environ.get("NVIDIA_CTK_CDI_GENERATE_FEATURE_FLAGS", "")
+edits |= {"additionalGids": [44]} if is_new else {}
 path = sys.argv[3].removeprefix("--output=")
 os.makedirs(os.path.dirname(path), exist_ok=True)
 with open(path, "w") as file:
     devices = [{"name": "all", "containerEdits": edits}]
-    json.dump({"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}, file)
+    json.dump({"cdiVersion": "0.7.0" if is_new else "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}, file)
 """
 
 NVIDIA_RUNTIME = """#!/usr/bin/python3
@@ -49,14 +52,21 @@ if "create" in arguments:
 os.execv("/usr/bin/crun", ["crun", "--cgroup-manager=disabled", *arguments])
 """
 
-CRIO = """#!/bin/sh
-case "$*" in
-    --version) echo "crio version 1.33.0" ;;
-    *config) cat /etc/crio/crio.conf.d/* 2>/dev/null || : ;;
-    *) exec sleep infinity ;;
-esac
+CRIO = """#!/usr/bin/python3
+import glob, json, os, sys, tomllib
+if sys.argv[1:] == ["--version"]:
+    sys.exit(print("crio version 1.33.0"))
+runtime = {"runtimes": {}}
+# A later file's setting wins, and so does its whole table for a runtime.
+for path in sorted(glob.glob("/etc/crio/crio.conf.d/*")):
+    given = tomllib.load(open(path, "rb")).get("crio", {}).get("runtime", {})
+    runtime |= given | {"runtimes": runtime["runtimes"] | given.get("runtimes", {})}
+if sys.argv[-1] != "config":
+    os.execvp("sleep", ["sleep", "infinity"])
+tables = {f".runtimes.{name}": table for name, table in runtime.pop("runtimes").items()}
+for name, table in {"": runtime, **tables}.items():
+    print(f"[crio.runtime{name}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items()), sep="\\n")
 """
-
 FILES = {
     "/usr/local/bin/nvidia-ctk": NVIDIA_CTK,
     "/usr/bin/nvidia-container-runtime": NVIDIA_RUNTIME,

@@ -15,6 +15,7 @@ from .commands import FILES, run
 
 # Each driver, and the CUDA version that it reports.
 DRIVERS = {"570.211.01": 12080, "580.105.08": 13000, "580.178.04": 13000, "595.91.07": 13020, "615.71.09": 13040}
+DRIVERS["620.70.06"] = 13050
 TOOLKITS = ("1.18.2", "1.19.1", "1.20.0")
 LIBRARY = "usr/lib/libnvidia-ml.so.1"
 AUTOINSTALL = "#!/bin/sh\ndkms autoinstall\n"
@@ -93,10 +94,22 @@ def _module(name: str, version: str, revision: str, flavour: str, depends: str) 
 
 
 def _fabric(version: str, revision: str) -> Iterator[Package]:
+    if version >= "620":
+        yield from _direct_fabric(version + revision)
+        return
     branch = f"-{version[:3]}" if version < "580" else ""
     for stem in ("nvidia-fabricmanager", "libnvidia-nscq", "nvidia-imex"):
         files = {} if stem.startswith("lib") else service(stem)
         yield Package(stem + branch, version + revision, "", f"{stem}-any", f"{stem}-any", files)
+
+
+def _direct_fabric(driver: str) -> Iterator[Package]:
+    """From 620 the daemons have versions of their own, and the old names only lead to them."""
+    yield Package("libnvidia-nscq", driver, "", "libnvidia-nscq-any", "libnvidia-nscq-any")
+    for stem, library in (("nvidia-fabricmanager", "libnvidia-fmdrv1"), ("nvidia-imex", "libnvidia-imex1")):
+        yield Package(library, driver)
+        yield Package(f"{stem}-direct", "2.0.0.rel106-1", "", f"{stem}-any", f"{stem}-any", service(stem))
+        yield Package(stem, "620-1", f"{stem}-direct")
 
 
 def service(name: str) -> dict[str, str | bytes]:

@@ -121,7 +121,11 @@ def _driver(version: str, program: bytes, library: bytes) -> Iterator[Package]:
     yield Package("nvidia-persistenced", full, files=packages.service("nvidia-persistenced"))
     older = version < "580"
     manager = "nvidia-fabric-manager" if older else "nvidia-fabricmanager"
-    yield Package(manager, f"{version}-1", files=packages.service("nvidia-fabricmanager"))
+    if version >= "620":
+        yield Package("libnvidia-fmdrv", full)
+        yield Package(f"{manager}-direct", "2.0.0-1", files=packages.service(manager))
+    else:
+        yield Package(manager, f"{version}-1", files=packages.service("nvidia-fabricmanager"))
     yield Package(f"libnvidia-nscq-{version[:3]}" if older else "libnvidia-nscq", f"{version}-1")
 
 

@@ -185,9 +185,8 @@ def test_every_system_has_its_own_repository_and_names(name, release, machine):
     wanted = driver(platform, components=COMPONENTS)
     is_deb = name in ("ubuntu", "debian")
     directory = f"{name if is_deb or name == 'amzn' else 'rhel'}{release.replace('.', '')}"
-    arm = "aarch64" if name == "amzn" else "sbsa"
 
-    assert wanted.repository.url.endswith(f"/{directory}/{arm if machine == 'aarch64' else machine}")
+    assert wanted.repository.url.endswith(f"/{directory}/{'sbsa' if machine == 'aarch64' else machine}")
     assert wanted.repository.key_url.upper().endswith(f"/{wanted.repository.key_fingerprint[-8:]}.PUB")
     assert (wanted.epel is None) == (is_deb or name == "amzn")
     assert spec.installed_flavour(dict.fromkeys(wanted.required(VERSION))) == "open"
@@ -383,3 +382,12 @@ def test_the_audit_takes_pinned_revisions_and_each_key_of_a_pin_is_a_roles_varia
 def test_the_next_version_is_the_one_that_this_run_would_load(loaded, allow_reboot, expected):
     world = driver_plan.DriverWorld(package_plan.PackageWorld({}), loaded and KernelModule(loaded, "open"))
     assert driver_plan.next_version(driver(allow_reboot=allow_reboot), world) == expected
+
+
+@pytest.mark.parametrize("platform", [UBUNTU, DEBIAN, ROCKY])
+def test_from_branch_620_only_the_fabrics_libraries_follow_the_driver(platform):
+    wanted = driver(platform, components=("fabric_manager", "imex"), version="620.70.06")
+
+    assert {choice[-1] for choice in wanted.companions()} == {"libnvidia-fmdrv", "libnvidia-nscq", "libnvidia-imex"}
+    for name in ("nvidia-fabricmanager-direct", "nvidia-imex-direct"):
+        assert ((name,) in wanted.supports(), wanted.also_holds(name)) == (True, True)

@@ -75,12 +75,11 @@ class Distribution:
     key_fingerprint: str
     family: Family
     has_streams: bool = False
-    arm_directory: str = "sbsa"
     # Set if the distribution has no dkms of its own.
     epel: Epel | None = None
 
     def cuda_repository(self, machine: str) -> str:
-        return f"{CUDA_REPOSITORIES}/{self.directory}/{self.arm_directory if machine == 'aarch64' else machine}"
+        return f"{CUDA_REPOSITORIES}/{self.directory}/{'sbsa' if machine == 'aarch64' else machine}"
 
     def toolkit_repository(self, machine: str) -> str:
         kind = self.family.package_format
@@ -96,6 +95,12 @@ NVIDIA_COMPONENTS = {
     ),
     "nvlsm": ("nvlsm", "infiniband-diags"),
     "imex": ("nvidia-imex|nvidia-imex-{branch}",),
+}
+# From branch 620 Fabric Manager and IMEX have versions of their own. Only their libraries have the driver's.
+DIRECT_PACKAGES = ("nvidia-fabricmanager-direct", "nvidia-imex-direct")
+DIRECT_COMPONENTS = NVIDIA_COMPONENTS | {
+    "fabric_manager": ("nvidia-fabricmanager-direct", "libnvidia-fmdrv1|libnvidia-fmdrv", "libnvidia-nscq"),
+    "imex": ("nvidia-imex-direct", "libnvidia-imex1|libnvidia-imex"),
 }
 UBUNTU_COMPONENTS = {
     "persistenced": ("nvidia-compute-utils-{branch}-server",),
@@ -130,9 +135,16 @@ AMAZON_KERNEL = KernelNames(
     ("kernel{series}-modules-extra-{kernel}", "kernel-modules-extra-{kernel}"),
 )
 
+
+def _with_direct(newest: DriverNames, *older: DriverNames) -> tuple[DriverNames, ...]:
+    """Put the row for branch 620 before a repository's other rows."""
+    independent = (*newest.independent, *DIRECT_PACKAGES)
+    return replace(newest, first_branch=620, components=DIRECT_COMPONENTS, independent=independent), newest, *older
+
+
 UBUNTU = Family(
     "deb",
-    (
+    _with_direct(
         DriverNames(
             590, "nvidia-dkms-open", "nvidia-dkms", ("libnvidia-compute",), NVIDIA_COMPONENTS, ("nvidia-utils",)
         ),
@@ -158,7 +170,7 @@ UBUNTU = Family(
 )
 DEBIAN = Family(
     "deb",
-    (
+    _with_direct(
         DriverNames(
             0,
             "nvidia-kernel-open-dkms",
@@ -180,14 +192,14 @@ DEBIAN = Family(
     ),
     DEB_KERNEL,
 )
-RPM_NAMES = (
+RPM_NAMES = _with_direct(
     DriverNames(0, "kmod-nvidia-open-dkms", "kmod-nvidia-latest-dkms", ("nvidia-driver-cuda",), NVIDIA_COMPONENTS),
 )
 EL = Family("rpm", RPM_NAMES, (), EL_KERNEL)
 ALMA = Family(
     "rpm",
     RPM_NAMES,
-    (DriverNames(0, "nvidia-open-kmod", "", ("nvidia-driver-cuda",), NVIDIA_COMPONENTS, prebuilt=True),),
+    _with_direct(DriverNames(0, "nvidia-open-kmod", "", ("nvidia-driver-cuda",), NVIDIA_COMPONENTS, prebuilt=True)),
     EL_KERNEL,
     Archive("almalinux-nvidia", "almalinux-release-nvidia-driver"),
 )
@@ -216,7 +228,7 @@ DISTRIBUTIONS = {
     **{(name, release): row for name in ("rhel", "rocky") for release, row in EL_RELEASES.items()},
     ("almalinux", "8"): EL_RELEASES["8"],
     **{("almalinux", release): replace(EL_RELEASES[release], family=ALMA) for release in ("9", "10")},
-    ("amzn", "2023"): Distribution("amzn2023", *RPM_KEY_2022, AMAZON, has_streams=True, arm_directory="aarch64"),
+    ("amzn", "2023"): Distribution("amzn2023", *RPM_KEY_2022, AMAZON, has_streams=True),
 }
 # Each machine, and Debian's name for it.
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}

@@ -196,7 +196,7 @@ def _remedy(spec: PackageSet) -> str:
 
 
 def _without_branch(name: str) -> str:
-    return re.sub(r"-\d{3}(?=-|$)", "", name).replace("fabric-manager", "fabricmanager")
+    return re.sub(r"-\d{3}(?=-|$)|-direct$", "", name).replace("fabric-manager", "fabricmanager")
 
 
 def _is_offered(spec: PackageSet, offers: Offers, version: str) -> bool:

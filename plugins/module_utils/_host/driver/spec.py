@@ -243,6 +243,8 @@ class DriverSpec(PackageSet):
         rivals = catalogue.DKMS_MODULES if self.prebuilt else catalogue.SIGNED_MODULES
         if re.fullmatch(f"{catalogue.PREBUILT_MODULES}|{rivals}", name) or (name == "nvlsm" and not self.present):
             return True
+        if name in catalogue.DIRECT_PACKAGES:
+            return name not in self._names(self.version).independent
         wants_server = "-server" in self._names(self.version).open
         if wants_server and re.fullmatch(catalogue.DESKTOP_PACKAGES, name):
             return is_driver_package(name, self.version)

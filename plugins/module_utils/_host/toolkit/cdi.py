@@ -8,23 +8,39 @@ from pathlib import Path
 
 from ..._core import programs
 from ..._core.errors import FleetError
+from ..packages.model import FileChange
 from ..system import engines, gpus, host
 
 LASTING = "/etc/cdi/nvidia.yaml"
 # From 1.18 the toolkit's own service writes this one at every boot.
 REFRESHED = "/var/run/cdi/nvidia.yaml"
 REFRESH_SERVICE = "nvidia-cdi-refresh.service"
+# With this setting the toolkit writes CDI 0.5. The service reads its drop-in from the next boot or reload on.
+OLD_FORMAT = {"NVIDIA_CTK_CDI_GENERATE_FEATURE_FLAGS": "no-additional-gids-for-device-nodes"}
+REFRESH_DROP_IN = f"/etc/systemd/system/{REFRESH_SERVICE}.d/gpufleet.conf"
+NEW_FORMAT = re.compile(r"\badditionalGids\b")
 KIND = re.compile(r"""\bkind"?: *["']?nvidia\.com/gpu["']?\s*(,|}|$)""", re.MULTILINE)
 GPU_DEVICE = re.compile(r"/dev/nvidia\d+\b")
 
 
-def specifications(driver: str | None = None) -> dict[str, bool]:
+def specifications(driver: str | None = None, old_format: bool = False) -> dict[str, bool]:
     """Map each CDI file for NVIDIA's GPUs to whether it fits the devices and `driver`, by default the loaded one."""
     paths = [Path(each).with_suffix(suffix) for each in (LASTING, REFRESHED) for suffix in (".yaml", ".json")]
     texts = {str(path): text for path in paths if (text := host.read_text(path)) is not None}
     loaded = gpus.loaded_module()
     devices = {str(path) for path in Path("/dev").glob("nvidia[0-9]*")}
-    return {path: fits(text, driver or (loaded.version if loaded else None), devices) for path, text in texts.items()}
+    version = driver or (loaded.version if loaded else None)
+    return {
+        path: fits(text, version, devices) and not (old_format and NEW_FORMAT.search(text))
+        for path, text in texts.items()
+    }
+
+
+def refresh_edit(old_format: bool) -> FileChange | None:
+    """Return the change that makes the toolkit's refresh service write the same format as we do."""
+    lines = ("[Service]", *(f"Environment={name}={value}" for name, value in OLD_FORMAT.items()), "")
+    before, after = host.read_bytes(REFRESH_DROP_IN), "\n".join(lines).encode() if old_format else None
+    return None if before == after else FileChange(REFRESH_DROP_IN, before, after)
 
 
 def fits(text: str, driver: str | None, devices: set[str]) -> bool:
@@ -36,10 +52,12 @@ def fits(text: str, driver: str | None, devices: set[str]) -> bool:
     return driver is None or (f".so.{driver}" in text and same_devices)
 
 
-def generate(found: Mapping[str, bool], seconds: float) -> None:
+def generate(found: Mapping[str, bool], old_format: bool, seconds: float) -> None:
     stale = [path for path, fresh in found.items() if not fresh]
     for path in stale or [REFRESHED if engines.is_enabled(REFRESH_SERVICE) else LASTING]:
-        outcome = programs.run(["nvidia-ctk", "cdi", "generate", f"--output={path}"], seconds)
+        outcome = programs.run(
+            ["nvidia-ctk", "cdi", "generate", f"--output={path}"], seconds, OLD_FORMAT if old_format else None
+        )
         if outcome.status:
             raise FleetError(
                 f"nvidia-ctk could not describe the GPUs for CDI: {outcome.last_words(2)}. It needs a working driver: "

@@ -7,13 +7,13 @@ import glob
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..._core import programs
 from ..._core.errors import FleetError
 from ..._core.jobs import job
-from ..._core.values import Json
+from ..._core.values import Json, version_order
 from ..packages.model import FileChange
 from ..system import engines, host
 from ..system.engines import Daemon
@@ -22,6 +22,10 @@ from .settings import DesiredSettings, Settings
 
 # Each engine, and the program that shows it is installed. Its service has the engine's name.
 PROGRAMS = {"docker": "dockerd", "podman": "podman", "containerd": "containerd", "crio": "crio"}
+FIRST_PODMAN_WITH_CDI = "4.1"
+# The first release of each engine that reads CDI 0.7, which the toolkit writes from 1.19.1 on.
+FIRST_WITH_CDI_0_7 = {"docker": "26.1", "podman": "5.1", "containerd": "1.7.16", "crio": "1.30"}
+NVIDIA_RUNTIME_CONFIG = "/etc/nvidia-container-runtime/config.toml"
 CRIO_DROP_IN = "99-nvidia.toml"
 # Holds the invocation of the service that ran when we changed its file, so a killed run's restart is not forgotten.
 RESTART_MARK = "/run/gpufleet-restart-{}"
@@ -48,11 +52,23 @@ def installed() -> list[str]:
 def read_engine(name: str, desired: DesiredSettings | None = None) -> Engine:
     """Read an engine's settings, and the edit that `desired` needs. Without `desired`, only read the settings."""
     if name == "podman":
-        return Engine(name, Daemon(), Settings(cdi=True), Settings(cdi=True))
+        has = Settings(cdi=None if _is_before(name, FIRST_PODMAN_WITH_CDI) else True)
+        return Engine(name, Daemon(), has, has)
     daemon = engines.read_daemon(name)
-    engine = {"docker": _docker, "containerd": _containerd, "crio": _crio}[name](daemon, desired)
+    engine = {"docker": _docker, "containerd": read_containerd, "crio": _crio}[name](daemon, desired)
     marked = daemon.active and host.read_text(RESTART_MARK.format(name)) == daemon.invocation
     return replace(engine, outdated=engine.outdated or marked)
+
+
+def needs_old_cdi(found: Iterable[Engine]) -> bool:
+    """Say whether any of these engines has CDI, and is too old for the toolkit's default format."""
+    with_cdi = (each.name for each in found if each.wanted.cdi)
+    return any(_is_before(name, FIRST_WITH_CDI_0_7[name]) for name in with_cdi)
+
+
+def _is_before(name: str, release: str) -> bool:
+    version = engines.version_of(PROGRAMS[name])
+    return version is not None and version_order(version) < version_order(release)
 
 
 def describe(engine: Engine) -> Json:
@@ -102,7 +118,7 @@ def _docker_info() -> Json:
     return info
 
 
-def _containerd(daemon: Daemon, desired: DesiredSettings | None) -> Engine:
+def read_containerd(daemon: Daemon, desired: DesiredSettings | None) -> Engine:
     main = daemon.option("--config", "-c") or "/etc/containerd/config.toml"
     dump = engines.ask(["containerd", *(["--config", main] if os.path.exists(main) else []), "config", "dump"])
     if desired and desired.present and settings.disables_cri(dump):
@@ -115,19 +131,21 @@ def _containerd(daemon: Daemon, desired: DesiredSettings | None) -> Engine:
     edit = None
     if wanted != now:
         edit = _edit(_file_that_wins(main, dump), lambda text: settings.edit_containerd(text, dump, wanted))
-    snapshotter = toml_text.string(settings.cri_section(dump).get(("containerd", "snapshotter")))
-    return Engine("containerd", daemon, now, wanted, edit, snapshotter=snapshotter)
+    return Engine("containerd", daemon, now, wanted, edit, snapshotter=settings.snapshotter_of(dump))
 
 
 def _file_that_wins(main: str, dump: str) -> str:
     """Find the last file with a CRI section. containerd 1 takes only that one, so a new drop-in would erase it."""
-    files, winner = [main], main
+    files, winner, version = [main], main, None
     # containerd 1 lists the files that it read, in no order. A relative pattern may have matched none for it.
     read = toml_text.strings(toml_text.settings(dump).get(("imports",)))
     for path in files:
         with _about(path):
             text = host.read_text(path) or ""
-            winner = path if settings.configures_cri(text) else winner
+            version = settings.version_in(text) if path == main else version
+            # containerd 2 merges its files, but loses a runtime that stands in one of another version.
+            counts = (settings.version_in(dump) or 0) < 3 or settings.version_in(text) in (None, version)
+            winner = path if counts and settings.configures_cri(text) else winner
             patterns = toml_text.strings(toml_text.settings(text).get(("imports",)))
         for pattern in patterns:
             found = sorted(glob.glob(os.path.normpath(os.path.join(os.path.dirname(path), pattern))))
@@ -141,8 +159,23 @@ def _crio(daemon: Daemon, desired: DesiredSettings | None) -> Engine:
     dump = engines.ask(["crio", *(["--config", main] if main else []), "--config-dir", folder, "config"])
     now = settings.crio_dump(dump)
     wanted = desired.applied_to(now) if desired else now
+    if wanted.runtime and not now.runtime:
+        _require_low_level_runtime(settings.crio_programs(dump))
     edit = _edit(os.path.join(folder, CRIO_DROP_IN), lambda text: settings.edit_crio(text, dump, wanted))
     return Engine("crio", daemon, now, wanted, edit)
+
+
+def _require_low_level_runtime(off_the_path: Sequence[str]) -> None:
+    """Refuse a host on which NVIDIA's runtime cannot find the runc or crun that it hands every container to."""
+    with _about(NVIDIA_RUNTIME_CONFIG):
+        config = toml_text.settings(host.read_text(NVIDIA_RUNTIME_CONFIG) or "")
+    names = toml_text.strings(config.get(("nvidia-container-runtime", "runtimes"))) or ["runc", "crun"]
+    if not any(map(programs.find, names)):
+        advice = f"Link {off_the_path[0]} into /usr/local/bin" if off_the_path else "Install one"
+        raise FleetError(
+            f"NVIDIA's runtime needs {' or '.join(names)} on the path, and can start no container without. "
+            f"{advice}, then run again."
+        )
 
 
 def _edit(path: str, change: Callable[[str], str]) -> FileChange | None:

@@ -30,6 +30,9 @@ class EngineWorld:
     # nvidia-ctk or the driver is still to come.
     cdi_deferred: bool = False
     busy: tuple[str, ...] = ()
+    # An engine is too old for the toolkit's default format of CDI.
+    old_format: bool = False
+    refresh_edit: FileChange | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Restart:
 @dataclass(frozen=True)
 class Generate:
     specifications: Mapping[str, bool]
+    old_format: bool
 
 
 @dataclass(frozen=True)
@@ -78,14 +82,17 @@ def needs_restart(engine: Engine) -> bool:
 
 def plan_toolkit(desired: DesiredSettings, world: EngineWorld, package_steps: Plan) -> Plan:
     steps: Plan = [step for engine in world.engines for step in _engine_steps(engine, world.busy)]
+    if world.refresh_edit:
+        reason = "an engine cannot read CDI 0.7" if world.old_format else "no engine needs the older format"
+        steps.append(Step("configure", "CDI refresh service", reason, world.refresh_edit))
     if not desired.present:
         if paths := tuple(world.specifications):
             steps.append(Step("remove", "CDI specification", some(paths), Discard(paths), before=list(paths)))
         return steps + package_steps
     stale = [path for path, fresh in world.specifications.items() if not fresh]
     if desired.cdi and (stale or not world.specifications):
-        reason = f"{some(stale)} describes another driver or other GPUs" if stale else "there is none"
-        change = Generate(world.specifications)
+        reason = f"{some(stale)} has another driver, other GPUs or too new a format" if stale else "there is none"
+        change = Generate(world.specifications, world.old_format)
         steps.append(Step("generate", "CDI specification", reason, change, deferred=world.cdi_deferred))
     return package_steps + steps
 
@@ -107,7 +114,7 @@ def engine_warnings(desired: DesiredSettings, engines: Sequence[Engine]) -> list
     return [
         f"The service {name} is not running. It takes up the NVIDIA runtime when it starts." for name in stopped
     ] + [
-        f"This {name} is too old for CDI, which needs Docker 25 or containerd 1.7. Use its nvidia runtime."
+        f"This {name} is too old for CDI, which needs Docker 25, containerd 1.7 or podman 4.1. Do without, or upgrade."
         for name in old
     ]
 

@@ -12,6 +12,7 @@ from ..._core.values import Json
 from ..driver.package_plan import PackageWorld, plan_packages
 from ..driver.pinning import Pinning
 from ..driver.spec import ToolkitSpec
+from ..packages.model import FileChange
 from ..system import gpus, host
 from ..system.engines import restart
 from ..system.work import find_work
@@ -62,8 +63,12 @@ class ToolkitReconciler(Reconciler[ToolkitWorld]):
         interrupts = packages.simulated or any(map(needs_restart, found))
         busy = find_work(self._deadline) if interrupts else ()
         deferred = bool(packages.simulated or self._next_driver) or gpus.loaded_module() is None
-        specifications = cdi.specifications(self._next_driver)
-        return ToolkitWorld(replace(packages, busy=busy), EngineWorld(found, specifications, deferred, busy))
+        old_format = self._desired.present and self._desired.cdi and engines.needs_old_cdi(found)
+        specifications = cdi.specifications(self._next_driver, old_format)
+        # Without `cdi`, whatever concerns CDI is left as it is.
+        refresh = cdi.refresh_edit(old_format) if self._desired.cdi or not self._desired.present else None
+        state = EngineWorld(found, specifications, deferred, busy, old_format, refresh)
+        return ToolkitWorld(replace(packages, busy=busy), state)
 
     def plan(self, world: ToolkitWorld) -> Plan:
         return plan_toolkit(self._desired, world.engines, plan_packages(self._spec, world.packages))
@@ -75,7 +80,9 @@ class ToolkitReconciler(Reconciler[ToolkitWorld]):
         elif isinstance(change, Restart):
             self._restart(change.engine)
         elif isinstance(change, Generate):
-            cdi.generate(change.specifications, self._seconds)
+            cdi.generate(change.specifications, change.old_format, self._seconds)
+        elif isinstance(change, FileChange):
+            host.write_file(change.path, change.after)
         elif isinstance(change, Discard):
             for path in change.paths:
                 host.write_file(path, None)

@@ -16,6 +16,10 @@ NVIDIA = "nvidia"
 RUNTIME_PATH = "/usr/bin/nvidia-container-runtime"
 # The CRI plugin's name in versions 1, 2 and 3 of containerd's file.
 CRI_PLUGINS = ("cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
+IMAGES_PLUGIN = "io.containerd.cri.v1.images"
+RUNC_TYPE = '"io.containerd.runc.v2"'
+# Follows the default runtime's name, so that a later run can put the earlier one back.
+REPLACED = re.compile(r'  # gpufleet replaced ("[^"\n]*")')
 CRIO_RUNTIME = ("crio", "runtime")
 
 
@@ -99,8 +103,21 @@ def containerd_dump(dump: str) -> Settings:
     cri = cri_section(dump)
     runtime = ("containerd", "runtimes", NVIDIA)
     path = toml_text.string(cri.get((*runtime, "options", "BinaryName"))) or None
+    # No pod can start on a runtime that has no type.
+    path = path if toml_text.string(cri.get((*runtime, "runtime_type"))) else None
     default = toml_text.string(cri.get(("containerd", "default_runtime_name"))) == NVIDIA
     return Settings(path, default, cri[("enable_cdi",)] == "true" if ("enable_cdi",) in cri else None)
+
+
+def snapshotter_of(dump: str) -> str:
+    since_version_3 = toml_text.settings(dump).get(("plugins", IMAGES_PLUGIN, "snapshotter"))
+    return toml_text.string(since_version_3 or cri_section(dump).get(("containerd", "snapshotter")))
+
+
+def version_in(text: str) -> int | None:
+    """Return the version that one of containerd's files states. A dump by containerd 2 has 3 or more."""
+    version = toml_text.settings(text).get(("version",), "")
+    return int(version) if version.isdigit() else None
 
 
 def disables_cri(dump: str) -> bool:
@@ -115,21 +132,35 @@ def edit_containerd(text: str, dump: str, wanted: Settings) -> str:
     now, effective = containerd_dump(dump), cri_section(dump)
     if now == wanted:
         return text
-    if not toml_text.keys(text):
+    # containerd 2 ignores the CRI section of a file with no version.
+    needs_version = version_in(text) is None and (version_in(dump) or 0) >= 3
+    if (
+        needs_version
+        and _cri_plugin(text) == CRI_PLUGINS[0]
+        and any(key[0] == "plugins" for key in toml_text.keys(text))
+    ):
+        raise FleetError("there is no version, so containerd 2 ignores the plugins' settings. Convert it to version 2.")
+    if not toml_text.keys(text) or (needs_version and not configures_cri(text)):
         text = toml_text.assign(text, ("version",), "2")
     plugin = ("plugins", _cri_plugin(text))
     runtimes, default = (*plugin, "containerd", "runtimes"), (*plugin, "containerd", "default_runtime_name")
     if wanted.runtime and not now.runtime:
         if not any(key[: len(runtimes) + 1] == (*runtimes, "runc") for key in toml_text.keys(text)):
             # Before 2.0, naming any runtime drops the built-in one.
-            text = toml_text.assign(text, (*runtimes, "runc", "runtime_type"), '"io.containerd.runc.v2"')
-        text = toml_text.assign(text, (*runtimes, NVIDIA, "runtime_type"), '"io.containerd.runc.v2"')
-        for key, value in {**_inherited(effective), ("options", "BinaryName"): json.dumps(wanted.runtime)}.items():
+            text = toml_text.assign(text, (*runtimes, "runc", "runtime_type"), RUNC_TYPE)
+        text = toml_text.assign(text, (*runtimes, NVIDIA, "runtime_type"), RUNC_TYPE)
+        program = toml_text.string(effective.get(("containerd", "runtimes", NVIDIA, "options", "BinaryName")))
+        own: dict[Key, str] = {("options", "BinaryName"): json.dumps(program or wanted.runtime)}
+        for key, value in {**_inherited(effective), **own}.items():
             text = toml_text.assign(text, (*runtimes, NVIDIA, *key), value)
     elif not wanted.runtime:
         text = toml_text.remove(text, (*runtimes, NVIDIA))
-    if wanted.default != now.default:
-        text = toml_text.assign(text, default, json.dumps(NVIDIA if wanted.default else "runc"))
+    if wanted.default and not now.default:
+        earlier = _default_runtime(effective)
+        note = "" if earlier == "runc" else f"  # gpufleet replaced {json.dumps(earlier)}"
+        text = toml_text.assign(REPLACED.sub("", text), default, json.dumps(NVIDIA) + note)
+    elif now.default and not wanted.default:
+        text = toml_text.assign(REPLACED.sub("", text), default, next(iter(REPLACED.findall(text)), '"runc"'))
     if wanted.cdi and not now.cdi:
         text = toml_text.assign(text, (*plugin, "enable_cdi"), "true")
     return text
@@ -143,10 +174,18 @@ def _cri_plugin(text: str) -> str:
     return {"1": CRI_PLUGINS[0], "2": CRI_PLUGINS[1]}.get(version, CRI_PLUGINS[2])
 
 
+def _default_runtime(cri: Mapping[Key, str]) -> str:
+    name = toml_text.string(cri.get(("containerd", "default_runtime_name")))
+    return "runc" if name in ("", NVIDIA) else name
+
+
 def _inherited(cri: Mapping[Key, str]) -> dict[Key, str]:
-    """Return runc's settings to copy. SystemdCgroup matters most: pods crash if it differs from the kubelet's."""
-    runc = ("containerd", "runtimes", "runc")
-    given = {key[3:]: value for key, value in cri.items() if key[:3] == runc and key[3:] != ("runtime_type",)}
+    """Return the default runtime's settings to copy. Pods crash if SystemdCgroup differs from the kubelet's."""
+    model = ("containerd", "runtimes", _default_runtime(cri))
+    # A sandbox such as gVisor has options of another kind.
+    if toml_text.string(cri.get((*model, "runtime_type"))) != toml_text.string(RUNC_TYPE):
+        model = ("containerd", "runtimes", "runc")
+    given = {key[3:]: value for key, value in cri.items() if key[:3] == model and key[3:] != ("runtime_type",)}
     return {key: value for key, value in given.items() if value not in ('""', "''", "0", "false", "[]")}
 
 
@@ -154,6 +193,12 @@ def crio_dump(dump: str) -> Settings:
     values = toml_text.settings(dump)
     path = toml_text.string(values.get((*CRIO_RUNTIME, "runtimes", NVIDIA, "runtime_path"))) or None
     return Settings(path, toml_text.string(values.get((*CRIO_RUNTIME, "default_runtime"))) == NVIDIA, True)
+
+
+def crio_programs(dump: str) -> list[str]:
+    """List the programs behind CRI-O's other runtimes."""
+    paths = (value for key, value in toml_text.settings(dump).items() if key[4:] == ("runtime_path",))
+    return [path for path in map(toml_text.string, paths) if path.endswith(("/runc", "/crun"))]
 
 
 def edit_crio(text: str, dump: str, wanted: Settings) -> str:
