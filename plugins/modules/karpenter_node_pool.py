@@ -61,13 +61,12 @@ options:
     type: int
     default: 64
   instance_categories:
-    description: The categories that it may launch, such as V(p). V(g) if unset, or C(c, m, r) with no GPUs.
+    description: The categories that it may launch. Unset, the reservation's, else V(g), or C(c, m, r) with no GPUs.
     type: list
     elements: str
   min_instance_generation:
-    description: The oldest instance generation that it may launch.
+    description: The oldest instance generation that it may launch. Unset, it is 5, or an older one that it reserves.
     type: int
-    default: 5
   compute:
     description: Which to use for a new pool, on a cluster that has both. Unset, it is detected, and Karpenter wins.
     type: str

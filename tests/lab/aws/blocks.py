@@ -12,6 +12,7 @@ from lab.calls import Call, Refusal
 from lab.web import Json
 
 HOURLY_FEE = 75
+MOST_OFFERINGS = 6
 
 
 class BlockMarket:
@@ -28,8 +29,11 @@ class BlockMarket:
     def _offer_blocks(self, call: Call) -> Json:
         params = call.params
         hours, count = _hours(params["CapacityDurationHours"]), params.get("InstanceCount", 1)
-        first = max(now(), params.get("StartDateRange", now())).replace(hour=11, minute=30, second=0, microsecond=0)
-        zones = sorted(zone for name, zone in catalog.offerings(call.region) if name == params["InstanceType"])
+        earliest, calendar = params.get("StartDateRange", now()), self._books.settings.block_zones
+        first = (now() if calendar else max(now(), earliest)).replace(hour=11, minute=30, second=0, microsecond=0)
+        zones = calendar or sorted(
+            zone for name, zone in catalog.offerings(call.region) if name == params["InstanceType"]
+        )
         offers = [
             {
                 "CapacityBlockOfferingId": f"cb-0{secrets.token_hex(8)}",
@@ -39,7 +43,8 @@ class BlockMarket:
                 **_terms(params["InstanceType"], zone, count, hours),
             }
             for day, zone in enumerate(zones, start=1)
-        ]
+            if first + timedelta(days=day) >= earliest
+        ][:MOST_OFFERINGS]
         if self._books.settings.blocks_start_today:
             offers += [_from_now(params["InstanceType"], zones[0], count, hours, longer) for longer in (False, True)]
         offers = [each for each in offers if each["EndDate"] <= params.get("EndDateRange", each["EndDate"])]
@@ -103,6 +108,8 @@ class BlockMarket:
         unpaid = any(each["CapacityBlockExtensionStatus"] == "payment-pending" for each in self._books.extensions)
         if not block or not block.start_date or block.state not in ("active", "scheduled") or unpaid:
             raise Refusal("InvalidParameterValue", "The Capacity Block cannot be extended now.")
+        if not timedelta(hours=1) <= block.end_date - now() <= timedelta(days=56):
+            raise Refusal("InvalidParameterValue", "A block can be extended from 56 days to 1 hour before its end.")
         return block
 
     def _offering(self, offering_id: str) -> Json:

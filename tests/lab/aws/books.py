@@ -97,6 +97,8 @@ class Ec2Settings:
     vcpu_quota: float = 10_000
     block_payment_fails: bool = False
     blocks_start_today: bool = False
+    # The zone of each day's offering, from tomorrow on. By default each zone that sells the type has one.
+    block_zones: tuple[str, ...] = ()
     # In USD for one instance. A type that is not here has no price.
     prices: dict[str, float] = field(default_factory=lambda: {"g6e.4xlarge": 3.00424, "g6e.2xlarge": 2.24208})
     # AWS does not document the rest, so the product has to work with either value.

@@ -18,7 +18,8 @@ def answer(call: Call, settings: Ec2Settings) -> Json:
     if call.name != "pricing:GetProducts" or call.region not in PRICING_REGIONS:
         raise Refusal("NoSuchResourceException", f"The lab does not serve {call.name} in {call.region}.")
     wanted = {each["Field"]: each["Value"] for each in call.params["Filters"]}
-    price = settings.prices.get(wanted["instanceType"])
+    family = "Compute Instance (bare metal)" if ".metal" in wanted["instanceType"] else "Compute Instance"
+    price = settings.prices.get(wanted["instanceType"]) if wanted.get("productFamily", family) == family else None
     # The real list also has entries that cost nothing.
     terms = [{"t": {"priceDimensions": {"d": {"pricePerUnit": {"USD": f"{usd:.10f}"}}}}} for usd in (0, price or 0)]
     return {"PriceList": [json.dumps({"terms": {"OnDemand": each}}) for each in terms] if price else []}

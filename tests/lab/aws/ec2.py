@@ -193,6 +193,9 @@ class Ec2Api:
         return found[int(token) : end], str(end) if end < len(found) else None
 
     def _reservation_item(self, reservation: Reservation) -> Json:
+        # Until a block begins, its size is only in a tag.
+        is_awaited = reservation.state in ("payment-pending", "scheduled")
+        size = {"aws:ec2capacityreservation:incrementalRequestedQuantity": str(reservation.count)} if is_awaited else {}
         return {
             "CapacityReservationId": reservation.id,
             "OwnerId": reservation.account,
@@ -201,7 +204,7 @@ class Ec2Api:
             "AvailabilityZone": reservation.zone,
             "AvailabilityZoneId": catalog.zone_id(reservation.zone),
             "Tenancy": "default",
-            "TotalInstanceCount": reservation.count,
+            "TotalInstanceCount": 0 if is_awaited else reservation.count,
             "AvailableInstanceCount": self._books.free(reservation),
             "State": reservation.state,
             "CreateDate": reservation.created,
@@ -210,7 +213,7 @@ class Ec2Api:
             "EndDate": reservation.end_date,
             "EndDateType": "limited" if reservation.end_date else "unlimited",
             "InstanceMatchCriteria": reservation.match_criteria,
-            "Tags": _tag_items(reservation.tags),
+            "Tags": _tag_items(reservation.tags | size),
         }
 
 

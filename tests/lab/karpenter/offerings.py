@@ -111,6 +111,9 @@ def satisfies(labels: dict[str, str], requirements: list[Json]) -> bool:
 def selects(pod: Json, labels: dict[str, str]) -> bool:
     affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
     terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", [{}])
+    # Karpenter's Provisioner.Validate drops a pod whose affinity has this key, with any operator.
+    if any(rule["key"] == "kubernetes.io/hostname" for term in terms for rule in term.get("matchExpressions", [])):
+        return False
     return pod["spec"].get("nodeSelector", {}).items() <= labels.items() and any(
         "matchFields" not in term and satisfies(labels, term.get("matchExpressions", [])) for term in terms
     )

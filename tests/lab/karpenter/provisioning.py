@@ -67,12 +67,14 @@ class Provisioner:
     def _fits(self, pod: Json, claim: Json, nominated: list[Json]) -> bool:
         node = self._world.node_of(claim) or claim
         resources = machines()[claim["metadata"]["labels"][TYPE_LABEL]].resources
-        needs = _needs([pod, *nominated, *self._world.workloads_on(claim)])
+        neighbours = [*nominated, *self._world.workloads_on(claim)]
+        needs = _needs([pod, *neighbours])
         taints = [each for each in node["spec"].get("taints", []) if each["key"] != "node.kubernetes.io/not-ready"]
         return (
             not is_deleting(claim)
             and not node["spec"].get("unschedulable")
             and tolerates(pod, taints)
+            and not any(_shuns(pod, other) for other in neighbours)
             and selects(pod, node["metadata"]["labels"])
             and all(resources[name] >= amount for name, amount in needs.items())
         )
@@ -152,6 +154,13 @@ def _digest(fields: Json) -> str:
 def _is_waiting(pod: Json) -> bool:
     unplaced = condition(pod, "PodScheduled").get("reason") == "Unschedulable" and not pod["spec"].get("nodeName")
     return unplaced and is_workload(pod) and not is_deleting(pod)
+
+
+def _shuns(pod: Json, other: Json) -> bool:
+    rules = pod["spec"].get("affinity", {}).get("podAntiAffinity", {})
+    terms = rules.get("requiredDuringSchedulingIgnoredDuringExecution", [])
+    labels = other["metadata"].get("labels", {})
+    return any(term["labelSelector"].get("matchLabels", {}).items() <= labels.items() for term in terms)
 
 
 def _needs(pods: list[Json]) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from ..._core.marks import KUBERNETES_PREFIX
 from ..._core.values import Json, merged
@@ -12,6 +12,8 @@ from ..._kube.nodes.state import GPU_RESOURCE, Node
 from .spec import GpuTestSpec
 
 EXPIRY_ANNOTATION = f"{KUBERNETES_PREFIX}expires"
+# Karpenter ignores a pod whose node affinity names hosts, so the nodes to avoid get this label for a while.
+OLD_NODE_LABEL = f"{KUBERNETES_PREFIX}before-test"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 # These taints say that a node must not get pods just now, so a test does not tolerate them.
@@ -70,15 +72,13 @@ def pod_manifest(
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec}
 
 
-def held_apart(manifest: Json, run: str, old_nodes: Sequence[str]) -> Json:
+def held_apart(manifest: Json, run: str) -> Json:
     """Adapt a pod for the overflow test: it keeps its GPU, on a new node that has no other pod of this run."""
     [container] = manifest["spec"]["containers"]
     command = ["sh", "-c", f"nvidia-smi -q -x && sleep {manifest['spec']['activeDeadlineSeconds']}"]
     apart = {"labelSelector": {"matchLabels": {TEST_LABEL: run}}, "topologyKey": HOSTNAME_LABEL}
-    affinity: Json = {"podAntiAffinity": {REQUIRED: [apart]}}
-    if old_nodes:
-        new = {"key": HOSTNAME_LABEL, "operator": "NotIn", "values": list(old_nodes)}
-        affinity["nodeAffinity"] = {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [new]}]}}
+    new = {"matchExpressions": [{"key": OLD_NODE_LABEL, "operator": "DoesNotExist"}]}
+    affinity = {"podAntiAffinity": {REQUIRED: [apart]}, "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [new]}}}
     changes = {"containers": [{**container, "command": command}], "affinity": affinity}
     return dict(merged(manifest, {"metadata": {"labels": {TEST_LABEL: run}}, "spec": changes}))
 

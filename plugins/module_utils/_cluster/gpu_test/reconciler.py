@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 import uuid
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from .diagnosis import why_pending
 from .plan import BUSY, CORDONED, FAILED, GpuTestWorld, Impossible, Outcome, Probe, outcome_without_a_pod, plan_test
 from .pods import (
     EXPIRY_ANNOTATION,
-    HOSTNAME_LABEL,
+    OLD_NODE_LABEL,
     harmless_priority,
     held_apart,
     pod_manifest,
@@ -54,6 +55,7 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         self._earlier_claims: set[str] | None = None
         self._pool_trouble = ""
         self._removed: list[str] = []
+        self._labelled: list[str] = []
         self._options, self._deadline = options, deadline
         self._survey()
 
@@ -122,6 +124,26 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             "node_claims": [asdict(claim) for claim in world.claims],
             "warnings": warnings,
         }
+
+    def lock(self) -> bool:
+        """Keep an overflow test's pods off the nodes that the pool has already."""
+        for node in read_nodes(self._kube, self._spec.label_selector) if self._free_slots is not None else ():
+            self._labelled.append(node.name)
+            self._label(node.name, "true")
+        return False
+
+    def unlock(self) -> None:
+        # A label that stays behind does no harm, and an error here would hide the test's own.
+        with contextlib.suppress(FleetError):
+            for name in self._labelled:
+                self._label(name, None)
+
+    def _label(self, node: str, value: str | None) -> None:
+        try:
+            self._kube.patch(NODE, node, {"metadata": {"labels": {OLD_NODE_LABEL: value}}})
+        except ServiceError as error:
+            if error.status != 404:
+                raise
 
     def abandon(self) -> str | None:
         for name in self._started:
@@ -210,10 +232,9 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
 
     def _add_overflow_probes(self, count: int, taints: Sequence[Json]) -> None:
         run = uuid.uuid4().hex[:10]
-        old = [node.labels.get(HOSTNAME_LABEL, node.name) for node in read_nodes(self._kube, self._spec.label_selector)]
         for number in range(1, count + 1):
             probe = self._add_probes(f"{self._spec.place}, {number} of {count}", None, taints)
-            self._probes[-1] = replace(probe, manifest=held_apart(probe.manifest, run, old))
+            self._probes[-1] = replace(probe, manifest=held_apart(probe.manifest, run))
 
     def _read_outcome(self, probe: Probe, pod: Json | None) -> Outcome | None:
         if pod is None:

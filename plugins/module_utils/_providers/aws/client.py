@@ -83,6 +83,9 @@ class Aws:
                 return
             request["NextToken"] = page["NextToken"]
 
+    def choices(self, service: str, shape: str) -> list[str]:
+        return list(self._client(service).meta.service_model.shape_for(shape).enum)
+
     def accepts(self, service: str, operation: str, parameter: str) -> bool:
         return parameter in self._client(service).meta.service_model.operation_model(operation).input_shape.members
 

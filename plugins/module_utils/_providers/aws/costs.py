@@ -13,7 +13,6 @@ PRODUCT = {
     "capacitystatus": "Used",
     "marketoption": "OnDemand",
     "tenancy": "Shared",
-    "productFamily": "Compute Instance",
 }
 # The On-Demand quota of each GPU family, by the first letter of its types.
 QUOTA_CODES = {"g": "L-DB2E81BA", "p": "L-417A185B"}

@@ -12,6 +12,7 @@ from ..._core.values import Json, dig, format_time, parse_time
 from .client import Aws
 
 # An instance is not billed once it is shutting down.
+AWAITED_COUNT_TAG = "aws:ec2capacityreservation:incrementalRequestedQuantity"
 BILLED_INSTANCE_STATES = ["pending", "running", "stopping", "stopped"]
 
 
@@ -129,6 +130,10 @@ class Ec2:
         )
         return frozenset((offer["InstanceType"], offer["Location"]) for offer in offers)
 
+    def known_types(self) -> list[str]:
+        """List the instance types of every Region, as far as the installed botocore knows them."""
+        return self._aws.choices("ec2", "InstanceType")
+
     def sizes(self, instance_types: Sequence[str]) -> dict[str, Size]:
         """Look up the size of each instance type. A type that the Region lacks is left out."""
         filters = [{"Name": "instance-type", "Values": list(instance_types)}]
@@ -234,7 +239,7 @@ class Ec2:
                 state=item["State"],
                 instance_type=item["InstanceType"],
                 availability_zone=item["AvailabilityZone"],
-                instance_count=item["TotalInstanceCount"],
+                instance_count=item["TotalInstanceCount"] or _awaited_count(item),
                 available_instance_count=item["AvailableInstanceCount"],
                 instance_match_criteria=item["InstanceMatchCriteria"],
                 end_date=format_time(item["EndDate"]) if item.get("EndDate") else None,
@@ -246,6 +251,12 @@ class Ec2:
             )
             for item in self._aws.pages("ec2", "describe_capacity_reservations", "CapacityReservations", **request)
         ]
+
+
+def _awaited_count(item: Json) -> int:
+    """Return the size of a block that has not begun, which EC2 gives only in a tag."""
+    counts = (tag.get("Value", "") for tag in item.get("Tags", []) if tag["Key"] == AWAITED_COUNT_TAG)
+    return next((int(count) for count in counts if count.isdigit()), 0)
 
 
 def _offering(item: Json, id_field: str, start_field: str, end_field: str) -> BlockOffering:

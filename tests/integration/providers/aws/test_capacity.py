@@ -4,6 +4,7 @@ import re
 from datetime import timedelta
 
 import pytest
+from lab.aws.books import now
 
 A, B, C = "us-east-2a", "us-east-2b", "us-east-2c"
 LARGE, SMALL = "g6e.4xlarge", "g6e.2xlarge"
@@ -143,3 +144,43 @@ def test_a_block_is_extended_once_even_when_the_reply_is_dropped(aws, block):
 
     assert [block(**declared)["changed"] for _run in range(2)] == [True, False]
     assert (bought.end_date - first_end, len(aws.ec2.extensions)) == (timedelta(days=2), 1)
+
+
+def test_a_block_that_has_not_begun_shows_its_size_and_is_not_extended_too_early(aws, block):
+    later = {"instance_count": 2, "earliest_start": f"{now() + timedelta(days=90):%F}", "extend_to": "2099-01-01"}
+    assert [step["action"] for step in block(**later, check=True)["plan"]] == ["buy"]
+
+    bought = block(**later)
+
+    assert (bought["failed"], bought["block"]["instance_count"], aws.ec2.extensions) == (False, 2, []), bought
+    [warning] = bought["warnings"]
+    assert "only from 56 days to 1 hour before" in str(warning)
+
+
+def test_a_block_is_found_behind_six_in_other_zones_and_a_refused_search_names_its_causes(aws, block):
+    aws.ec2.settings.block_zones = (*[A] * 7, B)
+    aws.fail("DescribeCapacityBlockOfferings", "CapacityBlockDescribeLimitExceeded", 400)
+    assert f"in {B} from" in block(availability_zones=[B], check=True)["plan"][0]["reason"]
+
+    aws.ec2.settings.block_zones = (A,) * 30
+    assert "Set earliest_start to that date" in block(availability_zones=[B])["msg"]
+    assert aws.writes() == []
+
+
+def test_a_payment_that_takes_hours_ends_the_task_with_a_warning(aws, block):
+    aws.ec2.settings.pending_seconds = 12 * 3600
+    assert not block(wait=False)["failed"]
+    aws.ec2.live_reservations()[0].created -= timedelta(minutes=5)
+
+    pending = block(wait_timeout=3)
+
+    assert (pending["failed"], "can take 12 hours" in str(pending["warnings"])) == (False, True), pending
+    assert len(aws.calls(PURCHASE)) == 1
+
+
+def test_a_bare_metal_type_has_a_price_and_a_misspelt_one_buys_no_fallback(aws, reserve):
+    aws.ec2.settings.prices["g4dn.metal"] = 7.824
+    assert reserve(instance_types=["g4dn.metal"], check=True)["plan"][0]["hourly_cost"] == 7.824
+
+    assert f"Did you mean {LARGE}?" in reserve(instance_types=["g6e.4xlarg", SMALL])["msg"]
+    assert aws.writes() == []

@@ -206,3 +206,15 @@ def test_the_documented_policy_is_exactly_what_the_modules_call(aws, ansible, cl
     policy = json.loads(re.search(r"```json(.*?)```", (REPOSITORY / "docs/iam.md").read_text(), re.DOTALL)[1])
     allowed = {action for statement in policy["Statement"] for action in statement["Action"]}
     assert {call.name for call in aws.calls()} - {"sts:GetCallerIdentity"} == allowed - {"s3:ListBucket"}
+
+
+def test_naming_a_p_type_is_enough_and_the_overflow_test_works_beside_an_old_node(ansible, cluster, pool):
+    cluster.karpenter.install()
+    assert not pool(reservation={"instance_types": ["p4d.24xlarge"], "instance_count": 2})["failed"]
+    old = cluster.run_job(pool="gpu-inf")["spec"]["nodeName"]
+
+    result = ansible.module("k8s_gpu_test", eks_cluster="ml-east", node_pool="gpu-inf", overflow=True, wait_timeout=25)
+
+    assert not result["failed"], result["msg"]
+    assert sorted(gpu["capacity_type"] for gpu in result["gpus"] if gpu["node"] != old) == ["reserved", "spot"]
+    assert cluster.list("Node", labels="gpufleet.core/before-test") == []

@@ -68,8 +68,14 @@ def test_ready_from_an_older_generation_does_not_count_and_the_token_is_renewed(
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"reservation": {"instance_types": ["p5.48xlarge"]}}, "could never use a p5.48xlarge"),
-        ({"reservation": {"instance_types": ["g4dn.xlarge"]}}, "could never use a g4dn.xlarge"),
+        (
+            {"reservation": {"instance_types": ["p5.48xlarge"]}, "instance_categories": ["g"]},
+            "could never use a p5.48xlarge",
+        ),
+        (
+            {"reservation": {"instance_types": ["g4dn.xlarge"]}, "min_instance_generation": 5},
+            "could never use a g4dn.xlarge",
+        ),
         ({"reservation": {"availability_zones": ["us-east-2d"]}}, "no node subnet in us-east-2d"),
         ({"reservation": {"instance_types": ["g6e.48xlarge"], "instance_count": 16}}, "128 GPUs, but gpu_limit is 64"),
         ({"ami_alias": "al2023@latest"}, "dated AL2023 release"),

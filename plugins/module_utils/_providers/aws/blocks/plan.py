@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
 
 from ...._core.errors import FleetError
 from ...._core.marks import TAG_PREFIX, Mark
@@ -13,7 +14,12 @@ from ...._journal.acquire_plan import Create, NoCapacity, Record, plan_holding, 
 from ...._journal.ledger import Ledger, Status, with_status
 from ..ec2 import BlockOffering, Extension, Reservation
 from ..reservations.plan import Retag
-from .spec import BlockSpec, sold_hours
+from .spec import LONGEST_HOURS, BlockSpec, sold_hours
+
+# EC2 sells an extension only this long before the block's end.
+EXTENDABLE_FROM, EXTENDABLE_UNTIL = timedelta(days=56), timedelta(hours=1)
+# A payment usually takes seconds, and may take 12 hours.
+PAYMENT_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,8 @@ def plan_block(spec: BlockSpec, world: BlockWorld) -> Plan:
         return []
     if ledger.held_id():
         plan = plan_holding(ledger, spec.target, (), _describe)
+        if _is_payment_slow(world):
+            return [stage for stage in plan if not isinstance(stage, Wait)]
         return plan + (_remark(spec, world.held) + _extend(spec, world, world.held) if world.held else [])
 
     offering = _affordable(spec, world.offerings, "block")
@@ -67,7 +75,7 @@ def plan_block(spec: BlockSpec, world: BlockWorld) -> Plan:
             f"EC2 did not sell {spec.target}: the offering has gone, or the payment failed. Nothing was charged. "
             "Check the account's payment method, then run again."
         ) from None
-    if spec.extend_to and spec.extend_to > offering.end_date:
+    if spec.extend_to and spec.extend_to > offering.end_date and _is_extendable(offering.end_date, ledger.now):
         most = spec.max_upfront_fee
         reason = f"to {spec.extend_to}, for up to {most:.2f} USD up front, which cannot be undone"
         plan.append(Step("extend", spec.target, reason, impact=(BILLABLE,), deferred=True, upfront_cost=most))
@@ -76,12 +84,44 @@ def plan_block(spec: BlockSpec, world: BlockWorld) -> Plan:
     ]
 
 
-def missing_hours(spec: BlockSpec, block: Reservation) -> int:
-    """Return how many hours an extension needs to reach the declared date."""
+def block_warnings(spec: BlockSpec, world: BlockWorld) -> list[str]:
+    block, now = world.held, world.ledger.now
+    if _is_payment_slow(world):
+        return [f"The payment for {spec.target} is pending, which can take 12 hours. A later run shows its outcome."]
+    if block and block.end_date and (spec.extend_to or "") > block.end_date and not _is_extendable(block.end_date, now):
+        return [f"{spec.target} is not extended: EC2 sells that only from 56 days to 1 hour before {block.end_date}."]
+    if block and _is_extension_slow(world, block):
+        return [f"The payment for extending {spec.target} is pending, which can take 12 hours."]
+    return []
+
+
+def _is_payment_slow(world: BlockWorld) -> bool:
+    block = world.held
+    return bool(
+        block
+        and block.state == "payment-pending"
+        and world.ledger.now > block.create_date.timestamp() + PAYMENT_SECONDS
+    )
+
+
+def _is_extension_slow(world: BlockWorld, block: Reservation) -> bool:
+    sent_at = world.last_extend.sent_at if world.last_extend else 0
+    return extension_is_open(world, block) and world.ledger.now > sent_at + PAYMENT_SECONDS
+
+
+def _is_extendable(end_date: str, now: float) -> bool:
+    left = timedelta(seconds=parse_time(end_date, "the block's end").timestamp() - now)
+    return EXTENDABLE_UNTIL <= left <= EXTENDABLE_FROM
+
+
+def missing_hours(spec: BlockSpec, block: Reservation, now: float) -> int:
+    """Return how many hours an extension needs to reach the declared date, if one can be bought now."""
     if not (spec.extend_to and block.end_date and block.state in ("active", "scheduled")):
         return 0
+    if not _is_extendable(block.end_date, now):
+        return 0
     gap = parse_time(spec.extend_to, "extend_to") - parse_time(block.end_date, "the block's end")
-    return sold_hours(max(0.0, gap.total_seconds() / 3600))
+    return min(LONGEST_HOURS, sold_hours(max(0.0, gap.total_seconds() / 3600)))
 
 
 def extension_is_open(world: BlockWorld, block: Reservation) -> bool:
@@ -101,7 +141,7 @@ def _remark(spec: BlockSpec, block: Reservation) -> Plan:
 
 
 def _extend(spec: BlockSpec, world: BlockWorld, block: Reservation) -> Plan:
-    if not missing_hours(spec, block):
+    if not missing_hours(spec, block, world.ledger.now) or _is_extension_slow(world, block):
         return []
     if extension_is_open(world, block):
         return [Wait(f"the payment for the extension of {spec.target}")]

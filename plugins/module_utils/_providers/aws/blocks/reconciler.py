@@ -17,7 +17,8 @@ from ..client import Aws
 from ..ec2 import Ec2
 from ..reservations.holding import BLOCK, HeldReservation, is_definite, journal_for
 from ..reservations.plan import Retag, describe
-from .plan import BlockWorld, Extend, extension_is_open, missing_hours, plan_block
+from .plan import BlockWorld, Extend, block_warnings, extension_is_open, missing_hours, plan_block
+from .search import find_offerings
 from .spec import BlockSpec, Search
 
 
@@ -34,7 +35,7 @@ class BlockReconciler(Reconciler[BlockWorld]):
         self.records = [self._holding.entry, self._extension_entry]
         self._extended = False
         # Each search gives new offering ids, and the plan must buy the one that it showed.
-        self._block_offerings = cache(lambda: self._spec.search.offerings(self._ec2))
+        self._block_offerings = cache(lambda: find_offerings(self._spec.search, self._ec2, deadline))
         self._extension_offerings = cache(self._ec2.extension_offerings)
 
     def observe(self) -> BlockWorld:
@@ -42,7 +43,7 @@ class BlockReconciler(Reconciler[BlockWorld]):
         if not world.ledger.held_id() and (self._spec.allow_replace or not world.ended):
             return replace(world, offerings=self._block_offerings())
         block = world.held
-        if not block or not (hours := missing_hours(self._spec, block)):
+        if not block or not (hours := missing_hours(self._spec, block, world.ledger.now)):
             return world
         world = replace(world, extensions=tuple(self._ec2.extensions(block.id)), extended_in_this_run=self._extended)
         if extension_is_open(world, block):
@@ -68,6 +69,7 @@ class BlockReconciler(Reconciler[BlockWorld]):
         declared = (self._spec.search.instance_type, self._spec.search.instance_count)
         if world.held and (world.held.instance_type, world.held.instance_count) != declared:
             warnings.append(f"{self._spec.target} has another type or count, and a block cannot change. It stays.")
+        warnings += block_warnings(self._spec, world)
         return {"block": describe(block) if block else None, "warnings": warnings}
 
     def lock(self) -> bool:
@@ -110,4 +112,4 @@ class BlockReconciler(Reconciler[BlockWorld]):
 def list_offerings(options: Json, deadline: Deadline) -> Json:
     search = Search.from_options(options)
     ec2 = Ec2(Aws(options, deadline, options["validate_certs"]))
-    return {"offerings": [asdict(each) for each in search.offerings(ec2)]}
+    return {"offerings": [asdict(each) for each in find_offerings(search, ec2, deadline)]}

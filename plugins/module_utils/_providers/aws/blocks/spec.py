@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...._core.errors import FleetError
 from ...._core.module import MOVE_OPTIONS, OWNER_OPTIONS, REPLACE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
 from ...._core.options import HOURS, LABELS, SECONDS
 from ...._core.values import Json, distinct, format_time, named, parse_time
-from ..ec2 import BlockOffering, Ec2
+from ..ec2 import BlockOffering
 from ..reservations.spec import ReservationSpec, mark_from
 
 DAY_HOURS, WEEK_HOURS = 24, 168
@@ -58,11 +59,8 @@ class Search:
         instance_type, zones = named(options["instance_type"], "instance_type"), distinct(options["availability_zones"])
         return cls(instance_type, count, hours, zones, _date(options, "earliest_start"), _date(options, "latest_end"))
 
-    def offerings(self, ec2: Ec2) -> tuple[BlockOffering, ...]:
+    def fitting(self, found: Iterable[BlockOffering]) -> tuple[BlockOffering, ...]:
         """List the offerings that fit: the earliest first, and of those the cheapest."""
-        found = ec2.block_offerings(
-            self.instance_type, self.instance_count, self.hours, self.earliest_start, self.latest_end
-        )
         # Every block ends at 11:30 UTC, so for a start today EC2 also offers one that falls short, and costs less.
         whole = (each for each in found if each.hours >= self.hours)
         usable = (each for each in whole if not self.zones or each.availability_zone in self.zones)

@@ -34,6 +34,8 @@ WITH_RESERVATION = (RESERVED, STATIC)
 DEFAULT_AMI_ALIAS = "al2023@v20260818"
 DEFAULT_RESERVED_TYPE = "g6e.4xlarge"
 
+DEFAULT_GENERATION = 5
+GPU_TYPE = re.compile(r"(?P<category>[gp])(?P<generation>\d+)")
 BLOCK_NAMES: Json = {"capacity_block": {"type": "str"}, "capacity_block_moved_from": {"type": "str"}}
 POOL_OPTIONS: Json = {
     **OWNER_OPTIONS,
@@ -51,7 +53,7 @@ POOL_OPTIONS: Json = {
     "node_role": {"type": "str"},
     "gpu_limit": {"type": "int", "default": 64},
     "instance_categories": {"type": "list", "elements": "str"},
-    "min_instance_generation": {"type": "int", "default": 5},
+    "min_instance_generation": {"type": "int"},
     "compute": {"type": "str", "choices": [each.name for each in COMPUTES]},
     "protected": {"type": "bool"},
     "long_jobs": {"type": "bool"},
@@ -94,9 +96,15 @@ class PoolSpec:
             raise FleetError(
                 f"'{mark.name}' cannot name a pool. Use at most 63 lower-case letters, digits, '-' and '.'."
             )
-        if options["gpu_limit"] < 0 or options["min_instance_generation"] < 1:
-            raise FleetError("gpu_limit must be 0 or more, and min_instance_generation 1 or more.")
         reservation = options["reservation"] or {}
+        # A pool must be able to launch what it reserves.
+        types = reservation.get("instance_types") if options["strategy"] in (None, RESERVED) else None
+        reserved = [found for each in types or () if (found := GPU_TYPE.match(each))]
+        generation = options["min_instance_generation"]
+        if generation is None:
+            generation = min([DEFAULT_GENERATION, *(int(each["generation"]) for each in reserved)])
+        if options["gpu_limit"] < 0 or generation < 1:
+            raise FleetError("gpu_limit must be 0 or more, and min_instance_generation 1 or more.")
         block = (reservation.get("capacity_block") or "").strip() or None
         former_block = (reservation.get("capacity_block_moved_from") or "").strip()
         if block and reservation.get("id"):
@@ -112,8 +120,10 @@ class PoolSpec:
             ami_alias=_dated_alias(options["ami_alias"]),
             node_role=(options["node_role"] or "").strip() or None,
             gpu_limit=options["gpu_limit"],
-            instance_categories=distinct(options["instance_categories"]),
-            min_instance_generation=options["min_instance_generation"],
+            instance_categories=distinct(
+                options["instance_categories"] or sorted(each["category"] for each in reserved)
+            ),
+            min_instance_generation=generation,
             capacity_block=replace(mark, name=block, former_name=former_block) if block else None,
             compute=options["compute"],
             protected=options["protected"],

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from difflib import get_close_matches
 from functools import cache
 
+from ...._core.errors import FleetError
 from ..client import Aws
 from ..costs import hourly_price, vcpu_quota
 from ..ec2 import Ec2, Size
@@ -24,6 +26,8 @@ class Market:
     def candidates(self, types: Sequence[str], zones: Sequence[str], count: int) -> tuple[Candidate, ...]:
         """List each type in each zone, in order. With no zones given, use all that offer one of the types."""
         offers = self._ec2.offerings(types) if types else frozenset()
+        for name in (each for each in types if all(each != offered for offered, _zone in offers)):
+            self._require_real(name)
         zones = zones or sorted({zone for _type, zone in offers})
         return tuple(
             Candidate(each, zone, True, self.price(each), self._quota_shortfall(each, count))
@@ -37,6 +41,13 @@ class Market:
         if unknown := sorted(set(types) - self._sizes.keys()):
             self._sizes |= self._ec2.sizes(unknown)
         return {each: self._sizes[each] for each in types if each in self._sizes}
+
+    def _require_real(self, instance_type: str) -> None:
+        """Refuse a misspelt type, or its fallback gets bought. One that only this Region lacks is passed over."""
+        if instance_type not in (known := self._ec2.known_types()):
+            nearest = get_close_matches(instance_type, known, n=1)
+            advice = f"Did you mean {nearest[0]}?" if nearest else "Check the spelling."
+            raise FleetError(f"EC2 does not offer {instance_type}, and no such instance type is known. {advice}")
 
     def _price(self, instance_type: str) -> float | None:
         return hourly_price(self._aws, instance_type) or self._spec.hourly_price
