@@ -122,6 +122,8 @@ class LookupModule(LookupBase):  # type: ignore[misc]  # Ansible ships no types
 
     def _find(self, term: str, variables: Json) -> Path:
         beside = Path(variables.get("inventory_dir") or ".") / Path(term).expanduser()
-        if beside.exists():
-            return beside
+        # AWX generates a job's inventory elsewhere, and starts the job in the project's root.
+        for path in (beside, Path(term)):
+            if path.exists():
+                return path
         return Path(self.find_file_in_search_path(variables, "files", term, ignore_missing=True) or beside)

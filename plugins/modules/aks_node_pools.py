@@ -37,6 +37,8 @@ options:
       - These keys change in place. C(node_count), C(should_enable_auto_scaling), C(min_count), C(max_count),
         C(node_labels), C(node_taints), C(tags) and C(mode). An empty list or mapping clears one. While the autoscaler
         is on, C(node_count) is only the count at creation.
+      - So do C(undrainable_node_behavior), and C(max_surge) or C(max_unavailable). A Spot pool has none of these.
+      - C(subnet_pool_key) names another entry, whose subnet this pool shares.
       - These are fixed at creation. C(vm_size), C(subnet_address_prefixes) or an existing C(vnet_subnet_id), C(zones),
         C(priority), C(eviction_policy), C(spot_max_price), C(gpu_driver), C(gpu_instance_profile), C(max_pods),
         C(os_disk_size_gb), C(os_disk_type) and C(capacity_reservation_group_id).

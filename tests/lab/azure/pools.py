@@ -60,6 +60,10 @@ class Pools:
         else:
             require(len(self.all) < 100, "A cluster has at most 100 pools.")
             properties = rules.created(name, body, self._settings)
+            alike = all(
+                ("podSubnetID" in properties) == ("podSubnetID" in each.properties) for each in self.all.values()
+            )
+            require(alike, "All or none of the agent pools must have a pod subnet.")
         self._check_room(properties, properties["count"] - len(old.machines if old else ()))
         pool = self.all[name] = old or Pool(name, properties)
         before = dataclasses.replace(pool)

@@ -123,4 +123,7 @@ def _check(properties: Json, given: Json) -> None:
         require(properties["spotMaxPrice"] == -1 or properties["spotMaxPrice"] > 0, "spotMaxPrice is invalid.")
         require("capacityReservationGroupID" not in properties, "A Spot pool cannot use a capacity reservation.")
     else:
+        upgrades = properties.get("upgradeSettings", {})
+        above_zero = [key for key in ("maxSurge", "maxUnavailable") if upgrades.get(key, "0") not in ("0", "0%")]
+        require(len(above_zero) < 2, "maxSurge and maxUnavailable cannot both be above zero.")
         require(not {"scaleSetEvictionPolicy", "spotMaxPrice"} & set(properties), "The pool is not a Spot pool.")

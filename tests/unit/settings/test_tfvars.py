@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.lookup.tfvars import read_variable
+from ansible_collections.gpufleet.core.plugins.lookup.tfvars import LookupModule, read_variable
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 
 POOLS = {
@@ -76,3 +76,12 @@ def test_a_bad_file_is_named_and_never_quoted(tmp_path, text, message):
 def test_a_missing_file(tmp_path):
     with pytest.raises(FleetError, match="No such file"):
         read_variable(tmp_path / "terraform.tfvars", "node_pools")
+
+
+def test_under_awx_a_file_is_found_in_the_projects_root(tmp_path, monkeypatch):
+    (tmp_path / "terraform.tfvars").write_text("node_pools = {}")
+    monkeypatch.chdir(tmp_path)
+
+    found = LookupModule()._find("terraform.tfvars", {"inventory_dir": str(tmp_path / "generated")})
+
+    assert found.resolve() == tmp_path / "terraform.tfvars"

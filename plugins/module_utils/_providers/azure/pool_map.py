@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ..._core.errors import FleetError, unknown_key
+from ..._core.errors import FleetError, some, unknown_key
 from ..._core.marks import NAME, TAG_PREFIX
 from ..._core.options import (
     about,
@@ -46,6 +46,8 @@ class NodePool:
     mode: str | None = None
     subnet_address_prefixes: tuple[str, ...] | None = None
     vnet_subnet_id: str | None = None
+    # The entry whose subnet this one shares. It is given that entry's prefixes.
+    subnet_pool_key: str | None = None
     zones: tuple[str, ...] | None = None
     priority: str | None = None
     eviction_policy: str | None = None
@@ -63,6 +65,9 @@ class NodePool:
     node_labels: Mapping[str, str] | None = None
     node_taints: tuple[Taint, ...] | None = None
     tags: Mapping[str, str] | None = None
+    max_surge: str | None = None
+    max_unavailable: str | None = None
+    undrainable_node_behavior: str | None = None
 
     @property
     def present(self) -> bool:
@@ -99,6 +104,7 @@ def parse_pools(mapping: object) -> dict[str, NodePool]:
         raise FleetError("node_pools must be a mapping from each pool's name to its settings.")
     entries = by_name(mapping, "node_pools")
     pools = {name: _parse_pool(name, entries[name]) for name in sorted(entries)}
+    pools = {name: _with_shared_subnet(pool, pools) for name, pool in pools.items()}
     replaced = successors(pools)
     for old, new in replaced.items():
         if old in pools and pools[old].present and not is_blank(entries[old].get("state")):
@@ -128,6 +134,19 @@ def successors(pools: Mapping[str, NodePool]) -> dict[str, str]:
     return found
 
 
+def _with_shared_subnet(pool: NodePool, pools: Mapping[str, NodePool]) -> NodePool:
+    if not pool.subnet_pool_key:
+        return pool
+    owner = pools.get(pool.subnet_pool_key)
+    if not (owner and owner.subnet_address_prefixes):
+        owners = some(name for name, each in pools.items() if each.subnet_address_prefixes) or "there is none"
+        raise FleetError(
+            f"node_pools.{pool.name}.subnet_pool_key is '{pool.subnet_pool_key}'. "
+            f"Name an entry that has subnet_address_prefixes ({owners})."
+        )
+    return replace(pool, subnet_address_prefixes=owner.subnet_address_prefixes)
+
+
 def _parse_pool(name: str, entry: object) -> NodePool:
     try:
         _name(name)
@@ -145,8 +164,9 @@ def _parse_pool(name: str, entry: object) -> NodePool:
         except FleetError as error:
             raise FleetError(f"node_pools.{name}.{error}") from None
     pool = NodePool(name, **values)
-    if pool.subnet_address_prefixes and pool.vnet_subnet_id:
-        raise FleetError(f"node_pools.{name} has both subnet_address_prefixes and vnet_subnet_id. Keep one.")
+    for rivals in (("subnet_address_prefixes", "vnet_subnet_id", "subnet_pool_key"), ("max_surge", "max_unavailable")):
+        if len(given := [key for key in rivals if getattr(pool, key)]) > 1:
+            raise FleetError(f"node_pools.{name} has both {given[0]} and {given[1]}. Keep one.")
     counts = (pool.min_count or 0, MOST_NODES if pool.max_count is None else pool.max_count)
     if pool.should_enable_auto_scaling is not False and counts[0] > counts[1]:
         raise FleetError(f"node_pools.{name} has min_count {counts[0]} above max_count {counts[1]}. Correct one.")
@@ -176,6 +196,10 @@ def _whole(least: int, most: int) -> Callable[[object], int]:
         return as_whole(value)
 
     return reader
+
+
+def _node_share(value: object) -> str:
+    return _matching(r"[1-9]\d{0,3}|([1-9]\d?|100)%", "a number of nodes above 0, or a share like 10%")(str(value))
 
 
 def _price(value: object) -> float:
@@ -249,6 +273,7 @@ READERS: dict[str, Callable[[object], object]] = {
     "mode": _choice("User", "System"),
     "subnet_address_prefixes": _prefixes,
     "vnet_subnet_id": resource_id("subnets"),
+    "subnet_pool_key": _name,
     "zones": _zones,
     "priority": _choice("Regular", "Spot"),
     "eviction_policy": _choice("Delete", "Deallocate"),
@@ -266,4 +291,7 @@ READERS: dict[str, Callable[[object], object]] = {
     "node_labels": _labels,
     "node_taints": _taints,
     "tags": _tags,
+    "max_surge": _node_share,
+    "max_unavailable": _node_share,
+    "undrainable_node_behavior": _choice("Cordon", "Schedule"),
 }

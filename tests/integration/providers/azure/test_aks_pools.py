@@ -370,3 +370,26 @@ def test_an_unreachable_private_endpoint_is_named_before_any_write(azure):
 
     assert f"robotics is private, and its endpoint {azure.closed_url} cannot be reached" in message
     assert not azure.writes()
+
+
+def test_the_toolchains_pools_share_a_subnet_on_a_cluster_with_pod_subnets(azure):
+    azure.pools["system"].properties["podSubnetID"] = pods = f"{azure.pools['system'].properties['vnetSubnetID']}-pods"
+    cheap = A10 | {"priority": "Spot", "node_count": 0}
+    steady = {"vm_size": A10["vm_size"], "subnet_pool_key": "cheap"}
+    steady |= {"max_unavailable": "1", "undrainable_node_behavior": "Cordon"}
+    # The entry that shares comes first by name.
+    declared = {"cheap": cheap, "base": steady}
+
+    planned = steps(run(declared, check=True))
+    assert steps(converge(declared)) == planned == ["create subnet", "create node", "create node"]
+
+    made = [azure.pools[name].properties for name in declared]
+    assert (len({each["vnetSubnetID"] for each in made}), {each["podSubnetID"] for each in made}) == (1, {pods})
+    assert made[1]["upgradeSettings"] == {"maxSurge": "0", "maxUnavailable": "1", "undrainableNodeBehavior": "Cordon"}
+    assert steps(converge(declared)) == []
+    converge(declared | {"base": steady | {"max_unavailable": None, "max_surge": "20%"}})
+    assert azure.pools["base"].properties["upgradeSettings"]["maxSurge"] == "20%"
+    converge(declared | {"cheap": cheap | {"state": "absent"}})
+    assert len(azure.subnets) == 2
+    converge(declared, state="absent")
+    assert (list(azure.pools), len(azure.subnets)) == (["system"], 1)

@@ -342,3 +342,10 @@ def test_a_renamed_fleet_puts_its_new_name_on_its_pools():
 def test_a_misspelt_osmo_key_is_named():
     with pytest.raises(FleetError, match="Did you mean 'default_pool'"):
         osmo_options({"defaultpool": "gpu"})
+
+
+def test_a_capacity_reservation_needs_a_user_assigned_identity():
+    group = "/subscriptions/a/resourceGroups/b/providers/Microsoft.Compute/capacityReservationGroups/c"
+
+    with pytest.raises(FleetError, match="needs a cluster with a user-assigned identity"):
+        plan({"new": NEW | {"vm_size": CPU, "capacity_reservation_group_id": group}}, world(identity_type="SystemAssigned"))

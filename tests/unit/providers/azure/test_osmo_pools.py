@@ -414,3 +414,28 @@ def test_retired_writes_name_the_other_modes(osmo, run, settings):
 
     with pytest.raises(FleetError, match="Set mode to 'configmap' or 'values'"):
         run(BOTH)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "complaint"),
+    [
+        ({"pod_template": {"spec": {"tolerations": [{"operator": "Exists"}]}}}, "has one with no key"),
+        ({"pool": {"resources": {"gpu": {"guarantee": "four"}}}}, "guarantee must be a whole number"),
+        ({"pool": {"resources": {"gpu": {"guarantee": "4"}}}}, "guarantee must be a whole number"),
+        ({"pool": {"resources": {"gpu": {"guaranteed": 4}}}}, "Did you mean 'guarantee'"),
+        *(({"pool": {"max_exec_timeout": each}}, "one number and its unit") for each in ("1d12h", "48", "two days")),
+    ],
+)
+def test_a_value_that_osmo_stores_and_then_fails_on_is_refused(overrides, complaint):
+    with pytest.raises(FleetError, match=complaint):
+        generated({"gpu": GPU | {"osmo": overrides}}, {})
+
+
+def test_a_stock_template_never_comes_after_ours(osmo, run):
+    run(BOTH, default_pool="cpu")
+    run(BOTH, state="absent")
+
+    run({"gpu": GPU})
+
+    listed = templates(osmo, "gpu", "gpu_platform")
+    assert listed.index("default_user") < listed.index("aks_gpu")

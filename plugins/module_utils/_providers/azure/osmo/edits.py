@@ -272,7 +272,11 @@ def _own_pool(config: Config, spec: OsmoSpec, node_pool: NodePool, inheritance: 
     added = overrides.get("override_pod_template", [])
     listed = [] if added is None else _joined((t for t in platform["override_pod_template"] if t not in added), added)
     ours = [] if template_name(name) in listed else [template_name(name)]
-    templates = {"override_pod_template": _joined(ahead, ours, listed)}
+    ordered = _joined(ahead, ours, listed)
+    # A later template wins, and OSMO's stock ones must not undo an override in ours.
+    place = ordered.index(template_name(name))
+    stock = [each for each in ordered[place:] if each in STOCK_TEMPLATES and each not in (added or ())]
+    templates = {"override_pod_template": _joined(ordered[:place], stock, ordered)}
     pool["platforms"][platform_name(name)] = merged(platform, overrides) | templates
     return dict(merged(pool, node_pool.osmo.get("pool") or {}))
 

@@ -193,6 +193,12 @@ def _notes(world: OsmoWorld, spec: OsmoSpec, name: str) -> list[str]:
         )
     if spec.mode != "api" and name not in world.served.pools and world.queues is None:
         notes.append(_queue_note(world, spec, name))
+    if spec.mode != "api" and name not in world.served.pools and not takes_work_without_nodes(spec.pools[name]):
+        shared = f", and so does {spec.shared_pool}" if name == spec.default_pool and spec.shared_pool else ""
+        notes.append(
+            f"OSMO finds the nodes of {name} only when they are next reported. Until then it refuses work{shared}. "
+            "Restart the backend operator."
+        )
     if takes_work_without_nodes(spec.pools[name]):
         source = world.stored.pools.get(name) or world.stored.pools.get(spec.shared_pool) or {}
         checks = (check for check in source.get("common_resource_validations") or () if check != CLOSED)

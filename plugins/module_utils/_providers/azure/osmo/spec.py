@@ -31,7 +31,16 @@ _ITEMS: dict[str, type] = {
     **dict.fromkeys(("platform.override_pod_template", "platform.resource_validations"), str),
     **dict.fromkeys(("pod_template.spec.containers", "pod_template.spec.tolerations"), dict),
 }
-_TYPE_NAMES = {bool: "true or false", dict: "a mapping", list: "a list", str: "text"}
+TIMEOUTS = ("default_exec_timeout", "default_queue_timeout", "max_exec_timeout", "max_queue_timeout")
+DURATION = re.compile(r"\d+(d|h|m|s|ms|us)|P(?=.)(\d+D)?(T(?=.)(\d+H)?(\d+M)?(\d+S)?)?", re.ASCII)
+GPU_QUOTA = dict.fromkeys(("guarantee", "maximum", "weight"), int)
+_TYPE_NAMES = {
+    int: "a whole number, with no quotes",
+    bool: "true or false",
+    dict: "a mapping",
+    list: "a list",
+    str: "text",
+}
 
 
 @dataclass(frozen=True)
@@ -141,6 +150,21 @@ def _check_overrides(pool: NodePool) -> None:
         items = dig(overrides, *path.split("."), default=[])
         if not isinstance(items, list) or not all(issubclass(type(item), kind) for item in items):
             raise FleetError(f"{place}.{path} must be a list of {'names' if kind is str else 'mappings'}.")
+    _check_values(overrides, place)
+
+
+def _check_values(overrides: Json, place: str) -> None:
+    """Refuse values that OSMO stores and then fails on, which from a ConfigMap stops all its pools."""
+    if not all(each.get("key") for each in dig(overrides, "pod_template", "spec", "tolerations", default=[])):
+        raise FleetError(f"{place}.pod_template.spec.tolerations has one with no key, which OSMO cannot use. Name it.")
+    for key in TIMEOUTS:
+        if (given := dig(overrides, "pool", key)) is not None and not DURATION.fullmatch(given):
+            raise FleetError(
+                f"{place}.pool.{key} is '{given}'. Give one number and its unit, like 36h, or like P1DT12H."
+            )
+    resources = dig(overrides, "pool", "resources", default={})
+    _check_fields(resources, {"gpu": dict}, f"{place}.pool.resources")
+    _check_fields(resources.get("gpu") or {}, GPU_QUOTA, f"{place}.pool.resources.gpu")
 
 
 def _check_fields(given: Mapping[str, object], known: Mapping[str, type], place: str) -> None:

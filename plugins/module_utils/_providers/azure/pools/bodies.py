@@ -5,23 +5,25 @@ from __future__ import annotations
 from ...._core.marks import TAG_PREFIX, Mark
 from ...._core.values import Json
 from ..pool_map import AZURE_PREFIX
-from .live import FIXED, MUTABLE, PAUSED_TAG, PROTECTED_TAG, LivePool, Subnet
+from .live import FIXED, MUTABLE, PAUSED_TAG, PROTECTED_TAG, UPGRADE, LivePool, Subnet
 from .targets import Target
 
 # Azure reports these fields, and we do not send them back: nodeImageVersion could start a rollback.
 NOT_ECHOED = ("provisioningState", "eTag", "currentOrchestratorVersion", "status", "nodeImageVersion")
 
 
-def pool_properties(target: Target, mark: Mark, subnet: Subnet | None) -> Json:
+def pool_properties(target: Target, mark: Mark, subnet: Subnet | None, pod_network: Json) -> Json:
     """Build a pool's properties. Collections are sent even if empty, because AKS keeps one that is left out."""
     wanted = target.wanted
     # Changing someone else's pool does not make it ours to remove.
     is_ours = not target.kept or target.kept.mark or target.gains_mark
-    properties = _echo(target.kept.properties) if target.kept else _new(target, subnet)
+    properties = _echo(target.kept.properties) if target.kept else _new(target, subnet) | pod_network
     # AKS's own label and taint on a Spot pool must be carried through.
     labels = {key: value for key, value in (properties.get("nodeLabels") or {}).items() if key.startswith(AZURE_PREFIX)}
     taints = [each for each in properties.get("nodeTaints") or () if each.startswith(AZURE_PREFIX)]
     properties |= {name: wanted[key] for key, name in MUTABLE.items() if target.kept or wanted[key] is not None}
+    if upgrades := _upgrade_settings(target):
+        properties["upgradeSettings"] = (properties.get("upgradeSettings") or {}) | upgrades
     return properties | {
         "nodeLabels": {**wanted["node_labels"], **labels},
         "nodeTaints": [*wanted["node_taints"], *taints],
@@ -31,6 +33,10 @@ def pool_properties(target: Target, mark: Mark, subnet: Subnet | None) -> Json:
             **({PROTECTED_TAG: "true"} if wanted["protected"] else {}),
         },
     }
+
+
+def _upgrade_settings(target: Target) -> Json:
+    return {name: target.wanted[key] for key, name in UPGRADE.items() if key in target.changes}
 
 
 def paused_properties(pool: LivePool) -> Json:

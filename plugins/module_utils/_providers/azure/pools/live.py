@@ -41,6 +41,12 @@ MUTABLE = {
     "node_taints": "nodeTaints",
     "tags": "tags",
 }
+# These stand under upgradeSettings, and change in place.
+UPGRADE = {
+    "max_surge": "maxSurge",
+    "max_unavailable": "maxUnavailable",
+    "undrainable_node_behavior": "undrainableNodeBehavior",
+}
 FAILED = ("Failed", "Canceled")
 
 
@@ -73,6 +79,7 @@ class LivePool(Resource):
     def settings(self) -> Json:
         """Return the settings under our keys, with Azure's defaults filled in, and without what AKS or we add."""
         found = {key: self.properties.get(name) for key, name in (FIXED | MUTABLE).items()}
+        found |= {key: dig(self.properties, "upgradeSettings", name) for key, name in UPGRADE.items()}
         spot, scaling = found["priority"] == "Spot", bool(found["should_enable_auto_scaling"])
         return found | {
             "zones": sorted(found["zones"] or ()),

@@ -102,7 +102,8 @@ class _Planner:
         subnet = plan_subnet(self.spec, world, target)
         if not target.is_written:
             return subnet
-        properties = pool_properties(target, self.spec.mark(target.name), subnet_of(self.spec, world, target))
+        own_subnet, pod_network = subnet_of(self.spec, world, target), world.pod_network(target.name)
+        properties = pool_properties(target, self.spec.mark(target.name), own_subnet, pod_network)
         adds = target.added_nodes > 0 or bool(kept and kept.failed and kept.count)
         earlier, etag = world.shown_writes.get(target.name, 0), kept.etag if kept else None
         change = PutPool(target.name, changes, world.attempt, earlier, properties, etag, adds, target.evicts)

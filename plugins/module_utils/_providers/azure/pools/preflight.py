@@ -46,6 +46,15 @@ def check_additions(world: AksWorld, targets: Collection[Target]) -> None:
     for target in targets:
         if not target.kept:
             _check_size(world, target)
+        if (
+            not target.kept
+            and target.wanted["capacity_reservation_group_id"]
+            and "UserAssigned" not in world.identity_type
+        ):
+            raise FleetError(
+                f"The capacity_reservation_group_id of {target.name} needs a cluster with a user-assigned identity. "
+                "Give the cluster one, with Contributor on that group's resource group, or leave the key out."
+            )
     for quota, (needed, names) in _demand(world, targets, at_most=False).items():
         used, limit = world.quotas[quota]
         if needed > limit - used:

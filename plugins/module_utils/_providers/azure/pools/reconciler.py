@@ -177,6 +177,7 @@ class AksReconciler(Reconciler[AksWorld]):
             growing=frozenset(self._growing),
             attempt=self._attempt,
             shown_writes=dict(self._shown_writes),
+            identity_type=dig(self._cluster.description, "identity", "type", default=""),
         )
 
     def _read_network(self, pools: list[LivePool]) -> Network:

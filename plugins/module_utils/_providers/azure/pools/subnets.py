@@ -10,6 +10,7 @@ from ipaddress import ip_network
 from ...._core.errors import FleetError, some
 from ...._core.steps import DESTRUCTIVE, Plan, Step, Wait
 from ...._core.values import Json
+from ..pool_map import NodePool
 from .live import Subnet
 from .spec import ATTACHMENTS, AksSpec
 from .targets import Target
@@ -55,15 +56,25 @@ def subnet_of(spec: AksSpec, world: AksWorld, target: Target) -> Subnet | None:
     prefixes = pool.subnet_address_prefixes
     if found := next((each for each in network.subnets if each.prefixes == prefixes), None):
         return found
-    name = subnet_name(spec, world, pool.name, prefixes)
+    name = subnet_name(spec, world, _owner(pool), prefixes)
     return Subnet(f"{network.id}/subnets/{name}", name, _new_properties(spec, world, prefixes))
+
+
+def _owner(pool: NodePool) -> str:
+    return pool.subnet_pool_key or pool.name
 
 
 def check_subnets(spec: AksSpec, world: AksWorld, targets: Collection[Target]) -> None:
     chosen = [(target, subnet) for target in targets if (subnet := subnet_of(spec, world, target))]
     for target, subnet in chosen:
         if not target.kept and target.declared.subnet_address_prefixes:
-            _check_range(spec, world, target, subnet, [pair for pair in chosen if pair[0] is not target])
+            _check_range(
+                spec,
+                world,
+                target,
+                subnet,
+                [pair for pair in chosen if _owner(pair[0].declared) != _owner(target.declared)],
+            )
         if target.grows:
             _check_room(world, target, subnet, [other for other, each in chosen if each.id == subnet.id])
 
@@ -103,7 +114,7 @@ def blocking(spec: AksSpec, world: AksWorld, target: Target) -> list[Subnet]:
     """List our earlier subnets of this pool that overlap its new range."""
     subnet = subnet_of(spec, world, target)
     others = [each for each in world.network.subnets if subnet and each != subnet and _overlap(each, subnet)]
-    return [each for each in others if made_for(spec, world, each) == target.name]
+    return [each for each in others if made_for(spec, world, each) == _owner(target.declared)]
 
 
 def plan_leftovers(spec: AksSpec, world: AksWorld, targets: Collection[Target], leaving: Collection[str]) -> Plan:
@@ -156,10 +167,15 @@ def _check_range(
     for other, theirs in others:
         if _overlap(subnet, theirs):
             raise _overlaps(place, f"{some(theirs.prefixes)} of node pool {other.name}")
-    replaceable = blocking(spec, world, target)
+    replaceable, owner = blocking(spec, world, target), _owner(target.declared)
     for existing in (each for each in world.network.subnets if _overlap(subnet, each)):
-        shared = any(pool.uses(existing) for pool in world.pools.values() if pool.name != target.name)
-        its_own = existing.name.startswith(f"snet-aks-{target.name}-") or (target.live and target.live.uses(existing))
+        users = {pool.name for pool in world.pools.values() if pool.uses(existing)}
+        shared = (
+            users
+            - {name for name, pool in spec.pools.items() if _owner(pool) == owner and existing == subnet}
+            - {target.name}
+        )
+        its_own = existing.name.startswith(f"snet-aks-{owner}-") or users - shared
         taken = not its_own and (existing.addresses_in_use or existing.properties.get("delegations"))
         if shared or taken or existing not in (subnet, *replaceable):
             raise _overlaps(place, f"{some(existing.prefixes)} of the subnet {existing.name}")

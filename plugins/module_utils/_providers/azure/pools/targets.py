@@ -9,7 +9,7 @@ from ...._core.errors import FleetError, some
 from ...._core.values import Json, counted
 from ...._kube.nodes.taints import Taint
 from ..pool_map import AZURE_PREFIX, SPOT_TAINT, NodePool, size_has_gpus, successors
-from .live import FIXED, LivePool, taint_of, without
+from .live import FIXED, UPGRADE, LivePool, taint_of, without
 from .spec import AksSpec
 from .world import AksWorld
 
@@ -170,7 +170,10 @@ def _target(spec: AksSpec, world: AksWorld, pool: NodePool) -> Target:
 
 
 def _given(pool: NodePool) -> Json:
-    given = {key: getattr(pool, key) for key in (*FIXED, *DEFAULTS) if getattr(pool, key) is not None}
+    given = {key: getattr(pool, key) for key in (*FIXED, *DEFAULTS, *UPGRADE) if getattr(pool, key) is not None}
+    # Azure takes a surge or unavailable nodes, and not both.
+    if pool.max_surge or pool.max_unavailable:
+        given = {"max_surge": "0", "max_unavailable": "0"} | given
     if pool.zones is not None:
         given["zones"] = list(pool.zones)
     if pool.node_labels is not None:
@@ -229,6 +232,8 @@ def _check_spot(pool: NodePool, wanted: Json) -> None:
     if wanted["priority"] != "Spot":
         if pool.spot_max_price not in (None, -1):
             raise FleetError(f"node_pools.{pool.name} has a spot_max_price. Remove it, or set priority to Spot.")
+    elif upgrades := [key for key in UPGRADE if getattr(pool, key)]:
+        raise FleetError(f"node_pools.{pool.name} is Spot, which has no {some(upgrades)}. Remove that.")
     elif wanted["mode"] == "System":
         raise FleetError(f"node_pools.{pool.name} cannot be both a system pool and Spot. Set mode to User.")
     elif pool.capacity_reservation_group_id:

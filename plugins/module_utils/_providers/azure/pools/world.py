@@ -91,6 +91,7 @@ class AksWorld:
     # By pool, this run's writes that have shown. One may be needed again, as after a second Spot eviction.
     shown_writes: Mapping[str, int] = field(default_factory=dict)
     osmo: OsmoWorld | None = None
+    identity_type: str = "UserAssigned"
 
     @property
     def lasting(self) -> dict[str, LivePool]:
@@ -100,6 +101,14 @@ class AksWorld:
     def system_subnet(self) -> Subnet | None:
         ids = (pool.settings["vnet_subnet_id"] for pool in self.pools.values() if pool.is_system)
         return next(filter(None, map(self.network.subnet, ids)), None)
+
+    def pod_network(self, pool: str) -> Json:
+        """Return a new pool's pod subnet: its namesake's, or else a system pool's. All pools have one, or none."""
+        for each in sorted(self.pools.values(), key=lambda each: (each.name != pool, not each.is_system)):
+            if each.properties.get("podSubnetID"):
+                keys = ("podSubnetID", "podIPAllocationMode")
+                return {key: each.properties[key] for key in keys if each.properties.get(key)}
+        return {}
 
     def nodes_of(self, pool: str) -> list[Node]:
         return [node for node in self.nodes if node.labels.get(AGENT_POOL_LABEL) == pool]
