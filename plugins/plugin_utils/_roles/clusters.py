@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import Any
 
@@ -112,8 +113,11 @@ def _manifests(task: Task) -> list[Any]:
     for entry in declared if isinstance(declared, list) else [declared]:
         if not (path := isinstance(entry, str) and _PATH.fullmatch(entry)):
             found.append(entry)
-        elif path["ending"] == "j2":
-            found.append(task.lookup("ansible.builtin.template", entry))
+            continue
+        # A lookup starts at the playbook, and ours are inside the collection.
+        place = os.path.abspath(os.path.expanduser(entry)) if task.playbook else entry
+        if path["ending"] == "j2":
+            found.append(task.lookup("ansible.builtin.template", place))
         else:
-            found.append(task.lookup("ansible.builtin.file", entry, rstrip=False))
+            found.append(task.lookup("ansible.builtin.file", place, rstrip=False))
     return found

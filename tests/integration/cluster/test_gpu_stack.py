@@ -21,6 +21,12 @@ def actions(result):
     return [step["action"] for step in result["plan"]]
 
 
+def start_job(cluster):
+    job = {"name": "job", "image": "lab.test/training", "resources": {"limits": {"nvidia.com/gpu": 1}}}
+    spec = {"nodeName": "gpu01", "containers": [job]}
+    cluster.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "training"}, "spec": spec})
+
+
 def driver_image(cluster):
     daemon = cluster.get("DaemonSet", "nvidia-driver-daemonset", "gpu-operator")
     return daemon["spec"]["template"]["spec"]["containers"][0]["image"]
@@ -35,9 +41,7 @@ def test_the_operator_is_pinned_and_never_restarts_a_driver_under_a_job(stack, c
     assert installed["nodes"] == [{"name": "gpu01", "gpus": 2}]
     assert ":580.173.02-" in driver_image(cluster)
 
-    job = {"name": "job", "image": "lab.test/training", "resources": {"limits": {"nvidia.com/gpu": 1}}}
-    spec = {"nodeName": "gpu01", "containers": [job]}
-    cluster.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "training"}, "spec": spec})
+    start_job(cluster)
     cluster.forget_calls()
     assert actions(stack(**operator)) == [], "a pin that is no longer declared must stay"
     assert "pod default/training on gpu01" in stack(**operator, driver_version="595.91.07")["msg"]
@@ -123,3 +127,19 @@ def test_a_plan_defers_the_manifests_that_need_the_charts_namespace_or_kinds(ans
     without_chart = ansible.playbook(play, {"all": {"hosts": {"ml-east": host}}}, "--check")
     assert "has no kind NVIDIADriver" in without_chart.result["msg"]
     assert cluster.writes() == []
+
+
+@pytest.mark.parametrize("installed_by", [3, 4])
+def test_an_edit_of_the_policy_is_named_and_blocks_no_later_upgrade(stack, cluster, installed_by):
+    operator = {"kind": "operator", "chart": OPERATOR_CHART, "binary_path": programs.helm(4), "mig_strategy": "single"}
+    assert actions(stack(**operator | {"binary_path": programs.helm(installed_by)}, driver_version="580.173.02"))
+    policy = cluster.request("GET", controller.POLICY_PATH)
+
+    cluster.patch(policy, {"spec": {"mig": {"strategy": "mixed"}}})
+    assert "its MIG strategy is mixed, not single" in stack(**operator)["msg"]
+    start_job(cluster)
+    assert "default/training" in stack(**operator, device_plugin_version="v0.19.3")["msg"]
+
+    cluster.patch(policy, {"spec": {"driver": {"version": "580.95.05"}}})
+    assert "upgrade" in actions(stack(**operator, driver_version="595.91.07", when_busy="evict", wait=False))
+    assert cluster.request("GET", controller.POLICY_PATH)["spec"]["driver"]["version"] == "595.91.07"

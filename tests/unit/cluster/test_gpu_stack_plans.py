@@ -184,3 +184,20 @@ def test_old_pods_and_missing_gpus_are_not_ready():
 def test_a_pin_that_was_edited_in_the_cluster_is_reported():
     with pytest.raises(FleetError, match="edited outside Helm"):
         converged_plan(BARE, policy("535.309.01", OURS), driver_version="580.173.02")
+
+
+@pytest.mark.parametrize(
+    ("node", "runtime", "is_off"),
+    [
+        (AKS, "containerd://1.7.27", True),
+        (AKS, "containerd://2.0.4", False),
+        (AKS, "cri-o://1.33.0", False),
+        (BARE, "containerd://1.7.27", False),
+        (BARE, "containerd://1.6.20", True),
+    ],
+)
+def test_the_charts_cdi_is_off_where_no_pod_would_get_its_gpu(node, runtime, is_off):
+    release = installed(replace(node, runtime=runtime))
+
+    assert release.values.get("cdi") == ({"enabled": False} if is_off else None)
+    assert decision(replace(node, runtime="containerd://2.1.0"), release=release).wanted.values == release.values

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..._core.errors import FleetError, some
@@ -12,7 +12,7 @@ from ..helm.manager import release_of
 from ..helm.plan import OTHER_FLEET, UNNAMED, Release
 from ..helm.spec import Chart, Wanted, as_stored, is_path
 from . import catalogue
-from .catalogue import BRINGS, DEVICE_PLUGIN, NONE, OPERATOR, PLUGIN, SECTIONS
+from .catalogue import BRINGS, DEVICE_PLUGIN, NONE, OPERATOR, PLUGIN, SECTIONS, TOOLKIT
 from .platform import detect_platform
 from .spec import StackSpec, pin_path
 from .survey import Survey, has_gpu_label
@@ -86,7 +86,7 @@ def _our_release(spec: StackSpec, survey: Survey, release: Release | None, platf
 
     if spec.kind == OPERATOR:
         has_nfd = bool(_others_running("node-feature-discovery", spec, survey))
-        values = operator_values(spec, versions, platform, off, has_nfd)
+        values = operator_values(spec, versions, platform, off, has_nfd, _lacks_cdi(survey, release, off))
         parts = [part for part in parts if dig(values, SECTIONS[part], "enabled")]
     else:
         _require_placeable(spec, survey)
@@ -99,6 +99,19 @@ def _our_release(spec: StackSpec, survey: Survey, release: Release | None, platf
     # A new ClusterPolicy may use fields of a CRD that the chart's own hook has yet to upgrade.
     wanted = Wanted(_chart(spec, release), as_stored(values), disable_openapi_validation=spec.kind == OPERATOR)
     return Decision(True, wanted, platform, {part: versions[part] for part in parts}, tuple(notes))
+
+
+def _lacks_cdi(survey: Survey, release: Release | None, off: Collection[str]) -> bool:
+    """Say whether the chart's CDI must be off, because a pod on some node would not be handed its GPU.
+
+    containerd 1.6 has no CDI, and 1.7 has it off unless the operator's own toolkit turns it on.
+    """
+    too_old = ("containerd://1.",) if TOOLKIT in off else tuple(f"containerd://1.{minor}." for minor in range(7))
+    if release is None and not survey.nodes:
+        return TOOLKIT in off
+    # It stays off, since another change of this value restarts the stack.
+    was_off = dig(release and release.values, "cdi", "enabled") is False
+    return was_off or any(node.runtime.startswith(too_old) for node in survey.nodes)
 
 
 def _chart(spec: StackSpec, release: Release | None) -> Chart:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ..._core.errors import FleetError, some
 from ..._core.steps import DISRUPTIVE, MISSING, Plan, Step, Wait, together
+from ..._core.values import dig
 from ..._kube.api import NAMESPACE
 from ..._kube.nodes.pods import Pod, work_in
 from ..._kube.nodes.retire_plan import plan_cordon, plan_uncordon
@@ -27,6 +28,7 @@ HARMLESS_TO_OPERATOR = (
 )
 # These values change which devices exist, so a GPU that is in use could be handed out again.
 HARMFUL_TO_PLUGIN = ("config.", "migStrategy", "deviceIDStrategy")
+UPGRADE_STATE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def _plan_changes(spec: StackSpec, world: StackWorld) -> Plan:
     if not spec.present:
         return plan
     if world.helm and not world.helm.preview:
-        _require_pins(world)
+        _require_pins(spec, world)
     partitions = together(_partition_step(spec, node, world) for node in to_partition(spec, world.survey))
     # Partition before waiting for a rollout, which a node's old partitions may be holding up.
     return plan + partitions if world.helm and world.helm.preview else partitions + plan
@@ -104,7 +106,7 @@ def disturbs_jobs(spec: StackSpec, decision: Decision, helm: ReleaseWorld) -> bo
     # A failed revision has another description too, and nobody can tell how far it got.
     return (
         release.description != description_of(wanted)
-        or any(key.startswith("ClusterPolicy ") for key in helm.missing)
+        or any(key.startswith("ClusterPolicy ") for key in (*helm.missing, *helm.edited))
         or not all(path.startswith(HARMLESS_TO_OPERATOR) for path in paths)
     )
 
@@ -144,8 +146,14 @@ def _uses_mig(spec: StackSpec, node: GpuNode) -> bool:
     return bool(spec.mig_profile) and node.selected and is_served(node, spec) and capable
 
 
-def _require_pins(world: StackWorld) -> None:
-    """Refuse a ClusterPolicy version edited outside Helm: Helm 3 would not undo it, and Helm 4 would stop at it."""
+def _require_pins(spec: StackSpec, world: StackWorld) -> None:
+    """Refuse a declared value that was edited in the ClusterPolicy, since Helm 3 never undoes that."""
+    strategy = dig(world.survey.policy, "spec", "mig", "strategy")
+    if spec.mig_strategy and strategy not in (None, spec.mig_strategy):
+        raise FleetError(
+            f"The ClusterPolicy was edited outside Helm: its MIG strategy is {strategy}, not {spec.mig_strategy}. "
+            f"Set mig_strategy to {strategy}, or undo the edit."
+        )
     for part, live in live_versions(world.survey).items():
         if live != world.decision.versions.get(part, live):
             raise FleetError(
@@ -175,7 +183,16 @@ def _rolling_out(spec: StackSpec, world: StackWorld) -> Iterator[str]:
             yield f"the operator has not made {DAEMON_SETS[part]}"
         for daemon in daemons:
             if not (daemon.rolled_out and any(f":{version}" in image for image in daemon.images)):
+                _require_no_failed_upgrade(nodes)
                 yield f"{daemon.name} has not rolled out {version}"
+
+
+def _require_no_failed_upgrade(nodes: Iterable[GpuNode]) -> None:
+    if failed := [node.name for node in nodes if node.labels.get(UPGRADE_STATE_LABEL) == "upgrade-failed"]:
+        raise FleetError(
+            f"The operator gave up the driver's upgrade on {some(failed)}. It does not end a GPU pod that has no "
+            f"controller or has an emptyDir. End those, then set the label {UPGRADE_STATE_LABEL} to upgrade-required."
+        )
 
 
 def _partitioning(spec: StackSpec, node: GpuNode) -> str | None:

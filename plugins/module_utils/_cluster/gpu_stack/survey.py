@@ -29,6 +29,8 @@ class GpuNode:
     ready: bool = True
     # The operator acts on every GPU node, but only the selected ones are awaited and partitioned.
     selected: bool = True
+    # As the kubelet reports it, such as containerd://1.7.24.
+    runtime: str = ""
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,9 @@ def take_survey(kube: Kube, spec: StackSpec, options: Json) -> Survey:
         node = Node.parse(item)
         if node.name in (chosen or ()) or _has_gpu(node, item, spec):
             image = dig(item, "status", "nodeInfo", "osImage", default="")
+            runtime = dig(item, "status", "nodeInfo", "containerRuntimeVersion", default="")
             selected = chosen is None or node.name in chosen
-            nodes.append(GpuNode(node.name, node.labels, image, node.gpus, node.ready, selected))
+            nodes.append(GpuNode(node.name, node.labels, image, node.gpus, node.ready, selected, runtime))
             exposed_nodes.append(node)
         elif node.fence == FOR_GPU_STACK:
             exposed_nodes.append(node)

@@ -22,7 +22,7 @@ CONTROL_PLANE = Taint("node-role.kubernetes.io/control-plane", effect="NoSchedul
 
 
 def operator_values(
-    spec: StackSpec, versions: Mapping[str, str], platform: str, off: Collection[str], has_nfd: bool
+    spec: StackSpec, versions: Mapping[str, str], platform: str, off: Collection[str], has_nfd: bool, lacks_cdi: bool
 ) -> Json:
     # The chart's hooks run with the operator's tolerations.
     anywhere = {"tolerations": _tolerations(spec, CONTROL_PLANE, CORDON)}
@@ -36,6 +36,8 @@ def operator_values(
         "nfd": {"enabled": not has_nfd},
         "node-feature-discovery": _discovery_values(spec),
     }
+    if lacks_cdi:
+        values["cdi"] = {"enabled": False}
     if platform == "bottlerocket":
         values["migManager"] = {"enabled": False}
     if spec.mig_strategy:

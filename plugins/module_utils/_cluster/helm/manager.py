@@ -11,7 +11,7 @@ from ..._core.values import Json, dig, parse_time
 from ..._kube.api import SECRET, Kube
 from ..manifests.loading import manifest_secrets
 from .client import BUSY, UNKNOWN_KIND, Address, Helm, HelmError
-from .objects import LiveObjects, Objects, objects_in, shown_changes, without
+from .objects import LiveObjects, Objects, is_edited, objects_in, shown_changes, without
 from .plan import (
     FORMER_NAME,
     OTHER_FLEET,
@@ -45,6 +45,7 @@ class ReleaseManager:
         self._pending_timeout, self._wait = options["pending_timeout"], options["wait"]
         self._charts: dict[Chart, tuple[str, str]] = {}
         self._secrets: set[str] = set()
+        self._applies_on_server = False
 
     def all_ours(self) -> list[Address]:
         return self._helm.labelled(self._mark)
@@ -57,6 +58,7 @@ class ReleaseManager:
         moment = info["deleted" if info["status"] == "uninstalling" else "last_deployed"]
         began = parse_time(re.sub(r"\.\d+", "", moment), "The release's time")
         ours, other_mark = self._ownership()
+        self._applies_on_server = metadata.get("applyMethod") == "ssa"
         release = Release(
             revision=found["version"],
             status=info["status"],
@@ -93,7 +95,8 @@ class ReleaseManager:
             work,
             deferred,
         )
-        return ReleaseWorld(self._address, wanted, release, preview, missing)
+        edited = tuple(key for key in old if key in live.found and is_edited(old[key], live.found[key]))
+        return ReleaseWorld(self._address, wanted, release, preview, missing, edited=edited)
 
     def apply(self, change: Deploy | Uninstall | DropRevision) -> None:
         try:
@@ -101,6 +104,8 @@ class ReleaseManager:
                 wanted = change.wanted
                 fleet = f",{_fleet_term(self._fleet.fleet)}" if self._fleet.fleet else ""
                 marks = [f"--labels={self._mark}{fleet}", f"--description={description_of(wanted)}"]
+                # Helm 4 stops at any field that `kubectl patch` has ever set. The plan has judged what this undoes.
+                marks += ["--force-conflicts"] * self._applies_on_server
                 self._helm.deploy(self._address, self._fetch(wanted.chart)[0], wanted.values, marks + _flags(wanted))
             elif isinstance(change, Uninstall):
                 self._helm.uninstall(self._address, self._wait)

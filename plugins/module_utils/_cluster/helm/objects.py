@@ -40,6 +40,13 @@ def shown_changes(old: Objects, new: Objects, secrets: Collection[str]) -> tuple
     return dict(without(before, secrets)), dict(without(after, secrets))
 
 
+def is_edited(manifest: Any, live: Any) -> bool:
+    """Say whether the cluster's copy has another value for any plain field of a manifest."""
+    if isinstance(manifest, dict) and isinstance(live, dict):
+        return any(is_edited(each, live.get(key)) for key, each in manifest.items())
+    return isinstance(manifest, (str, int)) and live is not None and manifest != live
+
+
 def without(value: Any, secrets: Collection[str]) -> Any:
     if isinstance(value, dict):
         return {key: without(item, secrets) for key, item in value.items()}

@@ -57,6 +57,8 @@ class ReleaseWorld:
     preview: Preview | None = None
     missing: tuple[str, ...] = ()
     unready: tuple[str, ...] = ()
+    # Objects in which someone has changed a value of the chart's. Helm 4's upgrade undoes that.
+    edited: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
