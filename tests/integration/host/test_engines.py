@@ -163,3 +163,34 @@ def test_removal_then_crio_and_an_imported_file(host, run):
     assert "localhost/pause:1" in host.run("containerd config dump")
     assert host.run(f"cat {CONTAINERD}") == main
     host.run("systemctl stop crio; rm /usr/bin/crio")
+
+
+@pytest.mark.usefixtures("first")
+@pytest.mark.parametrize("name", ["k3s", "rke2"])
+def test_k3s_and_rke2_get_the_runtime_by_a_restart_and_the_default_by_their_own_setting(host, run, name):
+    engines.add_k3s(host, name)
+    written = f"cat /var/lib/rancher/{name}/agent/etc/containerd/config.toml"
+
+    played = run(TOOLKIT, nvidia_toolkit_engines=[name])
+
+    assert (played.failure, steps(played)) == (None, [f"configure {name}", f"restart {name}"])
+    assert 'default_runtime_name = "nvidia"' in host.run(f"systemctl restart {name}-agent; {written}")
+    if name == "k3s":
+        assert run(TOOLKIT, nvidia_toolkit_engines=[name]).changed == 0
+        assert run(TOOLKIT, nvidia_toolkit_engines=[name], nvidia_toolkit_set_as_default=False).failure is None
+        assert "default_runtime_name" not in host.run(written)
+    host.run(f"systemctl stop {name}-agent; rm /usr/local/bin/{name}")
+
+
+@pytest.mark.usefixtures("first")
+def test_cdi_follows_a_change_of_mig(host, run):
+    instance = "/proc/driver/nvidia/capabilities/gpu0/mig/gi1"
+    engines.write(
+        host, {f"{instance}/access": "DeviceFileMinor: 12\n", f"{instance}/ci0/access": "DeviceFileMinor: 13\n"}
+    )
+    assert steps(run(TOOLKIT)) == ["generate CDI specification"]
+    assert "nvidia-cap13" in host.run("cat /etc/cdi/nvidia.yaml")
+
+    host.run("rm -r /proc/driver/nvidia/capabilities")
+    assert steps(run(TOOLKIT)) == ["generate CDI specification"]
+    assert "nvidia-cap" not in host.run("cat /etc/cdi/nvidia.yaml")

@@ -112,7 +112,10 @@ def test_bad_input_changes_nothing(host_lab, host, run):
     untouched = host.written()
     for variables, complaint in [
         ({"nvidia_driver_version": 580.10}, "Put it in quotes"),
-        ({"nvidia_driver_version": "580.178.4"}, f"Choose one of {PINNED}, {OLD}, 615.71.09, {NEW}, 570.211.01."),
+        (
+            {"nvidia_driver_version": "580.178.4"},
+            f"Choose one of {PINNED}, {OLD}, 620.70.06, 615.71.09, {NEW}, 570.211.01.",
+        ),
         ({"nvidia_driver_key_url": f"{url}/distribution.pub"}, f"{host_lab.repository.fingerprint} was expected"),
         (other_key, "NO_PUBKEY"),
         ({"nvidia_driver_repository_url": f"{url}/nothing"}, "Check repository_url"),
@@ -222,7 +225,7 @@ def test_an_image_that_came_with_a_mixed_driver_and_its_own_source(host_lab, hos
     source = f"deb [signed-by=/usr/share/keyrings/cuda.asc] {host_lab.repository.url}/debian12/ /"
     host.run(f"echo '{key}' > /usr/share/keyrings/cuda.asc; echo '{source}' > /etc/apt/sources.list.d/cuda.list")
     host.run(f"apt-get update && apt-get install --yes nvidia-open={PINNED}-1")
-    assert versions(host) == {PINNED, "615.71.09"}
+    assert versions(host) == {PINNED, "620.70.06"}
 
     played = run(DRIVER)
     assert (played.failure, versions(host)) == (None, {PINNED})

@@ -24,6 +24,9 @@ edits = {
     "deviceNodes": [{"path": path, "hostPath": "/dev/null"} for path in sorted(glob.glob("/dev/nvidia[0-9]*"))],
     "mounts": [{"containerPath": to, "hostPath": of, "options": ["ro", "bind"]} for to, of in mounts.items()],
 }
+for access in glob.glob("/proc/driver/nvidia/capabilities/gpu*/mig/**/access", recursive=True):
+    number = open(access).read().split()[1]
+    edits["deviceNodes"].append({"path": "/dev/nvidia-caps/nvidia-cap" + number, "hostPath": "/dev/null"})
 # As the toolkit from 1.19.1 on, which Debian 12's podman cannot read.
 is_new = "no-additional-gids-for-device-nodes" not in os.environ.get("NVIDIA_CTK_CDI_GENERATE_FEATURE_FLAGS", "")
 edits |= {"additionalGids": [44]} if is_new else {}
@@ -66,6 +69,27 @@ if sys.argv[-1] != "config":
 tables = {f".runtimes.{name}": table for name, table in runtime.pop("runtimes").items()}
 for name, table in {"": runtime, **tables}.items():
     print(f"[crio.runtime{name}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items()), sep="\\n")
+"""
+# As its documents say: each start writes containerd's file anew, with the runtimes that are on the path.
+K3S = """#!/usr/bin/python3
+import glob, os, re, shutil, sys
+if sys.argv[1:] == ["--version"]:
+    sys.exit(print("k3s version v1.33.4+k3s1"))
+if sys.argv[1:] == ["agent"]:
+    os.execvp("sleep", ["sleep", "infinity"])
+files = ["/etc/rancher/k3s/config.yaml", *sorted(glob.glob("/etc/rancher/k3s/config.yaml.d/*.yaml"))]
+written = "".join(open(each).read() for each in files if os.path.exists(each))
+defaults = re.findall(r"(?m)^default-runtime: (.+)", written)
+runtimes = {"runc": "", **({"nvidia": path} if (path := shutil.which("nvidia-container-runtime")) else {})}
+if defaults and defaults[-1] not in runtimes:
+    sys.exit("default runtime was not found")
+table = "plugins.'io.containerd.cri.v1.runtime'.containerd"
+lines = ["version = 3", *([f"[{table}]", f'default_runtime_name = "{defaults[-1]}"'] if defaults else [])]
+for name, program in runtimes.items():
+    lines += [f"[{table}.runtimes.'{name}']", 'runtime_type = "io.containerd.runc.v2"']
+    lines += [f"[{table}.runtimes.'{name}'.options]", f'BinaryName = "{program}"']
+os.makedirs("/var/lib/rancher/k3s/agent/etc/containerd", exist_ok=True)
+print(*lines, sep="\\n", file=open("/var/lib/rancher/k3s/agent/etc/containerd/config.toml", "w"))
 """
 FILES = {
     "/usr/local/bin/nvidia-ctk": NVIDIA_CTK,
@@ -117,3 +141,11 @@ def equip(host: Host) -> None:
 def add_crio(host: Host) -> None:
     write(host, {"/usr/bin/crio": CRIO, "/etc/systemd/system/crio.service": "[Service]\nExecStart=/usr/bin/crio\n"})
     host.run("systemctl start crio")
+
+
+def add_k3s(host: Host, name: str) -> None:
+    """Start an agent of k3s or RKE2, from before NVIDIA's runtime was installed."""
+    program, runtime = f"/usr/local/bin/{name}", "/usr/bin/nvidia-container-runtime"
+    unit = f"[Service]\nExecStartPre={program} configure\nExecStart={program} agent\n"
+    write(host, {program: K3S.replace("k3s", name), f"/etc/systemd/system/{name}-agent.service": unit})
+    host.run(f"mv {runtime} /tmp/runtime; systemctl start {name}-agent; mv /tmp/runtime {runtime}")

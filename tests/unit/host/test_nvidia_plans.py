@@ -391,3 +391,19 @@ def test_from_branch_620_only_the_fabrics_libraries_follow_the_driver(platform):
     assert {choice[-1] for choice in wanted.companions()} == {"libnvidia-fmdrv", "libnvidia-nscq", "libnvidia-imex"}
     for name in ("nvidia-fabricmanager-direct", "nvidia-imex-direct"):
         assert ((name,) in wanted.supports(), wanted.also_holds(name)) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("platform", "compilers"),
+    [
+        (Platform("ubuntu", "22.04", "x86_64", "6.8.0-1029-aws"), ["gcc-12", "g++-12"]),
+        (Platform("ubuntu", "22.04", "x86_64", "5.15.0-139-generic"), []),
+        (UBUNTU, []),
+        (ROCKY, ["gcc-c++"]),
+    ],
+)
+def test_the_kernels_own_compiler_comes_with_the_driver(platform, compilers):
+    wanted, offered = driver(platform), ["gcc-12", "g++-12", "gcc-c++"]
+    available = {name: ["1"] for name in (*offered, *(choice[0] for choice in wanted.supports()))}
+
+    assert [name for name in package_plan.choose_supports(wanted, {}, available) if name in offered] == compilers

@@ -50,6 +50,8 @@ class Pinning:
     def observe(self) -> PackageWorld:
         """Read the packages, and simulate any change that they need. A converged host needs no download."""
         installed = self._manager.installed()
+        # An installation needs the network anyway, and may need a subkey that is newer than the stored key.
+        self._manager.renews_key = not is_installed(self._spec, installed)
         repository_changes = tuple(self._manager.repository_changes())
         pin_changes = tuple(self._manager.pin_changes(self._spec.pin))
         simulated = None

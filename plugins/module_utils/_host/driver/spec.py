@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from typing import ClassVar
 
 from ..._core.errors import FleetError, some
-from ..._core.values import Json
+from ..._core.values import Json, version_order
 from ..packages.model import Archive, Installed, Pin, Repository, upstream
 from ..system.host import Platform
 from . import catalogue, sources
@@ -224,10 +224,11 @@ class DriverSpec(PackageSet):
         return (*self.pinned_kernel.required, *independent, *super().supports())
 
     def optional_supports(self, installed: Collection[str]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*self.pinned_kernel.optional, *self.pinned_kernel.carried_over(installed))))
+        kernel = self.pinned_kernel
+        return tuple(dict.fromkeys((*kernel.optional, *kernel.carried_over(installed), *self._compilers)))
 
     def support_patterns(self) -> tuple[str, ...]:
-        return (*self._kernel_patterns, *super().support_patterns())
+        return (*self._kernel_patterns, *self._compilers, *super().support_patterns())
 
     def explain_missing(self, choice: Choice, available: Iterable[str]) -> str:
         if choice in self.pinned_kernel.required:
@@ -258,6 +259,17 @@ class DriverSpec(PackageSet):
             for name, version in self.package_versions.items()
             if upstream(version) == self.version and self.is_member(name, version) and not self.excludes(name)
         }
+
+    @property
+    def _compilers(self) -> tuple[str, ...]:
+        """List what DKMS needs to build the module, and NVIDIA's packages do not depend on."""
+        if self.prebuilt:
+            return ()
+        if self.distribution.family.package_format == "rpm":
+            return ("gcc-c++",)
+        # Ubuntu 22.04 builds its later kernels with another compiler than its default. DKMS uses it if it is there.
+        is_later = self.distribution.directory == "ubuntu2204" and version_order(self.kernel) >= [5, 19]
+        return ("gcc-12", "g++-12") if is_later else ()
 
     @property
     def _kernel_patterns(self) -> tuple[str, ...]:

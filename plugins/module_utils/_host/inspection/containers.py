@@ -79,7 +79,7 @@ def run_workload(test: ContainerTest, engine: Engine, deadline: Deadline) -> Non
 def _advice(outcome: programs.Outcome) -> str:
     said = outcome.output + outcome.errors
     if "unresolvable CDI devices" in said:
-        return "The engine cannot read the CDI specification. Regenerate it, or upgrade the engine."
+        return "The engine cannot read the CDI specification. Put it in nvidia_toolkit_engines, and run that role."
     return diagnose(said) or "Check that the image has glibc, and that the engine can run any container."
 
 

@@ -23,7 +23,7 @@ from ..packages.manager import installed_packages, package_sources
 from ..system import gpus, host
 from ..system.engines import QUERY_SECONDS, read_daemon, version_of
 from ..system.work import find_work
-from ..toolkit import cdi, engines
+from ..toolkit import cdi, engines, rancher
 from . import containers
 from .validation import Expectation, HostFacts, engine_problems, find_problems, fingerprint_of, is_ready
 
@@ -88,7 +88,13 @@ def describe_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
         problems += [each["message"] for each in tested if each["outcome"] == "failed"]
         cautions += [each["message"] for each in tested if each["outcome"] == "skipped"]
     flavour, sources = loaded.flavour if loaded else None, _read_sources(facts, options["find_sources"])
-    runtime = {name: {**engine, "ready": found.is_ready(name)} for name, engine in found.described.items()}
+    # k3s and RKE2 count only if declared, so that a baseline from a host that merely has one still matches.
+    unasked = rancher.UNITS.keys() - set(expected.engines if expected else ())
+    runtime = {
+        name: {**engine, "ready": found.is_ready(name)}
+        for name, engine in found.described.items()
+        if name not in unasked
+    }
     return {
         "gpus": facts.gpus,
         "details": report.get("details"),
@@ -168,7 +174,7 @@ def _read_engines() -> Engines:
             described[name] = {**engines.describe(readable[name]), "version": version_of(engines.PROGRAMS[name])}
         except FleetError as error:
             described[name] = {"error": str(error)}
-    return Engines(described, readable, cdi.specifications())
+    return Engines(described, readable, cdi.specifications(old_format=engines.needs_old_cdi(readable.values())))
 
 
 def _test_containers(
@@ -182,6 +188,7 @@ def _test_containers(
     runners = [found.readable[name] for name in names if name in containers.RUNNERS]
     if not runners and (found.described or test.workload_image):
         reason = "none of Docker, podman and containerd is set up for GPUs. See nvidia_toolkit_engines."
+        reason = f"{some(names)} has no command that runs one." if names else reason
         record(None, test.workload_image or test.image, "skipped", f"No container was tested: {reason}")
     for engine in runners:
         image = test.image

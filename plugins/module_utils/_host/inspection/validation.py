@@ -83,7 +83,9 @@ def engine_problems(expected: Expectation, engines: Mapping[str, Json], cdi: Map
         elif not is_ready(name, engines[name], cdi):
             problems.append(f"{name} is not set up for GPUs. Put it in nvidia_toolkit_engines, and run that role.")
     if stale := [path for path, fresh in cdi.items() if not fresh]:
-        problems.append(f"{some(stale)} describes another driver or other GPUs. Run nvidia_toolkit with cdi set.")
+        problems.append(
+            f"{some(stale)} does not fit the driver, the GPUs or an engine. Run nvidia_toolkit with cdi set."
+        )
     return problems
 
 

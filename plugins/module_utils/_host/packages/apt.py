@@ -87,6 +87,7 @@ class Apt:
         self._name = name
         self._repository = repository
         self._deadline = deadline
+        self.renews_key = False
 
     def installed(self) -> dict[str, Installed]:
         return installed_packages(self._seconds)
@@ -197,7 +198,7 @@ class Apt:
         if not self._repository or apt_files.is_listed_elsewhere(self._name, self._repository, _architecture()):
             return None
         stored = host.read_bytes(apt_files.keyring_path(self._name))
-        return openpgp.trusted_key(self._repository, stored, self._download)
+        return openpgp.trusted_key(self._repository, stored, self._download, self.renews_key)
 
     def _download(self, url: str) -> bytes:
         """Download a key through apt, so that its proxy and its credentials apply."""

@@ -65,6 +65,7 @@ class Dnf:
         self._name = name
         self._repository = repository
         self._deadline = deadline
+        self.renews_key = False
         self._archive = archive
         self._epel = epel
         self._kernels: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -221,7 +222,9 @@ class Dnf:
 
     @functools.cached_property
     def _key(self) -> bytes | None:
-        return dnf_files.trusted_key(self._name, self._repository, self._deadline) if self._repository else None
+        if not self._repository:
+            return None
+        return dnf_files.trusted_key(self._name, self._repository, self._deadline, self.renews_key)
 
     @functools.cached_property
     def _private(self) -> Path:

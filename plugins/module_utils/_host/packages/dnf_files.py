@@ -103,7 +103,7 @@ def key_path(name: str) -> Path:
     return Path(f"/etc/pki/rpm-gpg/{repository_id(name)}.asc")
 
 
-def trusted_key(name: str, repository: Repository, deadline: Deadline) -> bytes:
+def trusted_key(name: str, repository: Repository, deadline: Deadline, renew: bool = False) -> bytes:
     """Return the repository's key as rpm reads it. It is downloaded unless the host has it already."""
 
     def download(url: str) -> bytes:
@@ -123,7 +123,7 @@ def trusted_key(name: str, repository: Repository, deadline: Deadline) -> bytes:
                 f"Cannot fetch the key {url}: {error}. Check key_url, and that this host can reach it."
             ) from None
 
-    return openpgp.armoured(openpgp.trusted_key(repository, host.read_bytes(key_path(name)), download))
+    return openpgp.armoured(openpgp.trusted_key(repository, host.read_bytes(key_path(name)), download, renew))
 
 
 def repository_text(name: str, repository: Repository, key: Path) -> bytes:

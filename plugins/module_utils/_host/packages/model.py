@@ -68,6 +68,9 @@ class Transaction:
 class PackageManager(Protocol):
     """The host's packages, and at most one repository that it may not have yet."""
 
+    # Whether to fetch the repository's key again, although the host has it.
+    renews_key: bool
+
     def installed(self) -> dict[str, Installed]: ...
 
     def repository_changes(self) -> list[FileChange]: ...

@@ -6,12 +6,15 @@ import base64
 import contextlib
 import hashlib
 import re
+import time
 from collections.abc import Callable, Iterator
 
 from ..._core.errors import FleetError, some
 from .model import Repository
 
-PUBLIC_KEY_TAG = 6
+SIGNATURE_TAG, PUBLIC_KEY_TAG, SUBKEY_TAG = 2, 6, 14
+# The part of a signature that says how many seconds its key lives.
+KEY_LIFETIME = 9
 ARMOUR = re.compile(rb"-----BEGIN PGP PUBLIC KEY BLOCK-----(.*?)-----END", re.DOTALL)
 
 
@@ -29,12 +32,20 @@ def keys_in(content: bytes) -> dict[str, bytes]:
     return {}
 
 
-def trusted_key(repository: Repository, stored: bytes | None, download: Callable[[str], bytes]) -> bytes:
-    """Return only the key with the declared fingerprint, whatever else its file holds."""
+def trusted_key(
+    repository: Repository, stored: bytes | None, download: Callable[[str], bytes], renew: bool = False
+) -> bytes:
+    """Return only the key with the declared fingerprint, whatever else its file holds.
+
+    A publisher renews a key under the same fingerprint, so it is fetched again with `renew`, or once it has expired.
+    """
     url, fingerprint = repository.key_url, repository.key_fingerprint
     keys = keys_in(stored or b"")
     if fingerprint not in keys:
         keys = keys_in(download(url))
+    elif renew or has_expired(keys[fingerprint], time.time()):
+        with contextlib.suppress(FleetError):
+            keys |= keys_in(download(url))
     if fingerprint not in keys:
         found = f"has the fingerprint {some(keys)}" if keys else "is no OpenPGP public key"
         raise FleetError(
@@ -42,6 +53,44 @@ def trusted_key(repository: Repository, stored: bytes | None, download: Callable
             "Check key_url. Change key_fingerprint only to one that the publisher confirms."
         )
     return keys[fingerprint]
+
+
+def has_expired(key: bytes, now: float) -> bool:
+    """Say whether a key has expired, or each of its subkeys has."""
+    ends: list[list[float]] = []
+    created = 0
+    with contextlib.suppress(IndexError):
+        for tag, _packet, body in _packets(key):
+            if tag in (PUBLIC_KEY_TAG, SUBKEY_TAG):
+                created = int.from_bytes(body[1:5], "big")
+                ends.append([])
+            elif tag == SIGNATURE_TAG and body[0] == 4 and (lifetime := _lifetime(body)):
+                ends[-1].append(created + lifetime)
+    primary, *subkeys = [bool(each) and max(each) < now for each in ends]
+    return primary or (bool(subkeys) and all(subkeys))
+
+
+def _lifetime(signature: bytes) -> int:
+    """Read a key's lifetime from a signature's hashed subpackets (RFC 4880, section 5.2.3.1). Zero means for ever."""
+    data = signature[6 : 6 + int.from_bytes(signature[4:6], "big")]
+    while data:
+        start, length = _length(data, 0, two_bytes_below=255)
+        if data[start] & 0x7F == KEY_LIFETIME:
+            return int.from_bytes(data[start + 1 : start + length], "big")
+        data = data[start + length :]
+    return 0
+
+
+def _length(data: bytes, at: int, two_bytes_below: int = 224) -> tuple[int, int]:
+    """Read a length in the new format. Return where the content starts, and its length."""
+    first = data[at]
+    if first < 192:
+        return at + 1, first
+    if first < two_bytes_below:
+        return at + 2, (first - 192 << 8) + data[at + 1] + 192
+    if first == 255:
+        return at + 5, int.from_bytes(data[at + 1 : at + 5], "big")
+    raise ValueError("a key has no partial lengths")
 
 
 def armoured(key: bytes) -> bytes:
@@ -69,20 +118,14 @@ def _without_armour(content: bytes) -> bytes:
 def _packets(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
     """Yield the tag, all the bytes and the body of each packet (RFC 4880, section 4.2)."""
     while data:
-        first, second = data[0], data[1]
+        first = data[0]
         if first < 0x80:
             raise ValueError("no packet")
         if first < 0xC0:
             tag, start = first >> 2 & 0x0F, 1 + (1, 2, 4)[first & 3]
             length = int.from_bytes(data[1:start], "big")
-        elif second < 192:
-            tag, start, length = first & 0x3F, 2, second
-        elif second < 224:
-            tag, start, length = first & 0x3F, 3, (second - 192 << 8) + data[2] + 192
-        elif second == 255:
-            tag, start, length = first & 0x3F, 6, int.from_bytes(data[2:6], "big")
         else:
-            raise ValueError("a key has no partial lengths")
+            tag, (start, length) = first & 0x3F, _length(data, 1)
         end = start + length
         if end > len(data):
             raise ValueError("cut short")

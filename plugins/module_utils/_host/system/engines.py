@@ -19,6 +19,7 @@ class Daemon:
     # systemd's invocation id, which is new at every start.
     invocation: str = ""
     arguments: tuple[str, ...] = ()
+    unit: str = ""
 
     def option(self, *spellings: str) -> str | None:
         words = [word for argument in self.arguments for word in argument.split("=", 1)]
@@ -31,9 +32,9 @@ def read_daemon(name: str) -> Daemon:
     shown = programs.run(["systemctl", "show", "--property=ActiveState,InvocationID,MainPID", name], QUERY_SECONDS)
     fields = dict(re.findall(r"^(\w+)=(.*)$", shown.output, re.MULTILINE))
     if fields.get("ActiveState") not in ("active", "reloading"):
-        return Daemon()
+        return Daemon(unit=name)
     command_line = host.read_text(f"/proc/{fields.get('MainPID')}/cmdline") or ""
-    return Daemon(True, fields.get("InvocationID", ""), tuple(command_line.split("\0")))
+    return Daemon(True, fields.get("InvocationID", ""), tuple(command_line.split("\0")), name)
 
 
 def is_enabled(name: str) -> bool:

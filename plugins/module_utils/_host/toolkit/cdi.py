@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ..._core import programs
@@ -21,6 +21,10 @@ REFRESH_DROP_IN = f"/etc/systemd/system/{REFRESH_SERVICE}.d/gpufleet.conf"
 NEW_FORMAT = re.compile(r"\badditionalGids\b")
 KIND = re.compile(r"""\bkind"?: *["']?nvidia\.com/gpu["']?\s*(,|}|$)""", re.MULTILINE)
 GPU_DEVICE = re.compile(r"/dev/nvidia\d+\b")
+# The driver has a file here for each part of each MIG slice, which gives the number of the device that opens it.
+CAPABILITIES = Path("/proc/driver/nvidia/capabilities")
+# The devices 1 and 2 are for configuring and monitoring MIG, and belong to no slice.
+SLICE_DEVICE = re.compile(r"/dev/nvidia-caps/nvidia-cap(?![12]\b)(\d+)")
 
 
 def specifications(driver: str | None = None, old_format: bool = False) -> dict[str, bool]:
@@ -29,9 +33,10 @@ def specifications(driver: str | None = None, old_format: bool = False) -> dict[
     texts = {str(path): text for path in paths if (text := host.read_text(path)) is not None}
     loaded = gpus.loaded_module()
     devices = {str(path) for path in Path("/dev").glob("nvidia[0-9]*")}
+    slices = _slice_devices()
     version = driver or (loaded.version if loaded else None)
     return {
-        path: fits(text, version, devices) and not (old_format and NEW_FORMAT.search(text))
+        path: fits(text, version, devices, slices) and not (old_format and NEW_FORMAT.search(text))
         for path, text in texts.items()
     }
 
@@ -43,13 +48,21 @@ def refresh_edit(old_format: bool) -> FileChange | None:
     return None if before == after else FileChange(REFRESH_DROP_IN, before, after)
 
 
-def fits(text: str, driver: str | None, devices: set[str]) -> bool:
+def fits(text: str, driver: str | None, devices: set[str], slices: Collection[str] = ()) -> bool:
     """Say whether a specification fits the devices and names the driver's libraries. With no driver, assume so."""
     if not KIND.search(text):
         return False
     # The device files appear only when something first uses the driver.
     same_devices = not devices or set(GPU_DEVICE.findall(text)) == devices
-    return driver is None or (f".so.{driver}" in text and same_devices)
+    same_slices = set(SLICE_DEVICE.findall(text)) == set(slices)
+    return driver is None or (f".so.{driver}" in text and same_devices and same_slices)
+
+
+def _slice_devices() -> set[str]:
+    """Read the devices of the MIG slices that exist. The toolkit's refresh service does not notice when they change."""
+    instances = (each.parent for each in CAPABILITIES.glob("gpu*/mig/gi*/ci*/access"))
+    files = (folder / "access" for each in instances for folder in (each, each.parent))
+    return {number for path in files for number in re.findall(r"DeviceFileMinor: (\d+)", host.read_text(path) or "")}
 
 
 def generate(found: Mapping[str, bool], old_format: bool, seconds: float) -> None:

@@ -17,11 +17,13 @@ from ..._core.values import Json, version_order
 from ..packages.model import FileChange
 from ..system import engines, host
 from ..system.engines import Daemon
-from . import settings, toml_text
+from . import rancher, settings, toml_text
 from .settings import DesiredSettings, Settings
 
-# Each engine, and the program that shows it is installed. Its service has the engine's name.
-PROGRAMS = {"docker": "dockerd", "podman": "podman", "containerd": "containerd", "crio": "crio"}
+# Each engine, and the program that shows it is installed.
+PROGRAMS = {"docker": "dockerd", **{name: name for name in ("podman", "containerd", "crio", *rancher.UNITS)}}
+# These show the settings that they run with, and so show an edit only after their restart.
+SHOWS_RUNNING_SETTINGS = ("docker", *rancher.UNITS)
 FIRST_PODMAN_WITH_CDI = "4.1"
 # The first release of each engine that reads CDI 0.7, which the toolkit writes from 1.19.1 on.
 FIRST_WITH_CDI_0_7 = {"docker": "26.1", "podman": "5.1", "containerd": "1.7.16", "crio": "1.30"}
@@ -54,15 +56,16 @@ def read_engine(name: str, desired: DesiredSettings | None = None) -> Engine:
     if name == "podman":
         has = Settings(cdi=None if _is_before(name, FIRST_PODMAN_WITH_CDI) else True)
         return Engine(name, Daemon(), has, has)
-    daemon = engines.read_daemon(name)
-    engine = {"docker": _docker, "containerd": read_containerd, "crio": _crio}[name](daemon, desired)
+    daemon = rancher.read_daemon(name) if name in rancher.UNITS else engines.read_daemon(name)
+    readers = {"docker": _docker, "containerd": read_containerd, "crio": _crio}
+    engine = readers[name](daemon, desired) if name in readers else _rancher(name, daemon, desired)
     marked = daemon.active and host.read_text(RESTART_MARK.format(name)) == daemon.invocation
     return replace(engine, outdated=engine.outdated or marked)
 
 
 def needs_old_cdi(found: Iterable[Engine]) -> bool:
     """Say whether any of these engines has CDI, and is too old for the toolkit's default format."""
-    with_cdi = (each.name for each in found if each.wanted.cdi)
+    with_cdi = (each.name for each in found if each.wanted.cdi and each.name in FIRST_WITH_CDI_0_7)
     return any(_is_before(name, FIRST_WITH_CDI_0_7[name]) for name in with_cdi)
 
 
@@ -151,6 +154,21 @@ def _file_that_wins(main: str, dump: str) -> str:
             found = sorted(glob.glob(os.path.normpath(os.path.join(os.path.dirname(path), pattern))))
             files.extend(each for each in found if each not in files and (each in read or main not in read))
     return winner
+
+
+def _rancher(name: str, daemon: Daemon, desired: DesiredSettings | None) -> Engine:
+    now, path = rancher.running_settings(name, daemon), rancher.drop_in(name, daemon)
+    if desired is None:
+        return Engine(name, daemon, now, now)
+    is_ours = os.path.exists(path)
+    if not daemon.active:
+        now = replace(rancher.wanted_settings(now, desired), default=is_ours)
+    wanted = rancher.wanted_settings(now, desired)
+    # A default that the user's own file sets needs none of ours, and is not ours to undo.
+    sets_default = wanted.default and (is_ours or not now.default)
+    edit = _edit(path, lambda _text: rancher.AS_DEFAULT if sets_default else "")
+    is_theirs = now.default and not wanted.default and not is_ours
+    return Engine(name, daemon, now, wanted, edit, daemon.active and now != wanted and not is_theirs)
 
 
 def _crio(daemon: Daemon, desired: DesiredSettings | None) -> Engine:

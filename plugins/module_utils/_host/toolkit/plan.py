@@ -60,7 +60,9 @@ class Discard:
 def desired_settings(options: Json) -> DesiredSettings:
     present, engines = options["state"] == "present", set(options["engines"])
     if present and options["set_as_default"] and not engines - {"podman"}:
-        raise FleetError("set_as_default needs an engine that has a default runtime. Add docker, containerd or crio.")
+        raise FleetError(
+            "set_as_default needs an engine that has a default runtime. Add docker, containerd, crio, k3s or rke2."
+        )
     return DesiredSettings(present, options["set_as_default"], options["cdi"] or "podman" in engines)
 
 
@@ -91,7 +93,11 @@ def plan_toolkit(desired: DesiredSettings, world: EngineWorld, package_steps: Pl
         return steps + package_steps
     stale = [path for path, fresh in world.specifications.items() if not fresh]
     if desired.cdi and (stale or not world.specifications):
-        reason = f"{some(stale)} has another driver, other GPUs or too new a format" if stale else "there is none"
+        reason = (
+            f"{some(stale)} has another driver, other GPUs, other MIG slices or too new a format"
+            if stale
+            else "there is none"
+        )
         change = Generate(world.specifications, world.old_format)
         steps.append(Step("generate", "CDI specification", reason, change, deferred=world.cdi_deferred))
     return package_steps + steps

@@ -52,9 +52,9 @@ class ToolkitReconciler(Reconciler[ToolkitWorld]):
         # In check mode, the driver that an earlier task would load.
         self._next_driver = options.get("next_driver_version")
         self._pinning = Pinning(self._spec, deadline)
-        # An edit that its engine has not accepted yet, and whether the engine was restarted with it.
+        # An edit that its engine has not accepted yet, and the unit that was restarted with it.
         self._unproven: Configure | None = None
-        self._restarted = False
+        self._restarted = ""
 
     def observe(self) -> ToolkitWorld:
         found = tuple(engines.read_engine(name, self._desired) for name in self._names)
@@ -110,7 +110,7 @@ class ToolkitReconciler(Reconciler[ToolkitWorld]):
                 host.rewrite(change.file.path, change.file.before)
                 host.write_file(engines.RESTART_MARK.format(change.engine), None)
                 if self._restarted:
-                    restart(change.engine, self._seconds)
+                    restart(self._restarted, self._seconds)
         finally:
             self._pinning.restore()
 
@@ -123,22 +123,22 @@ class ToolkitReconciler(Reconciler[ToolkitWorld]):
 
     def _configure(self, change: Configure) -> None:
         before = engines.read_engine(change.engine, self._desired)
-        self._unproven, self._restarted = change, False
+        self._unproven, self._restarted = change, ""
         if needs_restart(before):
             host.write_file(engines.RESTART_MARK.format(change.engine), before.daemon.invocation.encode())
         host.rewrite(change.file.path, change.file.after)
         after = engines.read_engine(change.engine, self._desired)
-        # Docker alone reports what it runs with, and so shows the change only after its restart.
-        if after.effective != after.wanted and not (change.engine == "docker" and after.daemon.active):
+        shows_later = change.engine in engines.SHOWS_RUNNING_SETTINGS and after.daemon.active
+        if after.effective != after.wanted and not shows_later:
             raise overridden(after)
         if not needs_restart(before):
             self._unproven = None
 
     def _restart(self, name: str) -> None:
         served = engines.is_serving_kubernetes(name)
-        self._restarted = True
+        self._restarted = engines.read_engine(name).daemon.unit
         try:
-            restart(name, self._seconds)
+            restart(self._restarted, self._seconds)
             if served and not engines.is_serving_kubernetes(name):
                 raise FleetError(f"The CRI plugin of {name} did not start. 'journalctl -u {name}' has its reason.")
             after = engines.read_engine(name, self._desired)
