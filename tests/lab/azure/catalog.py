@@ -58,6 +58,7 @@ class Settings:
     # vCPU limits by a family's name, "cores" or "lowPriorityCores".
     quota: dict[str, int] = field(default_factory=dict)
     restricted: dict[str, list[str]] = field(default_factory=dict)  # a size's closed zones; [] closes the location
+    disallowed_sizes: set[str] = field(default_factory=set)  # a policy denies their scale sets, even with no node
     sold_out: set[str] = field(default_factory=set)  # sizes whose operations end Failed with AllocationFailed
     nodes_join: bool = True
     gpus_appear: bool = True  # whether new nodes advertise their GPUs

@@ -94,6 +94,8 @@ class Pools:
         # The newest go first, whatever runs on them.
         for name in pool.machines[count if size.lower() == before.properties["vmSize"].lower() else 0 :]:
             self.machines.remove(pool, name)
+        if size in self._settings.disallowed_sizes:
+            self._fail(pool, "RequestDisallowedByPolicy", f"A policy denies a scale set of {size}.")
         if len(pool.machines) < count and size in self._settings.sold_out:
             self._fail(pool, "AllocationFailed", f"Allocation failed. There is not enough capacity for {size}.")
         while len(pool.machines) < count:

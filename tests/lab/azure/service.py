@@ -19,7 +19,7 @@ from urllib.parse import urlencode
 
 import trustme
 
-from lab.azure import catalog, managed_cluster
+from lab.azure import catalog, managed_cluster, roles
 from lab.azure.catalog import CLUSTER_ID, GROUP_ID, LOCATION, SUBSCRIPTION, VNET_ID, Settings, Throttled, require
 from lab.azure.entra import AKS_AUDIENCE, ARM_AUDIENCE, Entra
 from lab.azure.machines import Pool
@@ -197,6 +197,7 @@ class Azure(CallLog):
         try:
             if service != "entra":
                 self._admit(request, operation)
+                roles.authorise(request.method, request.path, params.get("properties", {}))
             self._run_hooks("before", call)
             with self._lock:
                 self._finish_what_is_due()

@@ -43,7 +43,10 @@ def violations(version: str, method: str, path: str, query: dict[str, list[str]]
     found += [f"missing parameter {each['name']}" for each in required if each["name"] not in query]
     for name in query.keys() & known.keys():
         is_list = '"array"' in json.dumps(known[name])
-        found += problems(known[name], query[name] if is_list else json.loads(query[name][0]))
+        is_text = '"string"' in json.dumps(known[name])
+        found += problems(
+            known[name], query[name] if is_list else query[name][0] if is_text else json.loads(query[name][0])
+        )
     if expected := operations[0].get("requestBody"):
         found += problems(expected["content"]["application/json"]["schema"], body)
     return found

@@ -125,7 +125,8 @@ class Osmo(CallLog):
                 for rule in self.resource_validations.get(validation, []):
                     if "K8_" in json.dumps(rule) and not self._has_node_for(pod):
                         raise Refusal("USER", f"There are no resources in platform {platform} and pool {pool}!")
-                    if rule["operator"] == "EQ" and rule["left_operand"] != rule["right_operand"]:
+                    left = rule["left_operand"].replace("{{USER_GPU}}", str(gpus))
+                    if rule["operator"] == "EQ" and left != rule["right_operand"]:
                         raise Refusal("USER", rule["assert_message"])
             created = self.cluster.create(pod) if self.cluster else pod
             self.workflows[name] = {"name": name, "user": user, "pool": pool, "status": "RUNNING"}
@@ -196,6 +197,11 @@ class Osmo(CallLog):
                 return {"token": login, "expires_at": 0}
             case "GET pool", "":
                 self._reload()
+                quotas = (pool["resources"]["gpu"] or {} for pool in self.pools.values())
+                if not all(isinstance(amount, int) for quota in quotas for amount in quota.values()):
+                    raise Refusal("SERVER", "1 validation error for PoolEditable", 500)
+                if call.params["query"].get("verbose") == ["true"]:
+                    self._merge_templates()
                 states = {False: "ONLINE", True: "MAINTENANCE"}
                 pools = self.pools.items()
                 return {"pools": {n: {"name": n, "status": states[p["enable_maintenance"]], **p} for n, p in pools}}
@@ -208,6 +214,16 @@ class Osmo(CallLog):
             case "GET workflow", "":
                 return self._list_workflows(call.params["query"])
         raise Refusal("NOT_FOUND", "Not Found", 404)
+
+    def _merge_templates(self) -> None:
+        """OSMO stores any template, and fails only when it reads a platform's tolerations out of one."""
+        used = {name for pool in self.pools.values() for name in documents.references(pool, *TEMPLATES)}
+        for name in used & self.pod_templates.keys():
+            for toleration in self.pod_templates[name].get("spec", {}).get("tolerations", []):
+                if "key" not in toleration or not isinstance(toleration.get("value", ""), str):
+                    raise Refusal("SERVER", "1 validation error for Pool: tolerations", 500)
+        if not all("label" in key for pool in self.pools.values() for key in pool["topology_keys"]):
+            raise Refusal("SERVER", "1 validation error for Pool: topology_keys", 500)
 
     def _reload(self) -> None:
         if self._follows_config_map:
@@ -231,7 +247,10 @@ class Osmo(CallLog):
 
     def _write(self, call: Call, method: str, kind: str) -> None:
         name, body = call.params["name"], call.params["body"]
-        if self.writes_retired or self.version >= "6.4":
+        if (method, kind) == ("POST", "workflow"):
+            self.workflows[name.removesuffix("/cancel")]["status"] = "FAILED_CANCELED"
+            return
+        if self.writes_retired:
             raise Refusal("USER", "Configs are managed by ConfigMap and cannot be changed here.", 409)
         if body is None:
             raise Refusal("SCHEMA", "A body is required.", 422)
@@ -254,6 +273,7 @@ class Osmo(CallLog):
                 self.pools.pop(name, None)
             case "PUT", "pod_template" | "resource_validation":
                 parts[kind][0][name] = body["configs"]
+                self._merge_templates()
             case "DELETE", "pod_template" | "resource_validation":
                 known, lists = parts[kind]
                 if users := [key for key, pool in self.pools.items() if name in documents.references(pool, *lists)]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from ..._core.errors import FleetError, some, unknown_key
-from ..._core.marks import NAME, TAG_PREFIX
+from ..._core.marks import TAG_PREFIX
 from ..._core.options import (
     about,
     as_boolean,
@@ -23,13 +23,21 @@ from ..._core.options import (
     read,
 )
 from ..._core.values import Json
-from ..._kube.nodes.taints import PREFIX, Taint, parse_taint
+from ..._kube.nodes.labels import require_valid_labels
+from ..._kube.nodes.sharing import Sharing
+from ..._kube.nodes.taints import Taint, parse_taint
 
 # A node has this label from the moment it registers.
 AGENT_POOL_LABEL = "kubernetes.azure.com/agentpool"
 SPOT_TAINT = Taint("kubernetes.azure.com/scalesetpriority", "spot", "NoSchedule")
 AZURE_PREFIX = "kubernetes.azure.com/"
 MOST_NODES = 1000
+# An entry may have only one key of each group.
+RIVALS = (
+    ("subnet_address_prefixes", "vnet_subnet_id", "subnet_pool_key"),
+    ("max_surge", "max_unavailable"),
+    ("gpu_instance_profile", "mig_profile"),
+)
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,12 @@ class NodePool:
     max_surge: str | None = None
     max_unavailable: str | None = None
     undrainable_node_behavior: str | None = None
+    time_slicing: int | None = None
+    mig_profile: str | None = None
+
+    @property
+    def sharing(self) -> Sharing:
+        return Sharing(self.time_slicing, self.mig_profile)
 
     @property
     def present(self) -> bool:
@@ -164,9 +178,14 @@ def _parse_pool(name: str, entry: object) -> NodePool:
         except FleetError as error:
             raise FleetError(f"node_pools.{name}.{error}") from None
     pool = NodePool(name, **values)
-    for rivals in (("subnet_address_prefixes", "vnet_subnet_id", "subnet_pool_key"), ("max_surge", "max_unavailable")):
-        if len(given := [key for key in rivals if getattr(pool, key)]) > 1:
+    with about(f"node_pools.{name}"):
+        size = pool.vm_size or ""
+        pool.sharing.require_fit(size, pool.has_gpus or not size, bool(re.search(r"(?i)_(a10|t4)_", size)))
+    for rivals in RIVALS:
+        if len(given := [key for key in rivals if getattr(pool, key) not in (None, "0")]) > 1:
             raise FleetError(f"node_pools.{name} has both {given[0]} and {given[1]}. Keep one.")
+    if {pool.max_surge, pool.max_unavailable} - {None} == {"0"}:
+        raise FleetError(f"node_pools.{name} lets an upgrade take no node. Raise max_surge or max_unavailable.")
     counts = (pool.min_count or 0, MOST_NODES if pool.max_count is None else pool.max_count)
     if pool.should_enable_auto_scaling is not False and counts[0] > counts[1]:
         raise FleetError(f"node_pools.{name} has min_count {counts[0]} above max_count {counts[1]}. Correct one.")
@@ -199,7 +218,7 @@ def _whole(least: int, most: int) -> Callable[[object], int]:
 
 
 def _node_share(value: object) -> str:
-    return _matching(r"[1-9]\d{0,3}|([1-9]\d?|100)%", "a number of nodes above 0, or a share like 10%")(str(value))
+    return _matching(r"0|[1-9]\d{0,3}|([1-9]\d?|100)%", "a number of nodes, or a share like 10%")(str(value))
 
 
 def _price(value: object) -> float:
@@ -241,11 +260,9 @@ def _texts(value: object, option: str) -> dict[str, str]:
 
 def _labels(value: object) -> dict[str, str]:
     labels = _texts(value, "node_labels")
+    with about("node_labels"):
+        require_valid_labels(labels)
     for key, text in labels.items():
-        if not re.fullmatch(f"({PREFIX})?{NAME}", key) or not re.fullmatch(f"({NAME})?", text):
-            raise FleetError(
-                f"node_labels: '{key}: {text}' is not a valid label. Use letters, digits, dots and dashes."
-            )
         if key.startswith((AZURE_PREFIX, "kubernetes.io/")) and (key, text) != (SPOT_TAINT.key, SPOT_TAINT.value):
             raise FleetError(f"node_labels: AKS reserves the prefix of {key}. Choose another.")
     return labels
@@ -294,4 +311,6 @@ READERS: dict[str, Callable[[object], object]] = {
     "max_surge": _node_share,
     "max_unavailable": _node_share,
     "undrainable_node_behavior": _choice("Cordon", "Schedule"),
+    "time_slicing": as_whole,
+    "mig_profile": as_text,
 }

@@ -289,7 +289,14 @@ def test_a_spot_pool_changes_in_place_and_is_made_again(azure, aks_cluster, flip
     assert "Set allow_replace to true" in run(other)["msg"]
     planned, done = (converge(other, allow_replace=True, check=check) for check in (True, False))
     assert steps(planned) == steps(done)
-    assert steps(done)[2:] == ["delete node", "delete subnet", "create subnet", "create node"]
+    assert steps(done) == [
+        "try the",
+        *["cordon node"] * 2,
+        "delete node",
+        "delete subnet",
+        "create subnet",
+        "create node",
+    ]
     assert not converge(other)["changed"]
 
     converge({}, purge=True)
@@ -393,3 +400,46 @@ def test_the_toolchains_pools_share_a_subnet_on_a_cluster_with_pod_subnets(azure
     assert len(azure.subnets) == 2
     converge(declared, state="absent")
     assert (list(azure.pools), len(azure.subnets)) == (["system"], 1)
+
+
+@pytest.mark.parametrize("moment", ["at once", "in the operation"])
+def test_a_pool_that_azure_will_not_make_again_is_never_deleted(azure, moment):
+    converge(node_pools={"gpu": A10})
+    rebuilt = {"node_pools": {"gpu": H100}, "allow_replace": True}
+    if moment == "at once":
+        azure.fail("put_pool", "RequestDisallowedByPolicy", 403, times=None)
+    else:
+        azure.settings.disallowed_sizes = {H100["vm_size"]}
+
+    assert "RequestDisallowedByPolicy" in run(**rebuilt)["msg"]
+
+    wait_until(lambda: sorted(azure.pools) == ["gpu", "system"], "the trial pool to go")
+    assert (azure.pools["gpu"].properties["vmSize"], len(azure.pools["gpu"].machines)) == (A10["vm_size"], 1)
+
+
+def test_a_trial_pool_has_no_node_and_does_not_outlast_the_next_run(azure):
+    converge(node_pools={"gpu": A10})
+    azure.fail("delete_pool", "BadRequest", 400)
+
+    assert "Cannot delete trial pool" in run(node_pools={"gpu": H100}, allow_replace=True)["msg"]
+    assert [len(pool.machines) for name, pool in azure.pools.items() if name.startswith("try")] == [0]
+
+    converge(node_pools={"gpu": A10})
+    assert sorted(azure.pools) == ["gpu", "system"]
+
+
+def test_sharing_becomes_labels_and_changes_only_on_idle_nodes(azure, aks_cluster):
+    made = converge(node_pools={"gpu": H100 | {"node_labels": {"team": "vision"}, "time_slicing": 4}})
+    assert made["plan"][-1]["reason"].endswith("; 4 pods share each GPU by time-slicing")
+    aks_cluster.run_job(node=nodes(aks_cluster, "gpu")[0])
+    split = {"node_pools": {"gpu": {"time_slicing": 1, "mig_profile": "all-1g.12gb"}}}
+
+    assert "default/training" in run(**split)["msg"]
+    aks_cluster.delete("Pod", "training", gracePeriodSeconds=0)
+    assert steps(converge(**split)) == ["cordon node", "update node", "uncordon node"]
+
+    assert azure.pools["gpu"].properties["nodeLabels"] == {
+        "team": "vision",
+        "nvidia.com/device-plugin.config": "time-slicing-1",
+        "nvidia.com/mig.config": "all-1g.12gb",
+    }

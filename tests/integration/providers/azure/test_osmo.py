@@ -71,3 +71,38 @@ def test_a_config_map_is_edited_and_read_back_and_a_pool_goes_after_its_workflow
     assert osmo.writes() == []
     stored = yaml.safe_load(cluster.get("ConfigMap", CONFIG_MAP, NAMESPACE)["data"]["config.yaml"])
     assert stored["service"] == {"service_base_url": "https://osmo.lab.test"}
+
+
+def test_a_config_map_that_stops_osmo_is_put_back(warm, cluster, osmo):
+    osmo.use_config_map()
+    before = cluster.get("ConfigMap", "osmo-service-configs", "osmo")["data"]["config.yaml"]
+    override = {"pool": {"topology_keys": [{"key": "rack"}]}}
+    pools = {"gpu": {"vm_size": "Standard_NV36ads_A10_v5", "osmo": override}}
+    where = {"mode": "configmap", "namespace": "osmo", "kubeconfig": cluster.kubeconfig, "wait_timeout": 20}
+
+    failed = warm.module("osmo_pools", fleet="research", cluster="robotics", node_pools=pools, **where)
+
+    assert "which was undone" in failed["msg"]
+    after = yaml.safe_load(cluster.get("ConfigMap", "osmo-service-configs", "osmo")["data"]["config.yaml"])
+    assert after == yaml.safe_load(before)
+
+
+def test_a_corrected_run_repairs_a_config_map_that_stops_osmo_and_a_new_pool_is_warned_of(warm, cluster, osmo):
+    osmo.use_config_map()
+    pools = {"gpu": {"vm_size": "Standard_NV36ads_A10_v5", "osmo": {"pool": {"resources": {"gpu": {"guarantee": 4}}}}}}
+    declared = OWNER | {
+        "node_pools": pools,
+        "mode": "configmap",
+        "namespace": NAMESPACE,
+        "kubeconfig": cluster.kubeconfig,
+    }
+    made = warm.module("osmo_pools", **declared)
+    assert "Until then it refuses work, and so does default. Restart the backend operator" in str(made["warnings"])
+    stored = cluster.get("ConfigMap", CONFIG_MAP, NAMESPACE)
+    broken = stored["data"]["config.yaml"].replace("guarantee: 4", "guarantee: four")
+    cluster.patch(stored, {"data": {"config.yaml": broken}})
+    osmo.load(yaml.safe_load(broken))
+
+    repaired = warm.module("osmo_pools", **declared, wait_timeout=30)
+
+    assert (repaired["failed"], osmo.pools["gpu"]["resources"]["gpu"]["guarantee"]) == (False, 4), repaired

@@ -348,4 +348,7 @@ def test_a_capacity_reservation_needs_a_user_assigned_identity():
     group = "/subscriptions/a/resourceGroups/b/providers/Microsoft.Compute/capacityReservationGroups/c"
 
     with pytest.raises(FleetError, match="needs a cluster with a user-assigned identity"):
-        plan({"new": NEW | {"vm_size": CPU, "capacity_reservation_group_id": group}}, world(identity_type="SystemAssigned"))
+        plan(
+            {"new": NEW | {"vm_size": CPU, "capacity_reservation_group_id": group}},
+            world(identity_type="SystemAssigned"),
+        )

@@ -136,7 +136,12 @@ def test_pools_come_and_go_in_a_safe_order(osmo, run, version):
 
     result = run(BOTH, **settings)
     assert result["plan"] == planned["plan"]
-    assert [call.operation for call in osmo.writes()] == [*["PUT pod_template"] * 2, "POST backend", *["PUT pool"] * 3]
+    assert [call.operation for call in osmo.writes()] == [
+        "PUT resource_validation",
+        *["PUT pod_template"] * 2,
+        "POST backend",
+        *["PUT pool"] * 3,
+    ]
     assert osmo.backends["default"]["scheduler_settings"]["scheduler_timeout"] == 60
 
     run({"gpu": GPU}, **settings)
@@ -146,6 +151,7 @@ def test_pools_come_and_go_in_a_safe_order(osmo, run, version):
         "DELETE pool cpu",
         "DELETE pod_template aks_cpu",
         "DELETE resource_validation gpufleet_closed",
+        "DELETE resource_validation gpufleet_no_gpu",
     ]
 
 
@@ -162,7 +168,7 @@ def test_a_change_of_counts_writes_nothing_and_reads_as_much_for_twenty_pools(os
     run({name: pool | {"min_count": 0, "max_count": 9} for name, pool in pools.items()})
 
     assert written(osmo) == []
-    assert len(osmo.calls()) == 7
+    assert len(osmo.calls()) == 6
 
 
 @pytest.mark.parametrize("pool", ["gpu", "default"])
@@ -241,10 +247,10 @@ def test_min_count_changes_nothing_where_autoscaling_is_unset(run):
 def test_later_work_counts_for_a_node_pool_that_cannot_be_closed(osmo):
     spec = OsmoSpec.from_options({"url": osmo.url, "token": TOKEN}, Mark("lab", "robotics", ""), {})
     manager = OsmoManager(spec, Deadline(20), connect=lambda: None)
-    assert plan_close(manager.observe(), spec, "gpu") == []
+    assert plan_close(manager.observe({}), spec, "gpu") == []
     osmo.workflows["later"] = {"name": "later", "user": "bo", "pool": "default", "status": "RUNNING"}
 
-    assert live_work(manager.observe(), spec, "gpu") == ("OSMO workflow later of bo in pool default",)
+    assert live_work(manager.observe({}), spec, "gpu") == ("OSMO workflow later of bo in pool default",)
 
 
 def test_a_script_s_pool_is_taken_over_and_keeps_what_was_set_by_hand(osmo, run):
@@ -319,13 +325,13 @@ def test_later_work_does_not_make_a_dropped_pool_s_nodes_busy_again(osmo, run):
     run(BOTH)
     spec = OsmoSpec.from_options({"url": osmo.url, "token": TOKEN}, Mark("lab", "robotics", ""), {})
     manager = OsmoManager(spec, Deadline(20), connect=lambda: None)
-    manager.observe()
+    manager.observe({})
     osmo.workflows["early"] = {"name": "early", "user": "bo", "pool": "default", "status": "RUNNING"}
     for piece in (plan_close, plan_drop):
-        manager.apply(piece(manager.observe(), spec, "gpu")[0].change)
+        manager.apply(piece(manager.observe({}), spec, "gpu")[0].change)
     osmo.workflows["later"] = osmo.workflows["early"] | {"name": "later"}
 
-    assert live_work(manager.observe(), spec, "gpu") == ("OSMO workflow early of bo in pool default",)
+    assert live_work(manager.observe({}), spec, "gpu") == ("OSMO workflow early of bo in pool default",)
 
 
 @pytest.mark.parametrize("in_maintenance", [False, True])
@@ -408,9 +414,8 @@ def test_bad_input_is_refused_before_any_write(osmo, run, pools, options, messag
     assert written(osmo) == []
 
 
-@pytest.mark.parametrize("settings", [{"writes_retired": True}, {"version": "6.4"}])
-def test_retired_writes_name_the_other_modes(osmo, run, settings):
-    vars(osmo).update(settings)
+def test_retired_writes_name_the_other_modes(osmo, run):
+    osmo.writes_retired = True
 
     with pytest.raises(FleetError, match="Set mode to 'configmap' or 'values'"):
         run(BOTH)
@@ -439,3 +444,71 @@ def test_a_stock_template_never_comes_after_ours(osmo, run):
 
     listed = templates(osmo, "gpu", "gpu_platform")
     assert listed.index("default_user") < listed.index("aks_gpu")
+
+
+def test_a_template_that_osmo_stores_and_fails_on_is_undone_and_fails_again(osmo, run):
+    run(BOTH)
+    before = state(osmo)
+    broken = GPU | {"osmo": {"pod_template": {"metadata": {"labels": {"rack": "7"}}}}}
+    osmo.fail(lambda call: call.writes and "rack" in str(call.params), after_acting=True, times=None)
+
+    for _run in range(2):
+        with pytest.raises(FleetError, match="our change to POD_TEMPLATE aks_gpu, which was undone"):
+            run(BOTH | {"gpu": broken})
+        assert state(osmo) == before
+
+
+def test_work_that_cannot_tolerate_a_spot_pool_does_not_hold_up_its_removal(osmo, run):
+    run(BOTH, default_pool="cpu")
+    osmo.workflows["elsewhere"] = {"name": "elsewhere", "user": "ada", "pool": "default", "status": "RUNNING"}
+
+    run({"cpu": CPU, "gpu": GPU | {"state": "absent"}}, default_pool="cpu")
+
+    assert ("gpu" in osmo.pools, osmo.status("elsewhere")) == (False, "RUNNING")
+
+
+def test_evict_cancels_the_workflows_of_the_dropped_pool_and_no_others(osmo, run):
+    run(BOTH | {"other": GPU}, default_pool="other")
+    for pool in ("gpu", "default"):
+        osmo.submit(f"in-{pool}", pool)
+
+    run({"cpu": CPU, "other": GPU}, default_pool="other", when_busy="evict")
+
+    assert [osmo.status(name) for name in ("in-gpu", "in-default")] == ["FAILED_CANCELED", "RUNNING"]
+
+
+def test_a_cpu_pool_refuses_a_workflow_that_asks_for_a_gpu(osmo, run):
+    run({"cpu": CPU | {"should_enable_auto_scaling": True}})
+
+    osmo.submit("plain", "cpu")
+    with pytest.raises(Refusal, match="have no GPU"):
+        osmo.submit("hopeful", "cpu", gpus=1)
+
+
+def test_osmo_6_4_takes_writes_unless_it_follows_a_file(osmo, run):
+    osmo.version = "6.4"
+
+    assert run({"gpu": GPU})["changed"]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"pod_template": {"spec": {"nodeSelector": {"rack": 5}}}},
+        {"pod_template": {"spec": {"tolerations": [{"key": "rack", "value": True}]}}},
+        {"pod_template": {"spec": {"containers": [{"name": "a", "volumeMounts": [{"mountPath": 5}]}]}}},
+        {"pool": {"default_exit_actions": {"COMPLETE": 0}}},
+    ],
+)
+def test_a_number_where_osmo_needs_text_is_refused(osmo, run, overrides):
+    with pytest.raises(FleetError, match="must be text, or OSMO stops"):
+        run({"gpu": GPU | {"osmo": overrides}})
+    assert written(osmo) == []
+
+
+def test_a_new_pool_that_osmo_will_not_delete_is_not_called_undone(osmo, run):
+    osmo.fail("PUT pool", after_acting=True, times=None)
+    osmo.fail("DELETE pool", times=None)
+
+    with pytest.raises(FleetError, match="could not be undone"):
+        run({"gpu": GPU}, shared_pool="gpu")

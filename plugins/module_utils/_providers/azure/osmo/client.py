@@ -22,7 +22,7 @@ ADVICE = {
     401: "Check token or OSMO_TOKEN.",
     403: "The token needs the role osmo-admin.",
     404: "Check url: it is the service's address, without /api.",
-    409: "Set mode to 'configmap' or 'values'.",
+    **dict.fromkeys((405, 409), "Set mode to 'configmap' or 'values'."),
 }
 OSMO_CONNECTION: Json = {
     "url": {"type": "str", "fallback": (env_fallback, ["OSMO_URL"])},
@@ -48,13 +48,6 @@ class Osmo(JsonApi):
                 "or dev_user for a service that has no login."
             )
 
-    def version(self) -> tuple[int, int]:
-        found = self.call("GET", "version")
-        try:
-            return int(found["major"]), int(found["minor"])
-        except (KeyError, TypeError, ValueError):
-            raise self.unexpected() from None
-
     def read(self, *parts: str, key: str) -> Json:
         """GET a reply that must hold `key`, so that another service's answer never passes for an empty list."""
         found = self.call("GET", *parts)
@@ -76,6 +69,14 @@ class Osmo(JsonApi):
             # Pages overlap, because a workflow that ends meanwhile moves the others up.
             query["offset"] += max(1, len(page["workflows"]) * 9 // 10)
         return list(found.values())
+
+    def cancel(self, workflow: str) -> None:
+        try:
+            self.call("POST", "workflow", workflow, "cancel", query={"message": "gpufleet removes its node pool"})
+        except ServiceError as error:
+            # It has ended meanwhile.
+            if error.status not in (400, 404):
+                raise
 
     def call(self, method: str, *parts: str, query: Json | None = None, body: Json | None = None) -> Json:
         """Make one call, with retries. Our writes all replace or delete by name, and so are safe to repeat."""

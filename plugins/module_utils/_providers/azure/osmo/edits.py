@@ -6,7 +6,7 @@ two writes never leaves a pool that the next run cannot recognise.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
 from itertools import takewhile
@@ -14,9 +14,11 @@ from itertools import takewhile
 from ...._core.errors import FleetError, some
 from ...._core.marks import KUBERNETES_PREFIX, Mark
 from ...._core.values import Json, dig, merged
+from ...._kube.nodes.taints import Taint
 from ..pool_map import AGENT_POOL_LABEL, NodePool
 from .config import TEMPLATE_PREFIX, Config, platform_name, platforms, template_name, templates_of
 from .generate import (
+    GPU,
     STOCK_TEMPLATES,
     STOCK_VALIDATIONS,
     VARIABLES,
@@ -35,6 +37,15 @@ NEVER = {
     "right_operand": "1",
     "assert_message": "This platform's nodes are being removed. Submit to another pool or platform.",
 }
+# Without this, OSMO may take a workflow that asks for GPUs, and run it on a CPU pool with none.
+NO_GPU = "gpufleet_no_gpu"
+ASKS_FOR_NONE = {
+    "operator": "EQ",
+    "left_operand": "{{USER_GPU}}",
+    "right_operand": "0",
+    "assert_message": "This platform's nodes have no GPU. Submit to another pool or platform.",
+}
+OUR_VALIDATIONS = (CLOSED, NO_GPU)
 # Appended to a pool's description while we have it in maintenance, to show that we may lift that.
 CLOSED_NOTE = " (closed by gpufleet)"
 SHARED_DESCRIPTION = "Follows the default node pool (made by gpufleet)"
@@ -51,12 +62,14 @@ def gained(config: Config, spec: OsmoSpec, names: Iterable[str]) -> Config:
         pool, template = spec.pools[name], template_name(name)
         new.pod_templates[template] = pod_template(pool, spec.mark, config.pod_templates.get(template))
         new.pools[name] = _own_pool(new, spec, pool, _inheritance(config, new, spec))
+        if _refuses_gpus(spec, pool):
+            new.resource_validations[NO_GPU] = [ASKS_FOR_NONE]
         _require_references(new, name)
         if name == spec.default_pool and spec.shared_pool:
             new.pools[spec.shared_pool] = _shared_pool(new, spec, pool)
     if names and spec.backend_settings:
         new.backends[spec.backend] = merged(new.backends[spec.backend], spec.backend_settings)
-    return new
+    return _tidied(new)
 
 
 def closed(config: Config, spec: OsmoSpec, names: Iterable[str]) -> Config:
@@ -145,15 +158,21 @@ def current_default(config: Config, spec: OsmoSpec) -> str | None:
     return next((name for name in names if is_ours(config, spec, name)), None)
 
 
-def pools_reaching(config: Config, spec: OsmoSpec, name: str) -> set[str]:
-    """Return the OSMO pools whose workflows may land on this node pool."""
+def pools_reaching(config: Config, spec: OsmoSpec, name: str, taints: Collection[Taint] = ()) -> set[str]:
+    """Return the OSMO pools whose workflows may land on this node pool, whose nodes have these taints."""
 
     def reaches(pool_name: str, pool: Json, platform: Json) -> bool:
         selector: Json = {}
+        tolerations: list[Json] = []
         for template in templates_of(pool, platform):
             selector |= dig(config.pod_templates, template, "spec", "nodeSelector", default={})
+            tolerations += dig(config.pod_templates, template, "spec", "tolerations", default=[])
         if pinned := selector.get(AGENT_POOL_LABEL) or selector.get("agentpool"):
             return bool(pinned == name)
+        # The cluster itself may give a pod that asks for GPUs the toleration for their taint.
+        barriers = (each for each in taints if each.effect == "NoSchedule" and each.key != GPU)
+        if not all(taint.tolerated_by(tolerations) for taint in barriers):
+            return False
         # A platform that names no node pool may get any node that suits it.
         of_another = any(each.startswith(TEMPLATE_PREFIX) for each in templates_of(pool, platform))
         return pool_name == spec.shared_pool or not of_another
@@ -184,10 +203,16 @@ def _our_platforms(config: Config, spec: OsmoSpec, name: str) -> Iterator[tuple[
 
 
 def _tidied(config: Config) -> Config:
-    every = (platform for pool in config.pools.values() for platform in platforms(pool).values())
-    if not any(CLOSED in (platform.get("resource_validations") or ()) for platform in every):
-        config.resource_validations.pop(CLOSED, None)
+    every = [platform for pool in config.pools.values() for platform in platforms(pool).values()]
+    for name in OUR_VALIDATIONS:
+        if not any(name in (platform.get("resource_validations") or ()) for platform in every):
+            config.resource_validations.pop(name, None)
     return config
+
+
+def _refuses_gpus(spec: OsmoSpec, pool: NodePool) -> bool:
+    # The Ansible filter, which has no mark, returns no validations.
+    return bool(spec.mark and pool.vm_size and not pool.has_gpus)
 
 
 def _other_owner(config: Config, spec: OsmoSpec, name: str) -> str:
@@ -242,7 +267,9 @@ def _inheritance(config: Config, new: Config, spec: OsmoSpec) -> tuple[Json, Jso
     pool, platform = deepcopy(donor(new, spec) or (stock, {}))
     for common, specific in COMMON_LISTS.items():
         pool[common] = _joined(earlier.get(common), pool.get(common))
-        platform[specific] = [each for each in platform.get(specific) or () if each not in (*pool[common], CLOSED)]
+        platform[specific] = [
+            each for each in platform.get(specific) or () if each not in (*pool[common], *OUR_VALIDATIONS)
+        ]
     return pool, platform
 
 
@@ -266,6 +293,11 @@ def _own_pool(config: Config, spec: OsmoSpec, node_pool: NodePool, inheritance: 
     ahead = _suit(config, pool, node_pool)
     for specific, suitable in zip(COMMON_LISTS.values(), (suitable_templates, suitable_validations)):
         platform[specific] = suitable(config, node_pool, platform.get(specific) or ())
+    if node_pool.vm_size:
+        checks = [each for each in platform["resource_validations"] if each != NO_GPU]
+        platform["resource_validations"] = checks + [NO_GPU] * _refuses_gpus(spec, node_pool)
+    if _refuses_gpus(spec, node_pool) and dig(pool, "common_default_variables", "USER_GPU"):
+        platform["default_variables"] = (platform.get("default_variables") or {}) | {"USER_GPU": 0}
 
     # An override's templates follow the inherited ones. Null clears those, but not the one that finds the nodes.
     overrides = node_pool.osmo.get("platform") or {}

@@ -13,6 +13,7 @@ from typing import Any
 from ...._core.errors import FleetError, some
 from ...._core.steps import DESTRUCTIVE, Plan, Step, Wait, steps_in, together
 from ...._core.values import Json, dig
+from ...._kube.nodes.taints import Taint
 from .config import Config, Gaps, Write, differences, known_fields, shows, template_name
 from .edits import CLOSED, closed, current_default, donor, dropped, gained, is_ours, marked, pools_reaching, users_of
 from .generate import needs_a_node, takes_work_without_nodes
@@ -33,6 +34,8 @@ class OsmoWorld:
     # KAI's queues, if they could be listed.
     queues: frozenset[str] | None = None
     gaps: Gaps = field(default_factory=Gaps)
+    # By node pool, the taints that its nodes are known to have.
+    taints: Mapping[str, Collection[Taint]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class OsmoChange:
     names: tuple[str, ...]
     # Tells one edit of the same pools from another.
     outcome: str
+    # The workflows that are still live in the pool, which the step has named as its work at risk.
+    cancels: tuple[str, ...] = field(default=(), compare=False)
 
 
 def edited(config: Config, spec: OsmoSpec, action: str, names: Collection[str]) -> Config:
@@ -83,7 +88,8 @@ def plan_drop(world: OsmoWorld, spec: OsmoSpec, name: str) -> Plan:
     users = users_of(dropped(world.stored, spec, [name]), template)
     warning = f"OSMO's template {template} stays, because {some(users)} uses it." if users else None
     busy = live_work(world, spec, name)
-    return _piece(world, spec, "drop", [name], [name], impact=(DESTRUCTIVE,), busy=busy, warning=warning)
+    cancels = tuple(each["name"] for each in world.workflows if each["pool"] == name and name not in users)
+    return _piece(world, spec, "drop", [name], [name], cancels, impact=(DESTRUCTIVE,), busy=busy, warning=warning)
 
 
 def plan_osmo(world: OsmoWorld, spec: OsmoSpec, leaving: Collection[str]) -> Plan:
@@ -116,7 +122,7 @@ def live_work(world: OsmoWorld, spec: OsmoSpec, name: str) -> tuple[str, ...]:
     """List every user's workflows that may be on this node pool, or bound for it, for `Step.busy`."""
     if world.doubt:
         return (f"cannot tell which OSMO workflows use {name} ({world.doubt})",)
-    pools = pools_reaching(world.served, spec, name)
+    pools = pools_reaching(world.served, spec, name, world.taints.get(name, ()))
     bound = {name, *users_of(world.served, template_name(name))} - {spec.shared_pool}
     earlier = world.live_at_closing.get(name)
 
@@ -150,16 +156,24 @@ def _plan_record(world: OsmoWorld, spec: OsmoSpec) -> Plan:
     return [Step("record", f"OSMO's pools in {spec.values_file}", reason, change, after=after, fence=True)]
 
 
-def _piece(world: OsmoWorld, spec: OsmoSpec, action: str, names: list[str], awaited: list[str], **traits: Any) -> Plan:
+def _piece(
+    world: OsmoWorld,
+    spec: OsmoSpec,
+    action: str,
+    names: list[str],
+    awaited: list[str],
+    cancels: tuple[str, ...] = (),
+    **traits: Any,
+) -> Plan:
     if writes := differences(world.stored, edited(world.stored, spec, action, names)):
         told = _told(writes)
-        change = OsmoChange(action, tuple(names), json.dumps(told["after"], sort_keys=True, default=str))
+        change = OsmoChange(action, tuple(names), json.dumps(told["after"], sort_keys=True, default=str), cancels)
         return [
             Step(action, f"OSMO pool{'s' if len(names) > 1 else ''} {some(names)}", change=change, **told, **traits)
         ]
     if late := [name for name in awaited if not _is_served(world, spec, name)]:
         source = f"{spec.values_file}, which helm upgrade must apply" if spec.mode == "values" else "its ConfigMap"
-        return [Wait(f"OSMO to serve the change to {some(late)} from {source}")]
+        return [Wait(f"OSMO to serve the change to {some(late)} from {source}{world.doubt and f' ({world.doubt})'}")]
     return []
 
 

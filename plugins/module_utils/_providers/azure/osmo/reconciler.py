@@ -11,7 +11,7 @@ from ...._core.runner import Reconciler
 from ...._core.steps import Plan, Step
 from ...._core.values import Json, named
 from ...clusters import connect
-from ..pool_map import parse_pools, successors
+from ..pool_map import SPOT_TAINT, parse_pools, successors
 from .client import Osmo
 from .config import Config, platforms
 from .edits import current_default, gained, is_ours, mark_of
@@ -38,7 +38,8 @@ class OsmoReconciler(Reconciler[OsmoWorld]):
         self.account = f"OSMO at {self._manager.url}"
 
     def observe(self) -> OsmoWorld:
-        return self._manager.observe()
+        # The nodes may lack a declared taint as yet, but a pool is Spot for life.
+        return self._manager.observe({name: [SPOT_TAINT] for name, pool in self._pools.items() if pool.spot})
 
     def plan(self, world: OsmoWorld) -> Plan:
         leaving = self._leaving(world)

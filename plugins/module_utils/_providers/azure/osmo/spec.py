@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ...._core.errors import FleetError, some, unknown_key
@@ -157,14 +157,33 @@ def _check_values(overrides: Json, place: str) -> None:
     """Refuse values that OSMO stores and then fails on, which from a ConfigMap stops all its pools."""
     if not all(each.get("key") for each in dig(overrides, "pod_template", "spec", "tolerations", default=[])):
         raise FleetError(f"{place}.pod_template.spec.tolerations has one with no key, which OSMO cannot use. Name it.")
+    for path, given in _text_fields(overrides):
+        if given is not None and not isinstance(given, str):
+            raise FleetError(f"{place}.{path} must be text, or OSMO stops. Put it in quotes.")
     for key in TIMEOUTS:
-        if (given := dig(overrides, "pool", key)) is not None and not DURATION.fullmatch(given):
+        if (given := dig(overrides, "pool", key)) and not DURATION.fullmatch(given):
             raise FleetError(
                 f"{place}.pool.{key} is '{given}'. Give one number and its unit, like 36h, or like P1DT12H."
             )
     resources = dig(overrides, "pool", "resources", default={})
     _check_fields(resources, {"gpu": dict}, f"{place}.pool.resources")
     _check_fields(resources.get("gpu") or {}, GPU_QUOTA, f"{place}.pool.resources.gpu")
+
+
+def _text_fields(overrides: Json) -> Iterator[tuple[str, object]]:
+    """List the values that OSMO copies into fields of its own that hold text. No call can mend a pool with a number."""
+    pod = dig(overrides, "pod_template", "spec", default={})
+    yield from (
+        (f"pod_template.spec.nodeSelector.{key}", each) for key, each in dig(pod, "nodeSelector", default={}).items()
+    )
+    for toleration in dig(pod, "tolerations", default=[]):
+        keys = ("key", "operator", "value", "effect")
+        yield from ((f"pod_template.spec.tolerations.{key}", toleration.get(key)) for key in keys)
+    for container in dig(pod, "containers", default=[]):
+        mounts = container["volumeMounts"] if isinstance(container.get("volumeMounts"), list) else []
+        yield from (("pod_template.spec.containers.volumeMounts.mountPath", dig(each, "mountPath")) for each in mounts)
+    actions = dig(overrides, "pool", "default_exit_actions", default={})
+    yield from ((f"pool.default_exit_actions.{key}", each) for key, each in actions.items())
 
 
 def _check_fields(given: Mapping[str, object], known: Mapping[str, type], place: str) -> None:

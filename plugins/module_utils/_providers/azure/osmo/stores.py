@@ -26,7 +26,7 @@ from .config import (
     platforms,
     template_name,
 )
-from .edits import CLOSED, dropped, is_closed, is_ours, marked, users_of
+from .edits import OUR_VALIDATIONS, dropped, is_closed, is_ours, marked, users_of
 from .spec import OsmoSpec
 
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps", namespaced=True)
@@ -155,7 +155,7 @@ class ValuesStore:
 
         sections = {}
         for section, written in self._sections.items():
-            others = {name: each for name, each in base.section(section).items() if name != CLOSED}
+            others = {name: each for name, each in base.section(section).items() if name not in OUR_VALIDATIONS}
             sections[section] = _without_nulls(others | written)
         # A file may hold a part of a pool, such as one more platform for the chart's default pool.
         for name, pool in sections["pools"].items():
@@ -176,8 +176,8 @@ class ValuesStore:
                 # Drop the nulls, which Helm takes for deletions.
                 pool, held = merged({}, served.pools[user]), dig(self._sections["pools"], user, "platforms", default={})
                 found["pools", user] = pool | {"platforms": held | pool["platforms"]}
-        if names and CLOSED in served.resource_validations:
-            found["resource_validations", CLOSED] = served.resource_validations[CLOSED]
+        for ours in (each for each in OUR_VALIDATIONS if names and each in served.resource_validations):
+            found["resource_validations", ours] = served.resource_validations[ours]
         if names and self._spec.backend_settings and self._spec.backend in served.backends:
             backend = served.backends[self._spec.backend]
             found["backends", self._spec.backend] = merged({}, {k: backend.get(k) for k in self._spec.backend_settings})

@@ -14,6 +14,8 @@ from ..client import Fault
 from ..pool_map import AZURE_PREFIX, size_has_gpus
 
 PROTECTED_TAG = f"{TAG_PREFIX}protected"
+# On an empty pool that only shows whether Azure accepts its settings: the fleet that made it.
+TRIAL_TAG = f"{TAG_PREFIX}trial"
 # On a pool whose autoscaler we have stopped: its limits, as "0-4".
 PAUSED_TAG = f"{TAG_PREFIX}paused"
 # Our keys, and Azure's properties for them.
@@ -100,6 +102,10 @@ class LivePool(Resource):
     @property
     def tags(self) -> Json:
         return dict(self.properties.get("tags") or {})
+
+    @property
+    def taints(self) -> tuple[Taint, ...]:
+        return tuple(map(taint_of, self.properties.get("nodeTaints") or ()))
 
     @property
     def mark(self) -> Mark | None:

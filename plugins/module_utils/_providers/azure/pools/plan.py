@@ -13,6 +13,7 @@ from ...._core.policy import work_at_risk
 from ...._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step, Wait, steps_in
 from ...._core.values import counted
 from ...._kube.nodes.retire_plan import plan_cordon, plan_evictions, plan_uncordon, to_evict
+from ...._kube.nodes.sharing import Sharing, await_partitions, with_words
 from ...._kube.nodes.state import Node
 from ..osmo.plan import check_osmo, in_sequence, live_work, owned, plan_close, plan_drop, plan_gain
 from ..osmo.spec import OsmoSpec
@@ -22,6 +23,7 @@ from .preflight import check_additions, check_removals
 from .spec import AksSpec
 from .subnets import blocking, check_subnets, plan_leftovers, plan_subnet, subnet_of
 from .targets import SCALING, Target, find_leaving, find_targets, not_carried_over, ways_out
+from .trial import plan_trial, plan_trials_end
 from .world import AksWorld, DeletePool, PausePool, PutPool
 
 
@@ -52,7 +54,7 @@ class _Planner:
         forgotten = self.only_in_osmo(leaving)
         closed = [each.name for each in evicting if self._closes_for_update(each)]
 
-        plan = self._await_operations(targets, leaving)
+        plan = self._await_operations(targets, leaving) + plan_trials_end(self.world)
         for target in first:
             plan += _ahead(self._whole_change(target))
         for target in targets:
@@ -60,7 +62,7 @@ class _Planner:
         plan += self._gain([each.name for each in (*first, *evicting) if each.name not in closed])
 
         for target in rebuilt:
-            plan += _ahead(self._subnet_early(target))
+            plan += _ahead(self._subnet_early(target)) + self._trial(target)
         for name in (*leaving, *forgotten, *(each.name for each in rebuilt)):
             plan += self._close(name, cordon=name not in forgotten)
         for target in evicting:
@@ -87,15 +89,16 @@ class _Planner:
             if pool.in_progress and name in (*self.spec.staying, *leaving)
             if not (pool.state == "Upgrading" and name in settled)
         ]
+        running += [f"{pool.name}, which is a trial" for pool in self.world.trials if pool.in_progress]
         return [Wait(f"Azure to finish with node pool {some(running)}")] if running else []
 
     def _whole_change(self, target: Target) -> Plan:
         if target.conflicts:
-            return self._subnet_early(target) + self._close(target.name) + self._rebuild(target)
+            return self._subnet_early(target) + self._trial(target) + self._close(target.name) + self._rebuild(target)
         if target.evicts:
             return self._fence_for_update(target) + self._put(target) + self._reopen_later(target)
         fenced = [node for node in self.world.nodes_of(target.name) if node.fenced]
-        return self._put(target) + plan_uncordon(fenced, "it stays")
+        return self._put(target) + await_partitions(fenced) + plan_uncordon(fenced, "it stays")
 
     def _put(self, target: Target) -> Plan:
         world, kept, changes = self.world, target.kept, target.changes
@@ -111,7 +114,7 @@ class _Planner:
         step = Step(
             _action(target),
             f"node pool {target.name}",
-            _reason(target),
+            with_words(_reason(target), target.declared.sharing if "node_labels" in changes else Sharing()),
             change,
             tuple(impact for impact, applies in impacts.items() if applies),
             before={key: kept.settings[key] for key in changes} if kept else None,
@@ -131,7 +134,7 @@ class _Planner:
         evicted = [
             pod
             for pod in retirement.pods_on()
-            if target.shrinks or not all(each.tolerated_by(pod.tolerations) for each in taints)
+            if target.shrinks or target.reshares or not all(each.tolerated_by(pod.tolerations) for each in taints)
         ]
         return (*self._workflows(target.name), *retirement.work(evicted))
 
@@ -162,7 +165,8 @@ class _Planner:
         closing = self._close_in_osmo(target.name) if self._closes_for_update(target) else []
         # Cordoning a whole system pool would leave the cluster's own pods nowhere to go.
         nodes = self.world.nodes_of(target.name) if target.wanted["mode"] != "System" else []
-        reason = "AKS chooses which nodes go" if target.shrinks else "a NoExecute taint is coming"
+        reason = "its GPUs are about to be divided anew" if target.reshares else "a NoExecute taint is coming"
+        reason = "AKS chooses which nodes go" if target.shrinks else reason
         return closing + self._after_workflows(target.name, plan_cordon(nodes, reason))
 
     def _reopen_later(self, target: Target) -> Plan:
@@ -232,6 +236,13 @@ class _Planner:
     def _subnet_early(self, target: Target) -> Plan:
         """Plan a rebuilt pool's subnet before the old pool goes, if possible, so that a failure costs no capacity."""
         return [] if blocking(self.spec, self.world, target) else plan_subnet(self.spec, self.world, target)
+
+    def _trial(self, target: Target) -> Plan:
+        world = self.world
+        # A subnet that has to wait for the old pool's range cannot be tried.
+        subnet = world.system_subnet if blocking(self.spec, world, target) else subnet_of(self.spec, world, target)
+        properties = pool_properties(target, self.spec.mark(target.name), subnet, world.pod_network(target.name))
+        return plan_trial(world, self.spec.fleet, target.name, properties)
 
     def _rebuild(self, target: Target) -> Plan:
         reason = f"{'; '.join(target.conflicts)}. There is a gap with no nodes until it is made again"

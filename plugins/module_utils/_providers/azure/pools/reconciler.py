@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cache
@@ -23,11 +24,12 @@ from ..osmo.spec import OsmoSpec
 from ..pool_map import AGENT_POOL_LABEL, successors
 from .bodies import resumed_properties
 from .info import open_cluster
-from .live import MUTABLE, LivePool, Subnet, VmSize
+from .live import MUTABLE, TRIAL_TAG, LivePool, Subnet, VmSize
 from .plan import plan_pools
 from .preflight import quota_warnings
 from .spec import AksSpec, osmo_options
 from .targets import as_it_will_be, find_leaving, find_targets
+from .trial import TryPool
 from .world import AksWorld, DeletePool, DeleteSubnet, Network, PausePool, PutPool, PutSubnet
 
 
@@ -63,10 +65,13 @@ class AksReconciler(Reconciler[AksWorld]):
         self._planned: set[str] = set()
         self._written: set[str] = set()
         self._warnings: list[str] = []
+        self._tried: set[str] = set()
+        self._trials: tuple[LivePool, ...] = ()
 
     def observe(self) -> AksWorld:
         self._finish_operation()
         world = replace(self._read_azure(), nodes=read_nodes(self._kube, AGENT_POOL_LABEL))
+        self._trials = world.trials
         self._pool_of = {node.name: node.labels[AGENT_POOL_LABEL] for node in world.nodes}
         self._cordoned = [node.name for node in world.nodes if node.cordoned]
         targets = find_targets(self._spec, world)
@@ -79,7 +84,8 @@ class AksReconciler(Reconciler[AksWorld]):
             osmo = OsmoSpec.from_options(self._osmo_options, self._spec.mark(), pools)
             self._manager = OsmoManager(osmo, self._deadline, lambda: self._kube)
         # Read OSMO before the pods, so that a workflow that starts in between is in one or the other.
-        world = replace(world, osmo=self._manager.observe() if self._manager else None)
+        taints = {name: pool.taints for name, pool in world.pools.items()}
+        world = replace(world, osmo=self._manager.observe(taints) if self._manager else None)
         at_risk = [*find_leaving(self._spec, world), *(each.name for each in targets if each.evicts or each.conflicts)]
         return self._with_work(world, [name for name in at_risk if name in world.lasting])
 
@@ -127,12 +133,19 @@ class AksReconciler(Reconciler[AksWorld]):
                 if name not in self._losing_nodes:
                     retirer.lift_cordons()
             self._resume_autoscalers(self._paused - self._losing_nodes)
+            self._end_failed_trials()
         finally:
             if self._manager:
                 self._manager.abandon(keep_closed=self._losing_nodes)
         if kept := [node for node in self._cordoned if self._pool_of[node] in self._losing_nodes]:
             return f"Azure may be removing nodes, so these stay cordoned until the next run: {some(kept)}."
         return None
+
+    def _end_failed_trials(self) -> None:
+        # One that stays has no node, and the next run deletes it.
+        with contextlib.suppress(FleetError):
+            for pool in (each for each in self._trials if each.failed):
+                self._cluster.delete_pool(pool.name, pool.etag)
 
     def _resume_autoscalers(self, names: set[str]) -> None:
         if not names:
@@ -163,6 +176,8 @@ class AksReconciler(Reconciler[AksWorld]):
         pools = {pool.name: pool for pool in map(LivePool.parse, self._cluster.pools())}
         if stale := [name for name, pool in pools.items() if (name, pool.etag) in self._stale_etags]:
             raise ServiceError(f"Azure lists the node pool {some(stale)} as it was before. Run again.", transient=True)
+        trials = tuple(pool for pool in pools.values() if pool.tags.get(TRIAL_TAG) in self._spec.mark().fleets)
+        pools = {name: pool for name, pool in pools.items() if pool not in trials}
         self._note_outcomes(pools)
         self._growing.update(name for name, pool in pools.items() if pool.state == "Creating")
         profile = dig(self._cluster.description, "properties", "networkProfile", default={})
@@ -178,6 +193,8 @@ class AksReconciler(Reconciler[AksWorld]):
             attempt=self._attempt,
             shown_writes=dict(self._shown_writes),
             identity_type=dig(self._cluster.description, "identity", "type", default=""),
+            trials=trials,
+            tried=frozenset(self._tried),
         )
 
     def _read_network(self, pools: list[LivePool]) -> Network:
@@ -242,6 +259,8 @@ class AksReconciler(Reconciler[AksWorld]):
     def _send(self, change: object) -> Reply:
         if isinstance(change, (PutPool, PausePool)):
             return self._cluster.put_pool(change.name, change.properties, change.etag)
+        if isinstance(change, TryPool):
+            return self._cluster.put_pool(change.trial_name, change.properties, None)
         if isinstance(change, DeletePool):
             return self._cluster.delete_pool(change.name, change.etag)
         if isinstance(change, PutSubnet):
@@ -258,6 +277,8 @@ class AksReconciler(Reconciler[AksWorld]):
         self._started = None
         if isinstance(step.change, PutPool):
             self._losing_nodes.discard(step.change.name)
+        if isinstance(step.change, TryPool) and not fault:
+            self._tried.add(step.change.name)
         if fault and fault.code.startswith("AKSOperationPreempted") and self._attempt < TRIES:
             self._attempt += 1
         elif fault:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...._core.errors import FleetError, some
 from ...._core.values import Json, counted
+from ...._kube.nodes.sharing import changes_sharing
 from ...._kube.nodes.taints import Taint
 from ..pool_map import AZURE_PREFIX, SPOT_TAINT, NodePool, size_has_gpus, successors
 from .live import FIXED, UPGRADE, LivePool, taint_of, without
@@ -101,8 +102,14 @@ class Target:
         return [taint for taint in added if taint.effect == "NoExecute"]
 
     @property
+    def reshares(self) -> bool:
+        """Return whether the write changes how the GPUs of existing nodes are divided, since AKS relabels them."""
+        kept = self.kept
+        return bool(kept and kept.count and changes_sharing(kept.settings["node_labels"], self.wanted["node_labels"]))
+
+    @property
     def evicts(self) -> bool:
-        return self.shrinks or bool(self.evicting_taints)
+        return self.shrinks or self.reshares or bool(self.evicting_taints)
 
 
 def most_nodes(settings: Json) -> int:
@@ -159,6 +166,7 @@ def _target(spec: AksSpec, world: AksWorld, pool: NodePool) -> Target:
         if wanted["priority"] != "Spot":
             # The Terraform variable gives every pool an eviction policy.
             wanted.pop("eviction_policy", None)
+    wanted["node_labels"] = wanted["node_labels"] | pool.sharing.labels
     _check_spot(pool, wanted)
     gains_mark = live is not None and (live.mark.fleet != spec.fleet if live.mark else spec.allow_adopt)
     target = Target(pool, live, wanted, conflicts, len(world.nodes_of(pool.name)), gains_mark=gains_mark)
@@ -215,7 +223,8 @@ def _require_whole_entry(world: AksWorld, pool: NodePool, given: Json, conflicts
             missing.append("subnet_address_prefixes")
         if live.settings["gpu_driver"] == "None" and pool.has_gpus and not pool.gpu_driver:
             missing.append("gpu_driver")
-        settings = live.settings | live.paused
+        labels = {key: each for key, each in live.settings["node_labels"].items() if key not in pool.sharing.labels}
+        settings = live.settings | live.paused | {"node_labels": labels}
         scaling = (settings | given)["should_enable_auto_scaling"]
         moot = ["tags", "protected", *(["node_count"] if scaling else SCALING)]
         missing += [key for key, value in DEFAULTS.items() if key not in (*given, *moot) and settings[key] != value]

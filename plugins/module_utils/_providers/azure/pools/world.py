@@ -92,6 +92,9 @@ class AksWorld:
     shown_writes: Mapping[str, int] = field(default_factory=dict)
     osmo: OsmoWorld | None = None
     identity_type: str = "UserAssigned"
+    # This fleet's trial pools, which are not among `pools`, and the pools whose trial has passed in this run.
+    trials: tuple[LivePool, ...] = ()
+    tried: frozenset[str] = frozenset()
 
     @property
     def lasting(self) -> dict[str, LivePool]:
