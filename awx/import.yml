@@ -53,13 +53,17 @@ credential_types:
       fields:
         - {id: access_key_id, label: Access key ID, type: string}
         - {id: secret_key, label: Secret key, type: string, secret: true}
+        - {id: client_id, label: Service account ID, type: string, help_text: In place of an access key.}
+        - {id: client_secret, label: Service account secret, type: string, secret: true}
         - {id: project, label: Default project, type: string, help_text: For hosts whose inventory names none.}
         - {id: api_endpoint, label: API address, type: string, help_text: Leave it empty for Crusoe's own.}
-      required: [access_key_id, secret_key]
+      required: []
     injectors:
       env:
         CRUSOE_ACCESS_KEY_ID: "{{ access_key_id }}"
         CRUSOE_SECRET_KEY: "{{ secret_key }}"
+        CRUSOE_CLIENT_ID: "{{ client_id }}"
+        CRUSOE_CLIENT_SECRET: "{{ client_secret }}"
         CRUSOE_DEFAULT_PROJECT: "{{ project }}"
         CRUSOE_API_ENDPOINT: "{{ api_endpoint }}"
     natural_key: {type: credential_type, name: Crusoe, kind: cloud}

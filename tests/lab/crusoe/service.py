@@ -88,6 +88,11 @@ class Crusoe(CallLog):
             "CRUSOE_ACCESS_KEY_ID": signing.ACCESS_KEY_ID,
             "CRUSOE_SECRET_KEY": signing.SECRET_KEY,
         }
+        self.service_account = {
+            "CRUSOE_CLIENT_ID": signing.CLIENT_ID,
+            "CRUSOE_CLIENT_SECRET": signing.CLIENT_SECRET,
+            "CRUSOE_TOKEN_URL": self.url.removesuffix("/v1") + signing.TOKEN_PATH,
+        }
         self.ssh_port = self._stack.enter_context(greeting(lambda: self.settings.ssh_answers))
         loop = threading.Thread(target=self._run_operations, daemon=True)
         loop.start()
@@ -115,6 +120,8 @@ class Crusoe(CallLog):
             raise LabError(f"the Crusoe stand-in crashed:\n{crashes[0]}")
 
     def add_cluster(self, cluster: Cluster) -> None:
+        # Crusoe hands out the administrator's certificate.
+        cluster.grant_admin()
         self._clusters[_cluster_id(cluster)] = cluster
 
     def add_pool(self, cluster: Cluster, name: str, product_name: str, count: int = 1, **body: object) -> Pool:
@@ -163,6 +170,8 @@ class Crusoe(CallLog):
                         self._crashes.append(traceback.format_exc())
 
     def _answer(self, request: Request) -> Reply:
+        if request.path == signing.TOKEN_PATH:
+            return signing.issue_token(request)
         route, operation, ids = _route(request)
         body = json.loads(request.body) if request.body else None
         call = Call("crusoe", operation, {**request.query, **ids, **(body or {})}, operation in WRITES)

@@ -1,4 +1,4 @@
-"""Crusoe's request signature, from the side that checks it."""
+"""Crusoe's request signature and its service accounts' tokens, from the side that checks them."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from datetime import UTC, datetime
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from lab.calls import Refusal
-from lab.web import Request
+from lab.web import Reply, Request, json_reply
 
 ACCESS_KEY_ID = "labCrusoeAccessKey"
 SECRET_KEY = "bGFiLW9ubHktc2VjcmV0_w"
+CLIENT_ID, CLIENT_SECRET, TOKEN = "lab-client", "lab-client-secret", "lab.service.token"
+TOKEN_PATH = "/oauth2/token"
 ALLOWED_SKEW_SECONDS = 60
 _BARE = (string.ascii_letters + string.digits + "-_.~").encode()
 
@@ -26,7 +28,19 @@ def expected_signature(secret: str, method: str, target: str, timestamp: str) ->
     return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
 
 
+def issue_token(request: Request) -> Reply:
+    login = base64.b64encode(f"{CLIENT_ID}:{CLIENT_SECRET}".encode()).decode()
+    if request.headers.get("Authorization") != f"Basic {login}":
+        return json_reply({"error": "invalid_client"}, 401)
+    form = dict(parse_qsl(request.body.decode())) if "urlencoded" in request.headers["Content-Type"] else {}
+    if form != {"grant_type": "client_credentials", "audience": "https://api.crusoe.ai"}:
+        return json_reply({"error": "invalid_request"}, 400)
+    return json_reply({"access_token": TOKEN, "token_type": "bearer", "expires_in": 3599})
+
+
 def verify(request: Request) -> None:
+    if request.headers.get("Authorization") == f"Bearer {TOKEN}":
+        return
     timestamp = request.headers.get("X-Crusoe-Timestamp", "")
     try:
         fresh = abs((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()) < ALLOWED_SKEW_SECONDS

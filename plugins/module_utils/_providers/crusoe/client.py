@@ -14,11 +14,12 @@ from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, some
 from ..._core.json_api import JsonApi
 from ..._core.values import Json, format_time
-from .config import CrusoeConfig
+from .config import CrusoeConfig, ServiceAccount
+from .tokens import Tokens
 
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 ADVICE = {
-    401: "Check the access key, its secret and this machine's clock.",
+    401: "Check the access key, its secret and this machine's clock, or the service account.",
     403: "Check crusoe_project, and that the key's owner may use that project.",
 }
 # Crusoe documents no code for either answer, so we recognise these two by the words of its message.
@@ -41,6 +42,8 @@ class Crusoe(JsonApi):
     def __init__(self, options: Json, deadline: Deadline) -> None:
         self._config = CrusoeConfig.load(options)
         super().__init__(self._config.endpoint, deadline)
+        login = self._config.login
+        self._login = Tokens(login, deadline) if isinstance(login, ServiceAccount) else login
 
     @cached_property
     def project_id(self) -> str:
@@ -88,9 +91,13 @@ class Crusoe(JsonApi):
         return self._deadline.retry(lambda: self._send(method, path, canonical_query(query), body), repeatable)
 
     def _send(self, method: str, path: str, query: str, body: Json | None) -> Json:
-        config, timestamp = self._config, format_time(datetime.now(timezone.utc))
-        signed = signature(config.secret, method, urlsplit(config.endpoint).path + path, query, timestamp)
-        headers = {"Authorization": f"Bearer 1.0:{config.access_key_id}:{signed}", "X-Crusoe-Timestamp": timestamp}
+        login = self._login
+        if isinstance(login, Tokens):
+            headers = {"Authorization": f"Bearer {login.current()}"}
+        else:
+            timestamp = format_time(datetime.now(timezone.utc))
+            signed = signature(login.secret, method, urlsplit(self.url).path + path, query, timestamp)
+            headers = {"Authorization": f"Bearer 1.0:{login.id}:{signed}", "X-Crusoe-Timestamp": timestamp}
         return self.send(method, path + (f"?{query}" if query else ""), headers, body)
 
     def explain(self, document: Json, status: int) -> tuple[str, str]:

@@ -97,7 +97,8 @@ class CmkCluster:
         except ServiceError as error:
             if error.status not in (403, 404):
                 raise
-            return True
+            # A list that we may read tells that from a missing right.
+            return error.status == 404 or all(each["id"] != vm_id for each in self.crusoe.paged_items(*VMS))
 
     def delete_vm(self, vm_id: str, deadline: Deadline) -> None:
         try:

@@ -33,6 +33,7 @@ class CrusoeCloud(Cloud):
     vm_options: ClassVar = {
         "location": {"type": "str"},
         "image": {"type": "str"},
+        "transport_partition_id": {"type": "str"},
         "state": {"type": "str", "choices": ["present", "stopped", "absent"], "default": "present"},
     }
     offer_options = _CONNECTION | {"location": {"type": "str"}}
@@ -45,7 +46,7 @@ class CrusoeCloud(Cloud):
         endpoint = options["api_url"] or options["crusoe_api_endpoint"]
         self._api = Crusoe(options | {"crusoe_api_endpoint": endpoint}, deadline)
         self._deadline = deadline
-        self._image = options.get("image")
+        self._image, self._partition = options.get("image"), options.get("transport_partition_id")
         self._port = options.get("ssh_port", 22)
         if not 0 < self._port < 65536:
             raise FleetError(f"ssh_port is {self._port}. Give a port from 1 to 65535.")
@@ -83,8 +84,10 @@ class CrusoeCloud(Cloud):
         return self._never_made.get(vm_id)
 
     def create(self, label: str, hardware: Hardware, public_key: str) -> str:
-        body = {"name": label, "type": hardware.hardware_profile, "location": hardware.location}
+        body: Json = {"name": label, "type": hardware.hardware_profile, "location": hardware.location}
         body |= {"ssh_public_key": public_key} | ({"image": self._image} if self._image else {})
+        if self._partition:
+            body["host_channel_adapters"] = [{"transport_partition_id": self._partition}]
         try:
             reply = self._api.call("POST", *VMS, body=body)
         except ServiceError as error:

@@ -5,7 +5,7 @@ import json
 import pytest
 from fleets import is_alive
 from lab.crusoe.description import departures
-from lab.crusoe.signing import ACCESS_KEY_ID, SECRET_KEY
+from lab.crusoe.signing import ACCESS_KEY_ID, CLIENT_SECRET, SECRET_KEY, TOKEN
 from lab.system import wait_until
 from vm_driver import PUBLIC_KEY
 
@@ -189,3 +189,53 @@ def test_the_role_taints_present_and_future_nodes_of_an_old_pool_and_purges(ansi
     assert [each.fields["name"] for each in crusoe.pools] == ["foreign", "old"]
     crusoe.launch(crusoe.pools[-1])
     wait_until(lambda: taints_of_nodes(cluster) == [[GPU_TAINT]] * 2, "both nodes to be tainted", timeout=5)
+
+
+def test_sharing_becomes_labels_and_changes_only_on_idle_nodes(pool, crusoe, cluster):
+    made = pool(count=1, time_slicing=4)
+    assert made["plan"][0]["reason"].endswith("; 4 pods share each GPU by time-slicing")
+    [node] = [each["name"] for each in made["nodes"]]
+    cluster.run_job(node=node)
+
+    assert "default/training" in pool(time_slicing=2)["msg"]
+    cluster.delete("Pod", "training", gracePeriodSeconds=0)
+    assert (
+        actions(pool(time_slicing=2, check=True))
+        == actions(pool(time_slicing=2))
+        == ["cordon", "update", "uncordon", "update"]
+    )
+
+    assert cluster.get("Node", node)["metadata"]["labels"]["nvidia.com/device-plugin.config"] == "time-slicing-2"
+
+
+def test_a_node_stays_cordoned_until_the_mig_manager_has_finished(pool, cluster):
+    declared = {"product_name": "h100-80gb-sxm-ib.8x", "count": 1}
+    node = cluster.get("Node", pool(**declared)["nodes"][0]["name"])
+    cluster.patch(node, {"metadata": {"labels": {"nvidia.com/mig.config.state": "success"}}})
+
+    assert "waiting for the MIG manager" in pool(**declared, mig_profile="all-1g.10gb", wait_timeout=3)["msg"]
+
+
+def test_a_key_that_may_not_delete_vms_is_named_before_the_count_is_lowered(pool, crusoe):
+    pool(count=2)
+    crusoe.fail(lambda call: call.operation in ("get_vm", "list_vms", "delete_vm"), "unauthorized", 403, times=None)
+
+    assert "Crusoe answered 403" in pool(count=1)["msg"]
+    assert crusoe.pools[0].fields["count"] == 2
+
+
+def test_a_service_account_signs_in_and_an_infiniband_pool_needs_a_partition(ansible, crusoe, cluster):
+    environment = crusoe.service_account | {"CRUSOE_ACCESS_KEY_ID": None, "CRUSOE_SECRET_KEY": None}
+    declared = {"fleet": "research", "cluster": cluster.name, "name": "gpu", "product_name": "h100-80gb-sxm-ib.8x"}
+
+    def plan(**variables):
+        return ansible.start_module(
+            "crusoe_node_pool", check=True, verbose=True, env=environment | variables, count=1, **declared
+        ).wait()
+
+    planned, refused = plan(), plan(CRUSOE_CLIENT_SECRET="another-secret")
+
+    assert actions(planned.result)[0] == "create"
+    assert "joins no InfiniBand partition" in planned.output
+    assert "invalid_client. Check CRUSOE_CLIENT_ID" in refused.result["msg"]
+    assert not [each for each in (CLIENT_SECRET, TOKEN, "another-secret") if each in planned.output + refused.output]

@@ -9,7 +9,10 @@ from ...._core.errors import FleetError, some, unknown_key
 from ...._core.marks import other_fleets
 from ...._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step, Wait, steps_in, together
 from ...._core.values import Json, counted
-from ...._kube.nodes.retire_plan import plan_uncordon
+from ...._kube.nodes.pods import work_in
+from ...._kube.nodes.retire_plan import plan_cordon, plan_uncordon
+from ...._kube.nodes.sharing import MIG_LABEL, MIG_STATE_LABEL, await_partitions, changes_sharing, with_words
+from ...._kube.nodes.state import Node
 from ...._kube.nodes.tainting import plan_taints
 from .pool import TOKEN_LABEL, Pool, instance_of
 from .requests import still_awaited
@@ -68,8 +71,11 @@ def _plan_creation(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
         **spec.creation_settings,
     }
     body = {key: value for key, value in body.items() if value is not None}
-    reason = f"{counted(spec.count, 'node')} of {spec.product_name}"
+    reason = with_words(f"{counted(spec.count, 'node')} of {spec.product_name}", spec.sharing)
     step = Step(CREATE, spec.target, reason, Send(CREATE, body=body), (BILLABLE,) if spec.count else (), after=body)
+    if "-ib." in spec.product_name and "transport_partition_id" not in body:
+        advice = "Set transport_partition_id if jobs span nodes: it cannot be added later."
+        step = replace(step, warning=f"The {spec.target} joins no InfiniBand partition. {advice}")
     return [step, *(_taint_later(spec, settings) if spec.count else ())]
 
 
@@ -79,14 +85,18 @@ def _plan_update(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool) -> Pl
     update = _update_step(spec, world, pool, settings)
     lasting = {"", *pool.instance_ids}.difference(world.going, surplus(spec, world, pool))
     staying = [node for node in nodes if instance_of(node) in lasting]
+    fenced = [
+        replace(node, cordoned=True) for node in staying if node.fenced or (_reshares(spec, node) and not node.cordoned)
+    ]
     # The nodes come before the pool, which is the only record of the taints that they must lose.
-    plan = _plan_nodes(spec, world, pool) + plan_uncordon([node for node in staying if node.fenced], "it stays")
+    plan = _plan_nodes(spec, world, pool) + await_partitions(fenced) + plan_uncordon(fenced, "it stays")
     if shrinks(spec, pool):
         _refuse_if_protected(spec, pool, SHRINK)
         return plan + plan_shrink(spec, world, pool, [update] if update else [])
     if update and spec.count is None and pool.count < len(pool.instance_ids):
         # The request carries a count, and either number would be a resize that nobody declared.
-        plan.append(Wait(f"{spec.target} to finish scaling down to {pool.count}"))
+        advice = f"if no autoscaler is at work, set count to {pool.count} or {len(pool.instance_ids)}"
+        plan.append(Wait(f"{spec.target} to finish scaling down to {pool.count} ({advice})"))
     if update:
         return [*plan, update, *(_taint_later(spec, settings) if update.action == GROW else ())]
     if world.request and world.request.action in (CREATE, GROW):
@@ -143,10 +153,22 @@ def _plan_nodes(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool) -> Pla
     for node in nodes:
         if wrong := {key: value for key, value in spec.labels.items() if node.labels.get(key) != value}:
             before = {"labels": {key: node.labels.get(key) for key in wrong}}
-            change, reason = Relabel(node.name, wrong), f"{some(wrong)} must change"
+            # In the same write, or the last profile's success would pass for this one's.
+            state = {MIG_STATE_LABEL: "pending"} if MIG_LABEL in wrong and MIG_STATE_LABEL in node.labels else {}
+            change, reason = Relabel(node.name, wrong | state), f"{some(wrong)} must change"
             target = f"labels of node {node.name}"
-            relabelling.append(Step("update", target, reason, change, before=before, after={"labels": wrong}))
-    return plan_taints(wanted_settings(spec, world, pool).node_taints, nodes, world.pods) + together(relabelling)
+            step = Step("update", target, reason, change, before=before, after={"labels": wrong})
+            if _reshares(spec, node):
+                work = work_in([pod for pod in world.pods if pod.node == node.name])
+                step = replace(step, reason=with_words(reason, spec.sharing), impact=(DISRUPTIVE,), busy=work)
+            relabelling.append(step)
+    taints = plan_taints(wanted_settings(spec, world, pool).node_taints, nodes, world.pods)
+    fence = plan_cordon((node for node in nodes if _reshares(spec, node)), "its GPUs are about to be divided anew")
+    return taints + fence + together(relabelling)
+
+
+def _reshares(spec: CrusoePoolSpec, node: Node) -> bool:
+    return changes_sharing(node.labels, {**node.labels, **spec.labels})
 
 
 def _taint_later(spec: CrusoePoolSpec, settings: Settings) -> Plan:

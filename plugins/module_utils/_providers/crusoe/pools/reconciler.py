@@ -19,6 +19,7 @@ from ...._journal.send import Refused, Sent, made_nothing, send_once
 from ...._kube.api import NODE
 from ...._kube.nodes.pods import read_pods
 from ...._kube.nodes.retire import NODE_CHANGES, Retirer
+from ...._kube.nodes.sharing import SHARING_LABELS
 from ...._kube.nodes.state import Node, read_nodes
 from ...._kube.nodes.tainting import Retaint, write_taints
 from ...journals import open_journal
@@ -151,7 +152,7 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
         if not pools:
             return world
         taints = [*(spec.taints.add if spec.taints else ()), *([spec.gpu_taint] if spec.gpu_taint else ())]
-        evicting = any(taint.effect == "NoExecute" for taint in taints)
+        evicting = any(taint.effect == "NoExecute" for taint in taints) or bool(spec.labels.keys() & SHARING_LABELS)
         pods_matter = evicting or not spec.present or len(pools) > 1 or shrinks(spec, pools[0])
         try:
             nodes = tuple(node for node in read_nodes(self._kube) if any(pool.owns(node) for pool in pools))

@@ -12,8 +12,10 @@ from ...._core.module import ADOPT_OPTION, BUSY_OPTION, FLEET_MOVE_OPTION, OWNER
 from ...._core.options import EMPTY_IS_NONE, LABELS, SECONDS, about
 from ...._core.ssh_keys import public_key
 from ...._core.values import Json, label_value, named
-from ...._kube.nodes.taints import DEFAULT_GPU_TAINT, PREFIX, Taint, TaintEdit, parse_taint
-from .pool import VENDOR_PREFIX
+from ...._kube.nodes.labels import require_valid_labels
+from ...._kube.nodes.sharing import SHARING_OPTIONS, Sharing
+from ...._kube.nodes.taints import DEFAULT_GPU_TAINT, Taint, TaintEdit, parse_taint
+from .pool import VENDOR_PREFIX, has_nvidia_gpus
 
 CREATION_SETTINGS = ("ssh_public_key", "subnet_id", "transport_partition_id", "nvlink_domain_id", "public_ip_type")
 
@@ -30,6 +32,7 @@ POOL_OPTIONS: Json = {
     "node_labels": {"type": "dict", **LABELS},
     "node_taints": {"type": "list", "elements": "raw"},
     "gpu_taint": {"type": "raw", "default": DEFAULT_GPU_TAINT, **EMPTY_IS_NONE},
+    **SHARING_OPTIONS,
     "node_pool_version": {"type": "raw"},
     "ephemeral_storage_for_containerd": {"type": "bool"},
     "ssh_public_key": {"type": "str", "no_log": False},
@@ -61,6 +64,8 @@ class CrusoePoolSpec:
     creation_settings: Mapping[str, str]
     protected: bool | None
     settle_timeout: float
+    # Its labels are among `labels`.
+    sharing: Sharing
 
     @classmethod
     def from_options(cls, options: Json) -> CrusoePoolSpec:
@@ -84,14 +89,17 @@ class CrusoePoolSpec:
         for taint in (*(taints.add if taints else ()), *([gpu_taint] if gpu_taint else ())):
             _refuse_reserved(taint.key, "taint", (VENDOR_PREFIX,))
         former = (options["fleet_moved_from"] or "").strip()
+        product_name, sharing = (options["product_name"] or "").strip().lower() or None, Sharing.from_options(options)
+        if product_name:
+            sharing.require_fit(product_name, has_nvidia_gpus(product_name), product_name.startswith(("l40s", "a40")))
         return cls(
             name=name,
             cluster=cluster,
             mark=Mark(as_label(fleet), as_label(cluster), name, former and as_label(former)),
             present=options["state"] == "present",
-            product_name=(options["product_name"] or "").strip().lower() or None,
+            product_name=product_name,
             count=options["count"],
-            labels=_labels(options["node_labels"] or {}),
+            labels={**_labels(options["node_labels"] or {}), **sharing.labels},
             taints=taints,
             gpu_taint=gpu_taint,
             version=(options["node_pool_version"] or "").strip().removeprefix("v") or None,
@@ -99,6 +107,7 @@ class CrusoePoolSpec:
             creation_settings={each: options[each].strip() for each in CREATION_SETTINGS if options[each]},
             protected=options["protected"],
             settle_timeout=options["settle_timeout"],
+            sharing=sharing,
         )
 
     @property
@@ -108,11 +117,8 @@ class CrusoePoolSpec:
 
 def _labels(written: Json) -> dict[str, str | None]:
     labels = {str(key): None if value is None else label_value(value) for key, value in written.items()}
-    for key, value in labels.items():
-        if not re.fullmatch(f"({PREFIX})?{NAME}", key) or not re.fullmatch(f"({NAME})?", value or ""):
-            raise FleetError(
-                f"'{key}: {value}' is not a valid label. Use up to 63 letters, digits, dashes, dots and underscores."
-            )
+    require_valid_labels(labels)
+    for key in labels:
         _refuse_reserved(key, "label", (VENDOR_PREFIX, KUBERNETES_PREFIX))
     return labels
 
