@@ -1,5 +1,5 @@
 ---
-# A Capacity Block of B200s as a static pool, with EFA and a Lustre client for FSx.
+# A Capacity Block of B200s as a static pool, with EFA and an FSx for Lustre file system.
 eks_clusters:
   hosts:
     ml-east:
@@ -9,7 +9,6 @@ eks_clusters:
         march:
           instance_type: p6-b200.48xlarge
           duration_hours: 168
-          availability_zones: [us-east-2a]  # where the file system is
           max_upfront_fee: 1  # USD. This buys nothing: raise it once you mean to, since a purchase cannot be undone
       eks_node_pools:
         gpu-static-fsx:
@@ -17,19 +16,6 @@ eks_clusters:
           protected: true
           reservation:
             capacity_block: march
-          class_overrides:
-            networkInterfaces:  # Karpenter 1.11 or later
-              - {networkCardIndex: 0, deviceIndex: 0, interfaceType: interface}
-              - {networkCardIndex: 0, deviceIndex: 1, interfaceType: efa-only}
-              - {networkCardIndex: 1, deviceIndex: 0, interfaceType: efa-only}
-              - {networkCardIndex: 2, deviceIndex: 0, interfaceType: efa-only}
-              - {networkCardIndex: 3, deviceIndex: 0, interfaceType: efa-only}
-              - {networkCardIndex: 4, deviceIndex: 0, interfaceType: efa-only}
-              - {networkCardIndex: 5, deviceIndex: 0, interfaceType: efa-only}
-              - {networkCardIndex: 6, deviceIndex: 0, interfaceType: efa-only}
-              - {networkCardIndex: 7, deviceIndex: 0, interfaceType: efa-only}
-          extra_user_data: |
-            #!/bin/bash
-            set -euo pipefail
-            dnf install -y lustre-client
-            modprobe lustre
+          efa: true  # Karpenter 1.11 or later
+          fsx:
+            file_system_id: fs-0123456789abcdef0  # pods mount the claim default/fsx

@@ -145,6 +145,18 @@ options:
     default: fail
 """
 
+    POOL_SHARING = r"""
+options:
+  time_slicing:
+    description:
+      - How many pods share each GPU of this pool. V(1) is no sharing, whatever the cluster's default.
+      - It becomes a node label, which M(gpufleet.core.gpu_stack) serves. A change needs idle nodes.
+    type: int
+  mig_profile:
+    description: The MIG profile of this pool's GPUs, such as V(all-1g.10gb), in the same way. V(all-disabled) ends it.
+    type: str
+"""
+
     ALLOW_REPLACE = r"""
 options:
   allow_replace:

@@ -112,6 +112,18 @@ options:
   crusoe_secret_key:
     description: That key's secret. Defaults to E(CRUSOE_SECRET_KEY), then to the profile's.
     type: str
+  crusoe_client_id:
+    description: A service account, in place of an access key. Defaults to E(CRUSOE_CLIENT_ID), then to the profile's.
+    type: str
+  crusoe_client_secret:
+    description: That account's secret. Defaults to E(CRUSOE_CLIENT_SECRET), then to the profile's.
+    type: str
+  crusoe_token_url:
+    description: Another address for a service account's login. Defaults to E(CRUSOE_TOKEN_URL).
+    type: str
+  crusoe_audience:
+    description: The audience to ask for at that address. Defaults to E(CRUSOE_AUDIENCE).
+    type: str
   crusoe_profile:
     description: A profile in C(~/.crusoe/config). Defaults to E(CRUSOE_PROFILE), then to the file's own choice.
     type: str

@@ -38,6 +38,8 @@ options:
         C(node_labels), C(node_taints), C(tags) and C(mode). An empty list or mapping clears one. While the autoscaler
         is on, C(node_count) is only the count at creation.
       - So do C(undrainable_node_behavior), and C(max_surge) or C(max_unavailable). A Spot pool has none of these.
+      - C(time_slicing) is how many pods share each GPU, and C(mig_profile) the GPU Operator's profile, such as
+        C(all-1g.10gb). They become node labels, and a change needs idle nodes. V(1) and V(all-disabled) undo them.
       - C(subnet_pool_key) names another entry, whose subnet this pool shares.
       - These are fixed at creation. C(vm_size), C(subnet_address_prefixes) or an existing C(vnet_subnet_id), C(zones),
         C(priority), C(eviction_policy), C(spot_max_price), C(gpu_driver), C(gpu_instance_profile), C(max_pods),

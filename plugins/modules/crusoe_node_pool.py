@@ -20,6 +20,7 @@ extends_documentation_fragment:
   - gpufleet.core.common.owner
   - gpufleet.core.common.state
   - gpufleet.core.common.when_busy
+  - gpufleet.core.common.pool_sharing
   - gpufleet.core.connection.crusoe
   - gpufleet.core.connection.kubernetes
   - gpufleet.core.connection.aws

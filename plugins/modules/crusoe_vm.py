@@ -37,6 +37,9 @@ options:
   image:
     description: The image of a new VM. Changing it does nothing to an existing one. If unset, Crusoe chooses.
     type: str
+  transport_partition_id:
+    description: The InfiniBand or RoCE partition of a new VM. Without it, the VM joins none.
+    type: str
   ssh_port:
     description: The port on which the image's SSH server listens.
     type: int

@@ -36,7 +36,9 @@ options:
     type: float
     required: true
   extend_to:
-    description: Extend the block so that it ends no earlier than this. EC2 sells extensions in whole days.
+    description:
+      - Extend the block so that it ends no earlier than this. EC2 sells whole days up to 14, and then whole weeks.
+      - It sells them only from 56 days to an hour before the end. At other times the task warns.
     type: str
   tags:
     description: Your own tags, set at the purchase.

@@ -89,6 +89,20 @@ options:
   mig_profile:
     description: The operator's MIG profile for the GPU nodes that exist now, such as C(all-1g.10gb).
     type: str
+  pool_time_slicing:
+    description:
+      - The numbers of pods for each GPU that some nodes ask for, by the label C(nvidia.com/device-plugin.config) with a
+        value like C(time-slicing-4). The role takes them from the cluster's pools.
+    type: list
+    elements: int
+  pool_mig_profiles:
+    description: The MIG profiles that pools set as the label C(nvidia.com/mig.config). The task waits for them.
+    type: list
+    elements: str
+  pool_taints:
+    description: Further taints of GPU nodes, which the stack must tolerate. The role takes them from the pools.
+    type: list
+    elements: raw
   values:
     description: More values for the chart. They win over the module's own, but may not set a pinned version.
     type: dict
@@ -147,6 +161,7 @@ from ..module_utils._cluster.helm.module import HelmModule
 from ..module_utils._cluster.helm.spec import HELM_OPTIONS
 from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, WAIT_OPTION
 from ..module_utils._core.options import EMPTY_IS_NONE, SELECTOR
+from ..module_utils._kube.nodes.sharing import SHARING_OPTIONS
 from ..module_utils._kube.nodes.taints import DEFAULT_GPU_TAINT
 from ..module_utils._providers.clusters import CLUSTER_OPTIONS
 
@@ -165,9 +180,11 @@ def main() -> None:
         "hosts_with_toolkit": {"type": "list", "elements": "str"},
         "taint": {"type": "raw", "default": DEFAULT_GPU_TAINT, **EMPTY_IS_NONE},
         "label_selector": {"type": "raw", **SELECTOR},
-        "time_slicing": {"type": "int"},
         "mig_strategy": {"type": "str", "choices": ["none", "single", "mixed"]},
-        "mig_profile": {"type": "str"},
+        "pool_time_slicing": {"type": "list", "elements": "int"},
+        "pool_mig_profiles": {"type": "list", "elements": "str"},
+        "pool_taints": {"type": "list", "elements": "raw"},
+        **SHARING_OPTIONS,
     }
     HelmModule(
         options | HELM_OPTIONS | STATE_OPTION | WAIT_OPTION | TIMEOUT_OPTION | BUSY_OPTION | CLUSTER_OPTIONS

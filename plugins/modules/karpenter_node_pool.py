@@ -24,6 +24,7 @@ extends_documentation_fragment:
   - gpufleet.core.common.state
   - gpufleet.core.common.wait
   - gpufleet.core.common.when_busy
+  - gpufleet.core.common.pool_sharing
   - gpufleet.core.common.allow_replace
   - gpufleet.core.ec2.pool_reservation
   - gpufleet.core.connection.aws
@@ -48,7 +49,8 @@ options:
     choices: [general-purpose, spot-ondemand, reserved-spot-ondemand, static]
   ami_alias:
     description:
-      - A dated AL2023 release. V(al2023@latest) is refused, because it replaces nodes with no edit.
+      - A dated AL2023 release, or one of Bottlerocket like V(bottlerocket@v1.63.0).
+      - V(al2023@latest) is refused, because it replaces nodes with no edit.
       - Unset, an existing class keeps its release, and a new one gets V(al2023@v20260818).
     type: str
   node_role:
@@ -82,8 +84,37 @@ options:
       - GPU pools and protected pools have that unless this is V(false). Auto Mode still ends every node within 21 days.
       - With V(true) or O(protected), nodes that an edit outdates stay until they are empty, and are not replaced.
     type: bool
+  labels:
+    description: Labels for the pool's nodes.
+    type: dict
+  taints:
+    description: Taints beside the GPU taint, as kubectl spells them or as mappings.
+    type: list
+    elements: raw
+  efa:
+    description: Give each node all the EFA interfaces of the reservation's instance type. Needs Karpenter 1.11.
+    type: bool
+    default: false
+  fsx:
+    description:
+      - An existing FSx for Lustre file system. The pool launches and reserves only in its zone.
+      - The module makes a volume and a claim for it, which stay when the pool goes.
+    type: dict
+    suboptions:
+      file_system_id:
+        description: The file system's id.
+        type: str
+        required: true
+      namespace:
+        description: The namespace of the claim, which must exist.
+        type: str
+        default: default
+      claim:
+        description: The name by which pods claim the volume.
+        type: str
+        default: fsx
   extra_user_data:
-    description: A shell script that each node runs at boot. Not on Auto Mode.
+    description: A shell script that each node runs at boot, or settings in TOML for Bottlerocket. Not on Auto Mode.
     type: str
   pool_overrides:
     description:

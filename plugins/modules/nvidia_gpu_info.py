@@ -33,7 +33,7 @@ options:
         description: The container engines that must be set up for GPUs.
         type: list
         elements: str
-        choices: [containerd, crio, docker, podman]
+        choices: [containerd, crio, docker, k3s, podman, rke2]
       driver_version:
         description: The exact version, in quotes, of the loaded driver and of every driver package.
         type: raw

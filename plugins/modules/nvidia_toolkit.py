@@ -33,7 +33,7 @@ options:
     description: The container engines to set up for GPUs. One that is not installed fails before any change.
     type: list
     elements: str
-    choices: [containerd, crio, docker, podman]
+    choices: [containerd, crio, docker, k3s, podman, rke2]
     default: []
   set_as_default:
     description: Whether C(nvidia) is the default runtime of those engines. Unset leaves that as it is.

@@ -44,9 +44,11 @@ class JsonApi(ABC):
     def explain(self, document: Json, status: int) -> tuple[str, str]:
         """Read an error's body. Return the service's own words, without secrets, and a code to tell it apart by."""
 
-    def send(self, method: str, path: str, headers: Mapping[str, str], body: Json | None, seconds: float = 0) -> Json:
+    def send(
+        self, method: str, path: str, headers: Mapping[str, str], body: Json | bytes | None, seconds: float = 0
+    ) -> Json:
         """Send one request, and return the JSON object that answers it. `seconds` lengthens its time-out."""
-        data = None if body is None else json.dumps(body).encode()
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"Content-Type": "application/json", "User-Agent": "gpufleet.core", **headers}
         request = Request(self.url + path, data, headers, method=method)
         try:

@@ -18,7 +18,8 @@ from .transport import Transport, document_in
 
 FIELD_MANAGER = "gpufleet"
 PAGE_SIZE = 500
-BUDGET = "DisruptionBudget"
+# The causes of a refused eviction.
+BUDGET, NAMESPACE_TERMINATING = "DisruptionBudget", "NamespaceTerminating"
 
 
 @dataclass(frozen=True)
@@ -162,8 +163,10 @@ class Kube:
         message = f"Kubernetes at {self.host} answered {status}: {document.get('message') or responses.get(status)}"
         if status == 401:
             message += ". Renew the credentials. A managed cluster must also list the identity, as in an access entry."
-        budgets = [cause for cause in dig(document, "details", "causes", default=()) if cause.get("reason") == BUDGET]
-        if budgets:
+        causes = dig(document, "details", "causes", default=())
+        if any(cause.get("reason") == NAMESPACE_TERMINATING for cause in causes):
+            code = NAMESPACE_TERMINATING
+        if budgets := [cause for cause in causes if cause.get("reason") == BUDGET]:
             return ServiceError(" ".join(cause.get("message", "") for cause in budgets), status, BUDGET)
         if status == 429:
             return Throttled(message, status, code)

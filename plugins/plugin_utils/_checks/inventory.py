@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 
 from ...module_utils._core.errors import FleetError, some, unknown_key
-from ...module_utils._core.options import is_blank
+from ...module_utils._core.options import about, is_blank
 from ...module_utils._core.values import Json
 from ...module_utils._host.driver.spec import driver_version, toolkit_version
 from .._inventory.providers import CLUSTER_PROVIDERS, provider_of
@@ -132,8 +132,26 @@ def _check_role(role: str, value: Settings) -> None:
         if not provider.fleet(value):
             raise FleetError("gpufleet_name is not set. Set it in the inventory: it marks what this fleet owns.")
         provider.check(value)
+        _check_sharing(provider, value)
     elif check := {"gpu_vm": declared, "nvidia_driver": _check_driver, "validate_host": _check_pins}.get(role):
         check(value)
+
+
+def _check_sharing(provider: ClusterProvider, value: Settings) -> None:
+    """Refuse a pool whose labels would ask for sharing that no GPU stack of ours is there to give."""
+    kind = value("gpu_stack_kind")
+    for name, (sharing, _taints) in provider.stack_needs(value).items():
+        place = f"{provider.role}_node_pools.{name}"
+        if sharing.splits and kind != "operator":
+            raise FleetError(f"{place}.mig_profile needs the GPU Operator. Set gpu_stack_kind to operator.")
+        if sharing.divides and kind in (None, "none"):
+            raise FleetError(
+                f"{place}.time_slicing needs a GPU stack. Set gpu_stack_kind to device_plugin or operator."
+            )
+        with about(f"In {place}"):
+            sharing.require_strategy(value("gpu_stack_mig_strategy"))
+        if sharing.mig_profile and value("gpu_stack_mig_profile"):
+            raise FleetError(f"gpu_stack_mig_profile is for every GPU node, and {place} has its own. Keep one of them.")
 
 
 def _check_pins(value: Settings) -> None:

@@ -21,6 +21,7 @@ _IRREGULAR = {
     "run": "ran",
     "set": "set",
     "shrink": "shrank",
+    "try": "tried",
     "unhold": "unheld",
     "write": "wrote",
     "cancel": "cancelled",

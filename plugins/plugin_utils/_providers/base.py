@@ -4,15 +4,24 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from ...module_utils._core.errors import FleetError
 from ...module_utils._core.values import Json
 from ...module_utils._journal.holdings import Item
+from ...module_utils._kube.nodes.sharing import Sharing
+from ...module_utils._kube.nodes.taints import Taint
 from .._audit.model import Cluster
 from .._settings.entries import MOVED_FROM
 from .._settings.reading import Settings, without_unset
 from .._task.task import KEPT_NAMES, Task
+
+
+class StackNeeds(NamedTuple):
+    """What a pool's nodes need from the cluster's GPU stack."""
+
+    sharing: Sharing
+    taints: Collection[Taint]
 
 
 class Provider:
@@ -46,6 +55,10 @@ class Provider:
 
     def gpu_taint(self, value: Settings) -> object:
         return value("gpu_taint_taint")
+
+    def stack_needs(self, value: Settings) -> dict[str, StackNeeds]:
+        """Return what each GPU pool needs from the stack. A pool whose image has its own plugin needs nothing."""
+        return {}
 
     def audit_readings(self, task: Task) -> Json:
         """Read what the audit needs to know of the pools. Each reading is a module's result, failed or not."""

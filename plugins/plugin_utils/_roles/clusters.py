@@ -56,13 +56,23 @@ def converge_stack(task: Task) -> Json:
     if value("gpu_stack_kind") is not None or value("gpu_stack_manifests") is None:
         options = role_options(value, "gpu_stack", "connection", "manifests", "manifests_namespace", "helm_binary")
         options = {name: each for name, each in options.items() if each != "" or name == "taint"}
-        options["binary_path"] = value("gpu_stack_helm_binary")
+        options |= {"binary_path": value("gpu_stack_helm_binary"), **_for_pools(value)}
         result = task.on_controller("gpu_stack", common | options)
     # After the stack on removal too, so that a refusal leaves everything in place.
     if definitions and not manifests_first:
         apply_manifests(task.check_mode and result["changed"])
     note(f"stack {task.play_id} {task.host}", {"changed": result["changed"]})
     return result
+
+
+def _for_pools(value: Settings) -> Json:
+    """Return the options by which the stack serves the pools' own sharing and taints."""
+    needs, kind = provider_of(value).stack_needs(value).values(), value("gpu_stack_kind")
+    return {
+        "pool_time_slicing": sorted({each.sharing.time_slicing or 0 for each in needs if kind != "none"} - {0}),
+        "pool_mig_profiles": sorted({each.sharing.mig_profile or "" for each in needs if kind == "operator"} - {""}),
+        "pool_taints": sorted({str(taint) for each in needs for taint in each.taints}),
+    }
 
 
 def validate_cluster(task: Task) -> Json:

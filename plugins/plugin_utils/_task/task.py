@@ -173,8 +173,8 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
     def runs_tag(self, tag: str) -> bool:
         """Say whether --tags and --skip-tags would let a task with this tag run here."""
         tagged = copy.copy(self._task)
-        # A task that has started no longer inherits, so the tags on an import of our playbook are added here.
-        tagged.tags = [tag, *self._task._parent.tags]
+        # Beside our own `always`, the task has the tags on an import of our playbook.
+        tagged.tags = [tag, *(each for each in self._task.tags if each != "always")]
         only, skipped = self.variables["ansible_run_tags"], self.variables["ansible_skip_tags"]
         return bool(tagged.evaluate_tags(only, skipped, self.variables))
 

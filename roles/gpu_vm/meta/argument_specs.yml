@@ -38,6 +38,9 @@ argument_specs:
       gpu_vm_location:
         description: On Crusoe, where the VM runs.
         type: str
+      gpu_vm_transport_partition_id:
+        description: On Crusoe, the VM's InfiniBand or RoCE partition.
+        type: str
       gpu_vm_image:
         description: On Crusoe, the VM's image.
         type: str

@@ -32,7 +32,7 @@ argument_specs:
         description: The container engines to set up for GPUs. Each must be installed already.
         type: list
         elements: str
-        choices: [containerd, crio, docker, podman]
+        choices: [containerd, crio, docker, k3s, podman, rke2]
         default: []
       nvidia_toolkit_set_as_default:
         description: Whether C(nvidia) is their default runtime. Unset leaves that as it is.

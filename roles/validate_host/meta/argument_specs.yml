@@ -26,7 +26,7 @@ argument_specs:
         description: The engines that must be set up for GPUs. Defaults to C(nvidia_toolkit_engines).
         type: list
         elements: str
-        choices: [containerd, crio, docker, podman]
+        choices: [containerd, crio, docker, k3s, podman, rke2]
       validate_host_ignore_health:
         description: Health checks to leave out, such as V(pcie) or V(xid_94).
         type: list

@@ -9,6 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_stack.s
 from ansible_collections.gpufleet.core.plugins.module_utils._cluster.gpu_stack.survey import Daemon, GpuNode, Survey
 from ansible_collections.gpufleet.core.plugins.module_utils._cluster.helm import plan as helm
 from ansible_collections.gpufleet.core.plugins.module_utils._cluster.helm.client import Address
+from ansible_collections.gpufleet.core.plugins.module_utils._cluster.helm.objects import is_edited
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 
 BARE = GpuNode("gpu01", {"nvidia.com/gpu.present": "true"}, "Ubuntu 24.04", gpus=8)
@@ -201,3 +202,24 @@ def test_the_charts_cdi_is_off_where_no_pod_would_get_its_gpu(node, runtime, is_
 
     assert release.values.get("cdi") == ({"enabled": False} if is_off else None)
     assert decision(replace(node, runtime="containerd://2.1.0"), release=release).wanted.values == release.values
+
+
+def test_a_node_that_the_operator_gave_up_is_named_at_once():
+    node = replace(BARE, labels=BARE.labels | {"nvidia.com/gpu-driver-upgrade-state": "upgrade-failed"})
+    old = daemon("nvidia-driver-daemonset", "a.test/driver:535.309.01", operand=True)
+
+    with pytest.raises(FleetError, match="gave up the driver's upgrade on gpu01"):
+        converged_plan(node, {"daemons": (old,)}, driver_version="580.173.02")
+
+
+def test_a_pools_mig_profile_on_gpus_without_mig_is_named():
+    labels = {"nvidia.com/mig.config": "all-1g.10gb", "nvidia.com/mig.capable": "false"}
+
+    with pytest.raises(FleetError, match="gpu01 have no MIG"):
+        converged_plan(replace(BARE, labels=BARE.labels | labels), {}, pool_mig_profiles=["all-1g.10gb"])
+
+
+@pytest.mark.parametrize("live", [[{"name": "A", "value": "2"}], [{"name": "A", "value": "1"}, {"name": "B"}]])
+def test_an_edit_inside_a_list_counts(live):
+    assert is_edited({"env": [{"name": "A", "value": "1"}]}, {"env": live})
+    assert not is_edited({"env": [{"name": "A"}]}, {"env": live[:1]})

@@ -27,10 +27,11 @@ PRODUCTS = {
 FIRST_VERSIONS = {DRIVER: "595.91.07", TOOLKIT: "v1.20.0", PLUGIN: "v0.20.0"}
 # Each part's key in the operator's values, and in its ClusterPolicy.
 SECTIONS = {DRIVER: "driver", TOOLKIT: "toolkit", PLUGIN: "devicePlugin"}
+# How the names of each part's DaemonSets begin. The driver's have the second name if an NVIDIADriver makes them.
 DAEMON_SETS = {
-    DRIVER: "nvidia-driver-daemonset",
-    TOOLKIT: "nvidia-container-toolkit-daemonset",
-    PLUGIN: "nvidia-device-plugin-daemonset",
+    DRIVER: ("nvidia-driver-daemonset", "nvidia-gpu-driver-"),
+    TOOLKIT: ("nvidia-container-toolkit-daemonset",),
+    PLUGIN: ("nvidia-device-plugin-daemonset",),
 }
 # These plugin versions turn MOFED on by default, and so take the EFA devices.
 PLUGINS_THAT_TAKE_EFA = ("v0.19.0", "v0.19.1", "v0.19.2")
@@ -60,6 +61,4 @@ GPU_LABELS = {
 }
 # Our Karpenter pools put this label on their nodes. Other people use it for nodes without a GPU too.
 AMI_LABEL = "amiFamily"
-MIG_LABEL = "nvidia.com/mig.config"
-MIG_STATE_LABEL = "nvidia.com/mig.config.state"
 POD_SECURITY_LABEL = "pod-security.kubernetes.io/enforce"

@@ -14,6 +14,7 @@ from ..helm.spec import Chart, Wanted, as_stored, is_path
 from . import catalogue
 from .catalogue import BRINGS, DEVICE_PLUGIN, NONE, OPERATOR, PLUGIN, SECTIONS, TOOLKIT
 from .platform import detect_platform
+from .slicing import config_values, named_slicings
 from .spec import StackSpec, pin_path
 from .survey import Survey, has_gpu_label
 from .values import operator_values, plugin_values
@@ -53,7 +54,7 @@ def decide(spec: StackSpec, survey: Survey, release: Release | None, ours: Seque
 
     platform = detect_platform(spec, survey, release.values if release and spec.kind == OPERATOR else None)
     off = set(BRINGS[platform]) | ({PLUGIN} if _others_running("k8s-device-plugin", spec, survey) else set())
-    if PLUGIN in off and spec.tunes_plugin:
+    if PLUGIN in off and (spec.tunes_plugin or (spec.pool_mig_profiles and PLUGIN in BRINGS[platform])):
         raise FleetError(
             f"The nodes ({platform}) already have a device plugin that is not ours, so time-slicing and MIG cannot "
             "be set from here. Remove those options, and configure that plugin."
@@ -84,20 +85,24 @@ def _our_release(spec: StackSpec, survey: Survey, release: Release | None, platf
     kept = {part: str(version) for part, version in installed.items() if version}
     versions = {**catalogue.FIRST_VERSIONS, **kept, **live_versions(survey), **spec.versions}
 
+    config = config_values(spec, named_slicings(spec, survey, release.values if release else None))
     if spec.kind == OPERATOR:
         has_nfd = bool(_others_running("node-feature-discovery", spec, survey))
-        values = operator_values(spec, versions, platform, off, has_nfd, _lacks_cdi(survey, release, off))
+        values = operator_values(spec, versions, platform, config, off, has_nfd, _lacks_cdi(survey, release, off))
         parts = [part for part in parts if dig(values, SECTIONS[part], "enabled")]
     else:
         _require_placeable(spec, survey)
-        values = plugin_values(spec, versions, platform)
+        values = plugin_values(spec, versions, platform, config)
     notes = [
         f"{part}_version has no effect: the stack leaves the {part.replace('_', ' ')} to the nodes ({platform})."
         for part in spec.versions
         if part not in parts
     ]
     # A new ClusterPolicy may use fields of a CRD that the chart's own hook has yet to upgrade.
-    wanted = Wanted(_chart(spec, release), as_stored(values), disable_openapi_validation=spec.kind == OPERATOR)
+    is_operator = spec.kind == OPERATOR
+    wanted = Wanted(
+        _chart(spec, release), as_stored(values), disable_openapi_validation=is_operator, undoes_edits=is_operator
+    )
     return Decision(True, wanted, platform, {part: versions[part] for part in parts}, tuple(notes))
 
 

@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 
 from ..._core.errors import FleetError, some
 from ..._core.steps import DISRUPTIVE, MISSING, Plan, Step, Wait, together
-from ..._core.values import dig
+from ..._core.values import Json, dig
 from ..._kube.api import NAMESPACE
 from ..._kube.nodes.pods import Pod, work_in
 from ..._kube.nodes.retire_plan import plan_cordon, plan_uncordon
+from ..._kube.nodes.sharing import MIG_LABEL, MIG_STATE_LABEL, PLUGIN_CONFIG_LABEL, Sharing, time_slicing_in, with_words
 from ..._kube.nodes.state import FOR_GPU_STACK, Node
 from ..._kube.objects import Apply
 from ..helm.plan import Deploy, ReleaseWorld, Uninstall, description_of, plan_release
 from ..helm.spec import changed_paths
-from .catalogue import DAEMON_SETS, DRIVER, MIG_LABEL, MIG_STATE_LABEL, OPERATOR, PLUGIN, POD_SECURITY_LABEL, TOOLKIT
+from .catalogue import DAEMON_SETS, DRIVER, OPERATOR, PLUGIN, POD_SECURITY_LABEL, TOOLKIT
 from .decision import Decision, live_versions
 from .platform import is_served
+from .slicing import Configs
 from .spec import StackSpec
 from .survey import GpuNode, Survey
 
@@ -25,7 +27,10 @@ from .survey import GpuNode, Survey
 HARMLESS_TO_OPERATOR = (
     *("dcgmExporter.", "gfd.", "nodeStatusExporter.", "devicePlugin.version"),
     *("operator.tolerations", "node-feature-discovery.master.", "node-feature-discovery.gc."),
+    "node-feature-discovery.worker.tolerations",
 )
+# The values that hold the plugin's configurations. What a change of them does is judged node by node.
+CONFIG_PATHS = ("config.", "devicePlugin.config.")
 # These values change which devices exist, so a GPU that is in use could be handed out again.
 HARMFUL_TO_PLUGIN = ("config.", "migStrategy", "deviceIDStrategy")
 UPGRADE_STATE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
@@ -80,6 +85,7 @@ def _plan_changes(spec: StackSpec, world: StackWorld) -> Plan:
 def _nodes_to_close(spec: StackSpec, world: StackWorld) -> list[Node]:
     """Choose the nodes to cordon, where the change could end a job. Before a first install, few offer a GPU."""
     helm, partitioned = world.helm, {node.name for node in to_partition(spec, world.survey) if spec.present}
+    partitioned |= _resliced(spec, world)
     disturbs = helm is not None and helm.preview is not None and disturbs_jobs(spec, world.decision, helm)
     installed = helm is not None and helm.release is not None
     return [
@@ -90,7 +96,16 @@ def _nodes_to_close(spec: StackSpec, world: StackWorld) -> list[Node]:
 
 
 def to_partition(spec: StackSpec, survey: Survey) -> list[GpuNode]:
-    return [node for node in survey.nodes if _uses_mig(spec, node) and node.labels.get(MIG_LABEL) != spec.mig_profile]
+    return [node for node in survey.nodes if _profile_of(spec, node) not in (None, node.labels.get(MIG_LABEL))]
+
+
+def _resliced(spec: StackSpec, world: StackWorld) -> set[str]:
+    """Name the nodes on which a change of the release gives the plugin another configuration."""
+    helm = world.helm
+    if not (helm and helm.preview and helm.release and helm.wanted):
+        return set()
+    before, after = (Configs.of(spec.kind, each.values) for each in (helm.release, helm.wanted))
+    return {node.name for node in world.survey.nodes if before.for_node(node.labels) != after.for_node(node.labels)}
 
 
 def disturbs_jobs(spec: StackSpec, decision: Decision, helm: ReleaseWorld) -> bool:
@@ -101,6 +116,11 @@ def disturbs_jobs(spec: StackSpec, decision: Decision, helm: ReleaseWorld) -> bo
         # The driver's pod unloads a driver that it finds, and the toolkit's restarts the container runtime.
         return DRIVER in decision.versions or TOOLKIT in decision.versions or spec.tunes_plugin
     paths = list(changed_paths(release.values, wanted.values))
+    before, after = (Configs.of(spec.kind, each.values) for each in (release, wanted))
+    if after.by_name and before.default == after.default and not _has_foreign_configs(spec, release.values):
+        paths = [path for path in paths if not path.startswith(CONFIG_PATHS)]
+    if not {DRIVER, TOOLKIT} & decision.versions.keys():
+        paths = [path for path in paths if path != "daemonsets.tolerations"]
     if spec.kind != OPERATOR:
         return any(path.startswith(HARMFUL_TO_PLUGIN) for path in paths)
     # A failed revision has another description too, and nobody can tell how far it got.
@@ -111,14 +131,24 @@ def disturbs_jobs(spec: StackSpec, decision: Decision, helm: ReleaseWorld) -> bo
     )
 
 
+def _has_foreign_configs(spec: StackSpec, values: Json) -> bool:
+    """Say whether a release takes its configurations from a ConfigMap whose content we cannot compare."""
+    section = dig(values, "devicePlugin") if spec.kind == OPERATOR else values
+    return bool(dig(section, "config", "name")) and not dig(section, "config", "create")
+
+
 def _guarded(step: Step, spec: StackSpec, world: StackWorld) -> Step:
     """Add the GPU jobs at risk to a Helm step. Helm does not see the jobs whose driver the operator restarts."""
     if not (world.helm and isinstance(step.change, (Deploy, Uninstall))):
         return step
-    if not disturbs_jobs(spec, world.decision, world.helm):
+    if spec.present and spec.time_slicing > 1:
+        step = replace(step, reason=with_words(step.reason, Sharing(spec.time_slicing)))
+    disturbs_all, resliced = disturbs_jobs(spec, world.decision, world.helm), _resliced(spec, world)
+    if not (disturbs_all or resliced):
         return step
+    jobs = [pod for pod in world.jobs if disturbs_all or pod.node in resliced]
     impact = tuple(dict.fromkeys((DISRUPTIVE, *step.impact)))
-    return replace(step, impact=impact, busy=tuple(dict.fromkeys((*step.busy, *work_in(world.jobs)))))
+    return replace(step, impact=impact, busy=tuple(dict.fromkeys((*step.busy, *work_in(jobs)))))
 
 
 def _namespace_step(name: str) -> Step:
@@ -141,9 +171,14 @@ def _partition_step(spec: StackSpec, node: GpuNode, world: StackWorld) -> Step:
     )
 
 
-def _uses_mig(spec: StackSpec, node: GpuNode) -> bool:
-    capable = node.labels.get("nvidia.com/mig.capable") != "false"
-    return bool(spec.mig_profile) and node.selected and is_served(node, spec) and capable
+def _profile_of(spec: StackSpec, node: GpuNode) -> str | None:
+    """Return the MIG profile that is declared for a node, by the stack or by its pool."""
+    own = node.labels.get(MIG_LABEL) if node.labels.get(MIG_LABEL) in spec.pool_mig_profiles else None
+    if node.labels.get("nvidia.com/mig.capable") != "false":
+        return (own or spec.mig_profile) if node.selected and is_served(node, spec) else None
+    if own and Sharing(mig_profile=own).splits:
+        raise FleetError(f"The GPUs of node {node.name} have no MIG, and its pool asks for {own}. Remove mig_profile.")
+    return None
 
 
 def _require_pins(spec: StackSpec, world: StackWorld) -> None:
@@ -180,7 +215,7 @@ def _rolling_out(spec: StackSpec, world: StackWorld) -> Iterator[str]:
     for part, version in world.decision.versions.items():
         daemons = [each for each in world.survey.daemons if each.operand and each.name.startswith(DAEMON_SETS[part])]
         if part == PLUGIN and not daemons:
-            yield f"the operator has not made {DAEMON_SETS[part]}"
+            yield f"the operator has not made {DAEMON_SETS[part][0]}"
         for daemon in daemons:
             if not (daemon.rolled_out and any(f":{version}" in image for image in daemon.images)):
                 _require_no_failed_upgrade(nodes)
@@ -196,13 +231,13 @@ def _require_no_failed_upgrade(nodes: Iterable[GpuNode]) -> None:
 
 
 def _partitioning(spec: StackSpec, node: GpuNode) -> str | None:
-    state = node.labels.get(MIG_STATE_LABEL)
-    if _uses_mig(spec, node) and state == "failed":
+    state, profile = node.labels.get(MIG_STATE_LABEL), _profile_of(spec, node)
+    if profile and state == "failed":
         raise FleetError(
-            f"The MIG manager could not apply {spec.mig_profile} to node {node.name}. "
+            f"The MIG manager could not apply {profile} to node {node.name}. "
             "Check that its GPUs have that profile, and read the log of its nvidia-mig-manager pod."
         )
-    return f"is still applying {spec.mig_profile}" if _uses_mig(spec, node) and state != "success" else None
+    return f"is still applying {profile}" if profile and state != "success" else None
 
 
 def _problem_of(spec: StackSpec, node: GpuNode) -> str | None:
@@ -213,5 +248,8 @@ def _problem_of(spec: StackSpec, node: GpuNode) -> str | None:
     if spec.mig_strategy == "mixed":
         return None
     count = node.labels.get("nvidia.com/gpu.count", "")
-    expected = (int(count) if count.isdigit() else 1) * spec.time_slicing
+    pods = spec.time_slicing
+    if name := node.labels.get(PLUGIN_CONFIG_LABEL):
+        pods = next((each for each in spec.pool_time_slicing if each == time_slicing_in(name)), 1)
+    expected = (int(count) if count.isdigit() else 1) * pods
     return f"has {node.gpus} allocatable GPUs of {expected}" if node.gpus < expected else None

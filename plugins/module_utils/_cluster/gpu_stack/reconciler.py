@@ -9,13 +9,14 @@ from ..._core.steps import DISRUPTIVE, Plan, Step
 from ..._core.values import Json
 from ..._kube.api import NODE
 from ..._kube.nodes.retire import NODE_CHANGES, Retirer
+from ..._kube.nodes.sharing import MIG_LABEL, MIG_STATE_LABEL
 from ..._kube.nodes.state import FOR_GPU_STACK, read_nodes
 from ..._kube.objects import OBJECT_CHANGES, carry_out
 from ..._providers.clusters import connect
 from ..helm.client import Helm
 from ..helm.manager import ReleaseManager, describe
 from ..helm.plan import RELEASE_CHANGES
-from .catalogue import MIG_LABEL, MIG_STATE_LABEL, NONE
+from .catalogue import NONE
 from .decision import decide
 from .plan import Partition, StackWorld, plan_stack, to_partition
 from .spec import StackSpec

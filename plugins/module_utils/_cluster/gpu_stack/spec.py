@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..._core.errors import FleetError
-from ..._core.marks import NAME
 from ..._core.values import Json, dig, distinct
 from ..._host.driver.spec import driver_version
 from ..._kube.nodes.selection import selector_text
+from ..._kube.nodes.sharing import Sharing
 from ..._kube.nodes.taints import Taint, parse_taint
 from ..gpu_taint.selector import requirements_in
 from ..helm.client import Address
 from ..helm.spec import as_stored, exact_version, release_address
 from .catalogue import DEVICE_PLUGIN, DRIVER, NONE, OPERATOR, PLUGIN, PRODUCTS, SECTIONS, TOOLKIT
 
-TUNING_OPTIONS = ("time_slicing", "mig_strategy", "mig_profile", "values")
+TUNING_OPTIONS = ("time_slicing", "mig_strategy", "mig_profile", "pool_time_slicing", "pool_mig_profiles", "values")
 # The options that each kind of stack has no use for.
 IDLE_OPTIONS = {
     OPERATOR: (),
-    DEVICE_PLUGIN: ("driver_version", "toolkit_version", "mig_profile"),
+    DEVICE_PLUGIN: ("driver_version", "toolkit_version", "mig_profile", "pool_mig_profiles"),
     NONE: ("driver_version", "toolkit_version", "device_plugin_version", "chart_version", *TUNING_OPTIONS),
 }
 
@@ -46,6 +45,10 @@ class StackSpec:
     mig_profile: str | None
     values: Json
     allow_adopt: bool
+    # What some pools' nodes ask for by their labels, and the taints that those nodes have.
+    pool_time_slicing: tuple[int, ...] = ()
+    pool_mig_profiles: tuple[str, ...] = ()
+    pool_taints: tuple[Taint, ...] = ()
 
     @classmethod
     def from_options(cls, options: Json) -> StackSpec:
@@ -69,6 +72,9 @@ class StackSpec:
             mig_profile=options.get("mig_profile") or None,
             values=as_stored(options.get("values")),
             allow_adopt=bool(options.get("allow_adopt")),
+            pool_time_slicing=tuple(options.get("pool_time_slicing") or ()),
+            pool_mig_profiles=distinct(options.get("pool_mig_profiles")),
+            pool_taints=tuple(map(parse_taint, options.get("pool_taints") or ())),
         )
         selector_terms(spec.label_selector)
         if spec.present:
@@ -77,19 +83,17 @@ class StackSpec:
 
     @property
     def tunes_plugin(self) -> bool:
-        return self.time_slicing > 1 or bool(self.mig_strategy or self.mig_profile)
+        return max((self.time_slicing, *self.pool_time_slicing)) > 1 or bool(self.mig_strategy or self.mig_profile)
 
     def _check(self, options: Json) -> None:
         if idle := [option for option in IDLE_OPTIONS[self.kind] if options.get(option)]:
             raise FleetError(f"{idle[0]} has no effect with kind '{self.kind}'. Remove it, or use kind 'operator'.")
-        if self.time_slicing < 1:
-            raise FleetError("time_slicing is how many pods share each GPU. Give 2 or more, or 1 for no sharing.")
-        if self.mig_profile and not re.fullmatch(NAME, self.mig_profile):
-            raise FleetError(f"mig_profile is '{self.mig_profile}'. Give a profile's name, like all-1g.10gb.")
-        if self.mig_strategy == "none" and self.mig_profile not in (None, "all-disabled"):
-            raise FleetError("With mig_strategy 'none' no pod could use mig_profile's slices. Use 'single' or 'mixed'.")
-        if self.mig_profile == "all-balanced" and self.mig_strategy != "mixed":
-            raise FleetError("The profile all-balanced has slices of several sizes. Set mig_strategy to 'mixed'.")
+        for time_slicing in (self.time_slicing, *self.pool_time_slicing):
+            Sharing(time_slicing)
+        if self.mig_profile and self.pool_mig_profiles:
+            raise FleetError("The stack's mig_profile is for every GPU node, and a pool has its own. Keep one of them.")
+        for profile in filter(None, (self.mig_profile, *self.pool_mig_profiles)):
+            Sharing(mig_profile=profile).require_strategy(self.mig_strategy)
         for part in SECTIONS if self.kind == OPERATOR else [PLUGIN]:
             if dig(self.values, *pin_path(self.kind, part)) is not None:
                 raise FleetError(f"values sets {'.'.join(pin_path(self.kind, part))}. Use {part}_version for that.")

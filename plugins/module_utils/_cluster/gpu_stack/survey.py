@@ -17,6 +17,7 @@ from ..helm.plan import is_rolled_out
 from .catalogue import AMI_LABEL, GPU_LABELS, NODE_IMAGES
 from .spec import StackSpec
 
+CHARTS_DRIVER = ("NVIDIADriver", "default")
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", namespaced=True)
 
 
@@ -147,6 +148,7 @@ def _daemon(item: Json) -> Daemon:
         name=item["metadata"]["name"],
         images=tuple(each.get("image", "") for each in containers),
         release=release_of(item),
-        operand=owner is not None and owner.kind == "ClusterPolicy",
+        # The chart's NVIDIADriver is named default. Any other is the user's, and has a version of its own.
+        operand=owner is not None and (owner.kind == "ClusterPolicy" or (owner.kind, owner.name) == CHARTS_DRIVER),
         rolled_out=is_rolled_out({**item, "kind": "DaemonSet"}),
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Mapping
 
 from ..._core.values import Json
@@ -22,13 +21,19 @@ CONTROL_PLANE = Taint("node-role.kubernetes.io/control-plane", effect="NoSchedul
 
 
 def operator_values(
-    spec: StackSpec, versions: Mapping[str, str], platform: str, off: Collection[str], has_nfd: bool, lacks_cdi: bool
+    spec: StackSpec,
+    versions: Mapping[str, str],
+    platform: str,
+    config: Json | None,
+    off: Collection[str],
+    has_nfd: bool,
+    lacks_cdi: bool,
 ) -> Json:
     # The chart's hooks run with the operator's tolerations.
     anywhere = {"tolerations": _tolerations(spec, CONTROL_PLANE, CORDON)}
     values: Json = {
         **{section: {"enabled": part not in off, "version": versions[part]} for part, section in SECTIONS.items()},
-        "daemonsets": {"tolerations": _tolerations(spec)},
+        "daemonsets": {"tolerations": _tolerations(spec, *spec.pool_taints)},
         "operator": {
             **anywhere,
             **({"runtimeClass": RUNTIME_CLASSES[platform]} if platform in RUNTIME_CLASSES else {}),
@@ -42,28 +47,25 @@ def operator_values(
         values["migManager"] = {"enabled": False}
     if spec.mig_strategy:
         values["mig"] = {"strategy": spec.mig_strategy}
-    if spec.time_slicing > 1:
-        # The operator does not notice an edit to the ConfigMap, but it does notice a new name.
-        name = f"time-slicing-{spec.time_slicing}"
-        config = {"create": True, "name": name, "default": "any", "data": {"any": _sharing(spec)}}
+    if config:
         values["devicePlugin"]["config"] = config
     if _takes_efa(versions, platform):
         values["devicePlugin"]["env"] = [{"name": "MOFED_ENABLED", "value": "false"}]
     return merged(values, spec.values)
 
 
-def plugin_values(spec: StackSpec, versions: Mapping[str, str], platform: str) -> Json:
+def plugin_values(spec: StackSpec, versions: Mapping[str, str], platform: str, config: Json | None) -> Json:
     values: Json = {
         "image": {"tag": versions[PLUGIN]},
-        "tolerations": _tolerations(spec),
+        "tolerations": _tolerations(spec, *spec.pool_taints),
         "nfd": _discovery_values(spec),
         # The chart's own affinity wants labels that only feature discovery sets, and without them runs no pod.
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": _placement(spec)}},
     }
     if spec.mig_strategy:
         values["migStrategy"] = spec.mig_strategy
-    if spec.time_slicing > 1:
-        values["config"] = {"default": "any", "map": {"any": _sharing(spec)}}
+    if config:
+        values["config"] = config
     if _takes_efa(versions, platform):
         values["mofedEnabled"] = False
     return merged(values, spec.values)
@@ -79,7 +81,8 @@ def _discovery_values(spec: StackSpec) -> Json:
     """Build Node Feature Discovery's tolerations. They replace the chart's, so they repeat the control plane's."""
     # A change cordons the GPU nodes, which may be all the nodes. Only a DaemonSet tolerates that by itself.
     past_cordon = {"tolerations": _tolerations(spec, CONTROL_PLANE, CORDON)}
-    return {"worker": {"tolerations": _tolerations(spec, CONTROL_PLANE)}, "master": past_cordon, "gc": past_cordon}
+    worker = {"tolerations": _tolerations(spec, CONTROL_PLANE, *spec.pool_taints)}
+    return {"worker": worker, "master": past_cordon, "gc": past_cordon}
 
 
 def _tolerations(spec: StackSpec, *more: Taint) -> list[Json]:
@@ -91,11 +94,6 @@ def _placement(spec: StackSpec) -> Json:
     labels = {**GPU_LABELS, AMI_LABEL: "al2023"}
     selectors = [spec.label_selector] if spec.label_selector else [f"{key}={value}" for key, value in labels.items()]
     return {"nodeSelectorTerms": [{"matchExpressions": selector_terms(each)} for each in selectors]}
-
-
-def _sharing(spec: StackSpec) -> str:
-    slicing = {"resources": [{"name": GPU_RESOURCE, "replicas": spec.time_slicing}]}
-    return json.dumps({"version": "v1", "sharing": {"timeSlicing": slicing}})
 
 
 def _takes_efa(versions: Mapping[str, str], platform: str) -> bool:

@@ -35,7 +35,8 @@ GRACE_SECONDS = 10
 
 
 # Helm exits with 1 whatever went wrong, so these parts of what it prints stand in for error codes.
-NO_RELEASE, BUSY, UNKNOWN_KIND = CODES = ("release: not found", "another operation", "no matches for kind")
+CODES = ("release: not found", "another operation", "no matches for kind", "conflict occurred while applying")
+NO_RELEASE, BUSY, UNKNOWN_KIND, CONFLICT = CODES
 
 
 class HelmError(FleetError):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from datetime import datetime, timezone
 
-from ..._core.errors import FleetError, Replan
+from ..._core.errors import FleetError, Replan, ServiceError, some
 from ..._core.marks import KUBERNETES_PREFIX, MADE_BY_LABEL, Mark, as_label
 from ..._core.values import Json, dig, parse_time
-from ..._kube.api import SECRET, Kube
+from ..._kube.api import SECRET, Kind, Kube
 from ..manifests.loading import manifest_secrets
-from .client import BUSY, UNKNOWN_KIND, Address, Helm, HelmError
+from .client import BUSY, CONFLICT, UNKNOWN_KIND, Address, Helm, HelmError
 from .objects import LiveObjects, Objects, is_edited, objects_in, shown_changes, without
 from .plan import (
     FORMER_NAME,
@@ -28,6 +29,7 @@ from .plan import (
 )
 from .spec import SHORTEST_SECRET, Chart, Wanted, secret_values
 
+JOB = Kind("batch/v1", "Job", "jobs", namespaced=True)
 FLEET_LABEL = f"{KUBERNETES_PREFIX}fleet"
 # Objects of these kinds may go by themselves once they have run.
 TRANSIENT_KINDS = ("Job", "Pod")
@@ -104,8 +106,7 @@ class ReleaseManager:
                 wanted = change.wanted
                 fleet = f",{_fleet_term(self._fleet.fleet)}" if self._fleet.fleet else ""
                 marks = [f"--labels={self._mark}{fleet}", f"--description={description_of(wanted)}"]
-                # Helm 4 stops at any field that `kubectl patch` has ever set. The plan has judged what this undoes.
-                marks += ["--force-conflicts"] * self._applies_on_server
+                marks += ["--force-conflicts"] * (self._applies_on_server and wanted.undoes_edits)
                 self._helm.deploy(self._address, self._fetch(wanted.chart)[0], wanted.values, marks + _flags(wanted))
             elif isinstance(change, Uninstall):
                 self._helm.uninstall(self._address, self._wait)
@@ -115,7 +116,21 @@ class ReleaseManager:
         except HelmError as error:
             if error.code == BUSY:
                 raise Replan(f"another Helm to finish with release {self._address}") from None
-            raise self._explained(error, "Remove the cause and run again, which carries on from here.") from None
+            if error.code == CONFLICT:
+                advice = "To undo that edit, run 'helm upgrade --force-conflicts' once by hand. Then run again."
+                raise self._explained(error, advice) from None
+            advice = f"{self._unfinished_hooks()}Remove the cause and run again, which carries on from here."
+            raise self._explained(error, advice) from None
+
+    def _unfinished_hooks(self) -> str:
+        """Name the hooks' Jobs that have not succeeded, since Helm says only that it timed out."""
+        with contextlib.suppress(ServiceError):
+            jobs = (job for job in self._kube.find(JOB, self._address.namespace) if not dig(job, "status", "succeeded"))
+            if hooks := [
+                job["metadata"]["name"] for job in jobs if dig(job, "metadata", "annotations", "helm.sh/hook")
+            ]:
+                return f"The hook's Job {some(hooks)} has not finished, and 'kubectl describe job' says why. "
+        return ""
 
     def _ownership(self) -> tuple[bool, str]:
         """Return whether the release is this fleet's, and which other mark of ours it has."""

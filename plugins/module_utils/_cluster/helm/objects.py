@@ -41,9 +41,11 @@ def shown_changes(old: Objects, new: Objects, secrets: Collection[str]) -> tuple
 
 
 def is_edited(manifest: Any, live: Any) -> bool:
-    """Say whether the cluster's copy has another value for any plain field of a manifest."""
+    """Say whether the cluster's copy has another value for any field of a manifest."""
     if isinstance(manifest, dict) and isinstance(live, dict):
         return any(is_edited(each, live.get(key)) for key, each in manifest.items())
+    if isinstance(manifest, list) and isinstance(live, list):
+        return len(manifest) != len(live) or any(map(is_edited, manifest, live))
     return isinstance(manifest, (str, int)) and live is not None and manifest != live
 
 

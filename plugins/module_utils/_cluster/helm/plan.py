@@ -117,7 +117,8 @@ def plan_release(world: ReleaseWorld) -> Plan:
         busy=preview.work,
         deferred=preview.deferred,
     )
-    if not (release and release.in_progress):
+    # Helm carries on with an uninstall that was cut short, and a second one beside a first does no harm.
+    if not (release and release.in_progress) or (release.status == "uninstalling" and not world.wanted):
         return [step]
     if not release.abandoned:
         awaited = f"another Helm to finish with {target}, which is {release.status}, or for pending_timeout to pass"

@@ -66,6 +66,8 @@ class Wanted:
     chart: Chart
     values: Json
     disable_openapi_validation: bool = False
+    # Undo others' edits of the chart's fields, at which Helm 4 would stop. The caller must judge what that interrupts.
+    undoes_edits: bool = False
 
 
 def is_path(reference: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._core.errors import Replan, ServiceError
 from ..._core.values import Json
-from ..api import NODE, Kube
+from ..api import NAMESPACE_TERMINATING, NODE, Kube
 from .retire_plan import Cordon, Evict, Uncordon
 from .state import FENCE_ANNOTATION
 
@@ -52,6 +52,8 @@ class Retirer:
         except ServiceError as error:
             if error.status == 429:
                 raise Replan(f"a disruption budget to let pod {pod.namespace}/{pod.name} go: {error}") from error
+            if error.code == NAMESPACE_TERMINATING:
+                raise Replan(f"pod {pod.namespace}/{pod.name} to end with its namespace") from error
             # 409: another pod has taken the name, and it has not been checked.
             if error.status == 409:
                 raise Replan from error

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, TypeVar
 
+from ....module_utils._core.errors import FleetError
 from ....module_utils._core.options import about, validated
 from ....module_utils._core.values import Json, dig, distinct, format_time, parse_time
 from ....module_utils._journal.holdings import BLOCK, POOL, RESERVATION, Item
+from ....module_utils._kube.nodes.sharing import Sharing
 from ....module_utils._providers.aws.blocks.spec import BLOCK_OPTIONS, BlockSpec
 from ....module_utils._providers.aws.client import AWS_OPTIONS
+from ....module_utils._providers.aws.karpenter.images import is_bottlerocket
 from ....module_utils._providers.aws.karpenter.spec import (
     DEFAULT_RESERVED_TYPE,
     GENERAL,
@@ -21,10 +24,11 @@ from ....module_utils._providers.aws.karpenter.spec import (
 from ..._settings.entries import MOVED_FROM, entries_in, entry_spec
 from ..._settings.reading import Settings
 from ..._task.task import Task
-from ..base import ClusterProvider, former_names, one_line
+from ..base import ClusterProvider, StackNeeds, former_names, one_line
 from .audit import AuditedEks
 from .guide import GUIDE_POOLS, by_pool_name, with_block_terms
 
+T = TypeVar("T")
 POOL_SPEC, BLOCK_SPEC = entry_spec(POOL_OPTIONS), entry_spec(BLOCK_OPTIONS)
 
 
@@ -48,14 +52,23 @@ class EksProvider(ClusterProvider):
         return tuple(dict.fromkeys((*super().journals(value), *filter(None, own))))
 
     def check(self, value: Settings) -> None:
-        for variable, declared, spec, parse in (
-            ("eks_node_pools", self.pools(value), POOL_SPEC, PoolSpec.from_options),
-            ("eks_capacity_blocks", declared_blocks(value), BLOCK_SPEC, BlockSpec.from_options),
-        ):
-            for name, entry in declared.items():
-                checked = validated(spec, entry, f"{variable}.{name}")
-                with about(f"In {variable}.{name}"):
-                    parse(checked | self.identity(value) | {"name": name})
+        specs = self._parsed(value, "eks_node_pools", self.pools(value), POOL_SPEC, PoolSpec.from_options)
+        images = {is_bottlerocket(specs[name].ami_alias): name for name in self.gpu_pools(value)}
+        if len(images) > 1 and value("gpu_stack_kind") not in (None, "none") and value("gpu_stack_platform") == "auto":
+            raise FleetError(
+                f"The pool {images[True]} brings its own device plugin, and {images[False]} needs the stack's. Set "
+                f"gpu_stack_platform to al2023, and keep the stack off {images[True]}: the operator with the label "
+                'nvidia.com/gpu.deploy.operands: "false", the plugin with gpu_stack_label_selector: amiFamily=al2023.'
+            )
+        self._parsed(value, "eks_capacity_blocks", declared_blocks(value), BLOCK_SPEC, BlockSpec.from_options)
+
+    def stack_needs(self, value: Settings) -> dict[str, StackNeeds]:
+        pools = {name: pool for name, pool in self.pools(value).items() if name in self.gpu_pools(value)}
+        specs = self._parsed(value, "eks_node_pools", pools, POOL_SPEC, PoolSpec.from_options)
+        return {
+            name: StackNeeds(Sharing() if is_bottlerocket(spec.ami_alias) else spec.sharing, spec.taints)
+            for name, spec in specs.items()
+        }
 
     def items(self, value: Settings) -> Iterator[Item]:
         for name, written in self.written_pools(value).items():
@@ -124,6 +137,16 @@ class EksProvider(ClusterProvider):
             region=one_line(*regions),
             profile=one_line(*map(given.get, ("aws_profile", "profile"))),
         )
+
+    def _parsed(
+        self, value: Settings, variable: str, declared: Json, spec: Json, parse: Callable[[Json], T]
+    ) -> dict[str, T]:
+        found = {}
+        for name, entry in declared.items():
+            checked = validated(spec, entry, f"{variable}.{name}")
+            with about(f"In {variable}.{name}"):
+                found[name] = parse(checked | self.identity(value) | {"name": name})
+        return found
 
     def _converge_pool(self, task: Task, name: str, pool: Json) -> Json:
         options = self.pool_options(task.value, pool, "journal", "when_busy", "allow_replace", "wait_timeout")

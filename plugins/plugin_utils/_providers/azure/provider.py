@@ -17,7 +17,7 @@ from ....module_utils._providers.azure.pools.info import CLUSTER_NAME_OPTIONS
 from ..._settings.entries import MOVED_FROM, entries_in
 from ..._settings.reading import Settings, role_options, without_unset
 from ..._task.task import Task
-from ..base import ClusterProvider, former_names, only_options_of
+from ..base import ClusterProvider, StackNeeds, former_names, only_options_of
 from .audit import AuditedAks
 
 
@@ -79,6 +79,12 @@ class AksProvider(ClusterProvider):
     def gpu_pools(self, value: Settings) -> list[str]:
         pools = self._parsed(value) if self.is_present(value) else {}
         return [name for name, pool in pools.items() if pool.present and pool.has_gpus]
+
+    def stack_needs(self, value: Settings) -> dict[str, StackNeeds]:
+        # An entry for an existing pool need not give its size.
+        pools = self._parsed(value).values() if self.is_present(value) else ()
+        serves = (pool for pool in pools if pool.present and (pool.has_gpus or pool.sharing.labels))
+        return {pool.name: StackNeeds(pool.sharing, pool.node_taints or ()) for pool in serves}
 
     def test_options(self, value: Settings, pool: str, is_only_planned: bool) -> Json:
         declared = self._parsed(value).get(pool)

@@ -16,7 +16,7 @@ from ....module_utils._providers.crusoe.pools.spec import POOL_OPTIONS, CrusoePo
 from ..._settings.entries import MOVED_FROM, entries_in, entry_spec
 from ..._settings.reading import Settings, fleet_options, role_options
 from ..._task.task import Task
-from ..base import ClusterProvider, former_names
+from ..base import ClusterProvider, StackNeeds, former_names
 from .audit import AuditedCmk
 
 # One GPU taint for the whole cluster, because one mechanism keeps it on every pool that cannot.
@@ -38,14 +38,19 @@ class CmkProvider(ClusterProvider):
         return value("cmk_gpu_taint") or ""
 
     def check(self, value: Settings) -> None:
-        shared = self.identity(value) | {"gpu_taint": self.gpu_taint(value)}
-        for name, pool in self.pools(value).items():
-            place = f"cmk_node_pools.{name}"
-            options = validated(POOL_SPEC, pool, place)
-            with about(f"In {place}"):
-                spec = CrusoePoolSpec.from_options(options | shared | {"name": name})
+        for name, spec in self._specs(value).items():
             if spec.present and not spec.product_name:
-                raise FleetError(f"In {place}: product_name is not set. Give the VM type, such as h100-80gb-sxm-ib.8x.")
+                raise FleetError(
+                    f"In cmk_node_pools.{name}: product_name is not set. Give the VM type, such as h100-80gb-sxm-ib.8x."
+                )
+
+    def stack_needs(self, value: Settings) -> dict[str, StackNeeds]:
+        present = self.present_pools(value)
+        return {
+            name: StackNeeds(spec.sharing, spec.taints.add if spec.taints else ())
+            for name, spec in self._specs(value).items()
+            if name in present and has_nvidia_gpus(spec.product_name or "")
+        }
 
     def items(self, value: Settings) -> Iterator[Item]:
         for name, pool in self.written_pools(value).items():
@@ -82,6 +87,14 @@ class CmkProvider(ClusterProvider):
 
     def audited(self, value: Settings, **common: Any) -> AuditedCmk:
         return AuditedCmk(**common, pools=frozenset(self.present_pools(value)))
+
+    def _specs(self, value: Settings) -> dict[str, CrusoePoolSpec]:
+        shared, specs = self.identity(value) | {"gpu_taint": self.gpu_taint(value)}, {}
+        for name, pool in self.pools(value).items():
+            options = validated(POOL_SPEC, pool, place := f"cmk_node_pools.{name}")
+            with about(f"In {place}"):
+                specs[name] = CrusoePoolSpec.from_options(options | shared | {"name": name})
+        return specs
 
     def _listing(self, value: Settings) -> Json:
         return self.account_connection(value, CRUSOE_OPTIONS) | {"cluster": self.cluster_name(value)}

@@ -184,3 +184,17 @@ def test_a_bare_metal_type_has_a_price_and_a_misspelt_one_buys_no_fallback(aws, 
 
     assert f"Did you mean {LARGE}?" in reserve(instance_types=["g6e.4xlarg", SMALL])["msg"]
     assert aws.writes() == []
+
+
+def test_an_extensions_payment_that_takes_hours_ends_the_task_with_a_warning(aws, ansible, block):
+    bought = aws.ec2.reservations[block()["block"]["id"]]
+    declared = {"extend_to": (bought.end_date + timedelta(hours=20)).isoformat()}
+    aws.ec2.settings.pending_seconds = 12 * 3600
+    block(**declared, wait=False)
+    [record] = ansible.journal.rglob("ec2-capacity-block-extension/**/*.json")
+    record.write_text(re.sub(r'"sent_at": [\d.]+', '"sent_at": 1', record.read_text()))
+
+    pending = block(**declared, wait_timeout=3)
+
+    assert (pending["failed"], len(aws.ec2.extensions)) == (False, 1), pending
+    assert "The payment for extending" in str(pending["warnings"])

@@ -1,16 +1,17 @@
 """The EKS guide on both of its paths, static pools, protection, purge and the IAM policy."""
 
-import json
 import re
 from datetime import timedelta
 
 import pytest
 import yaml
-from fleets import GATES, eks_fleet, succeeded
+from fleets import GATES, add_lustre, eks_fleet, succeeded
+from lab import permissions
 from lab.karpenter import crds
 from lab.system import REPOSITORY, wait_until
 
 EXAMPLE = REPOSITORY / "inventories/example/b200-fsx.yml"
+INTERFACE = ("networkCardIndex", "deviceIndex", "interfaceType")
 DECLARED = {"fleet": "research", "cluster": "ml-east", "name": "gpu-inf", "wait_timeout": 40}
 
 
@@ -68,6 +69,7 @@ def test_the_overflow_test_fails_when_the_reservation_is_passed_over(ansible, cl
 
 def test_a_static_pool_follows_its_block_and_the_example_passes_the_api_server(aws, ansible, cluster):
     cluster.karpenter.install()
+    add_lustre(aws, cluster, "us-east-2b")
     assert "StaticCapacity is off" in ansible.playbook("site.yml", EXAMPLE).output
     assert aws.writes() == []
     cluster.karpenter.install(GATES)
@@ -82,9 +84,13 @@ def test_a_static_pool_follows_its_block_and_the_example_passes_the_api_server(a
     succeeded(ansible.playbook("site.yml", meant))
     assert cluster.get("NodePool", "gpu-static-fsx")["spec"]["replicas"] == 0
     node_class = cluster.get("EC2NodeClass", "gpu-static-fsx")["spec"]
-    assert (len(node_class["networkInterfaces"]), "lustre-client" in node_class["userData"]) == (9, True)
+    assert [tuple(each[key] for key in INTERFACE) for each in node_class["networkInterfaces"]] == [
+        *((0, 0, "interface"), (0, 1, "efa-only")),
+        *((card, 0, "efa-only") for card in range(1, 8)),
+    ]
 
     [block] = aws.ec2.live_reservations()
+    assert block.zone == "us-east-2b"
     assert node_class["capacityReservationSelectorTerms"] == [{"id": block.id}]
     block.start_date -= timedelta(days=3)
     assert converge()["spec"]["replicas"] == aws.ec2.used(block) == 1
@@ -190,10 +196,11 @@ def test_purge_removes_only_this_fleets_undeclared_pools(aws, ansible, cluster, 
 
 def test_the_documented_policy_is_exactly_what_the_modules_call(aws, ansible, cluster):
     cluster.karpenter.install()
+    lustre = add_lustre(aws, cluster, "us-east-2a")
     block = {"name": "b", "instance_type": "p5.48xlarge", "duration_hours": 24, "max_upfront_fee": 9000}
     extended = (aws.ec2.add_reservation().created + timedelta(days=4)).isoformat()
     tasks = [
-        ("karpenter_node_pool", DECLARED | {"reservation": {"tags": {"old": "x"}}}),
+        ("karpenter_node_pool", DECLARED | {"reservation": {"tags": {"old": "x"}}, "fsx": {"file_system_id": lustre}}),
         ("karpenter_node_pool", DECLARED | {"reservation": {"tags": {"new": "x"}, "instance_count": 2}}),
         ("karpenter_node_pool", DECLARED | {"state": "absent"}),
         ("ec2_capacity_probe", {"fleet": "research", "instance_types": ["g6e.4xlarge"]}),
@@ -203,8 +210,7 @@ def test_the_documented_policy_is_exactly_what_the_modules_call(aws, ansible, cl
 
     succeeded(ansible.playbook([play], [], env={"GPUFLEET_JOURNAL": aws.add_bucket()}))
 
-    policy = json.loads(re.search(r"```json(.*?)```", (REPOSITORY / "docs/iam.md").read_text(), re.DOTALL)[1])
-    allowed = {action for statement in policy["Statement"] for action in statement["Action"]}
+    allowed = {action for statement in permissions.aws_statements() for action in statement["Action"]}
     assert {call.name for call in aws.calls()} - {"sts:GetCallerIdentity"} == allowed - {"s3:ListBucket"}
 
 

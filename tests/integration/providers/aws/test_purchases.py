@@ -3,7 +3,7 @@
 import manual
 import pytest
 import yaml
-from fleets import CONFIRMED, GATES, TEARDOWN, eks_fleet, failure, laptop, steps, succeeded, told
+from fleets import CONFIRMED, GATES, TEARDOWN, add_lustre, eks_fleet, failure, laptop, steps, succeeded, told
 from lab.system import REPOSITORY
 
 BLOCK = {"instance_type": "p6-b200.48xlarge", "duration_hours": 168, "max_upfront_fee": 15000}
@@ -73,7 +73,8 @@ def test_a_block_that_no_pool_would_use_is_refused_by_the_plan_and_by_the_run(aw
 @pytest.mark.parametrize(
     ("example", "cause"), [("", "No pool would use"), ("b200-fsx.yml", "max_upfront_fee")], ids=["directory", "file"]
 )
-def test_no_example_buys_a_block(aws, site, example, cause):
+def test_no_example_buys_a_block(aws, cluster, site, example, cause):
+    add_lustre(aws, cluster, "us-east-2b")
     assert cause in failure(site(manual.EXAMPLES / example, "--limit=ml-east"))
     assert aws.calls("PurchaseCapacityBlock") == []
 

@@ -5,6 +5,8 @@ Karpenter reports none of these faults. The reservation just bills idle.
 
 from __future__ import annotations
 
+import re
+
 from ...._core.errors import FleetError, some
 from ...._core.values import Json, dig
 from ...._kube.nodes.karpenter import CAPACITY_TYPE_LABEL, ZONE_LABEL
@@ -19,6 +21,7 @@ from .world import Chain, PoolWorld
 
 # The kubelet, Karpenter, the image or feature discovery give a node these labels, so a pool need not set them.
 GIVEN_LABELS = ("kubernetes.io/", "k8s.io/", "karpenter.", "nvidia.com/", "eks.amazonaws.com/", "k8s.aws/")
+WITHOUT_MIG = re.compile(r"gr?[3-6]|p[23]")
 
 
 def require_no_foreign_reservation(world: PoolWorld) -> None:
@@ -47,6 +50,11 @@ def require_usable_reservation(world: PoolWorld, pool: Json, chain: Chain) -> No
             "Tag the subnets for its nodes."
         )
     for instance_type, zone in chain.places:
+        if spec.fsx and zone != world.shape.zone:
+            raise FleetError(
+                f"The file system {spec.fsx.file_system_id} is in {world.shape.zone}, so nodes in {zone} would pay "
+                f"for every byte and read slowly. Reserve in {world.shape.zone}, or leave out availability_zones."
+            )
         if chain.zones and zone not in chain.zones:
             raise FleetError(
                 f"The cluster has no node subnet in {zone}, so a reservation there would bill unused. "
@@ -100,9 +108,13 @@ def _require_room(world: PoolWorld, chain: Chain) -> None:
         gpus = size.gpus
         if not gpus:
             raise FleetError(f"Karpenter sees no whole GPU on a {instance_type}. Reserve another type.")
+        spec.sharing.require_fit(instance_type, has_gpus=True, lacks_mig=bool(WITHOUT_MIG.match(instance_type)))
+        # Karpenter holds what the nodes offer against the limit.
+        gpus *= spec.sharing.most_shares
         if count * gpus > spec.gpu_limit and world.shape.strategy != STATIC and not world.reservation.borrowed:
+            amount = f"{count * gpus} {'shares' if spec.sharing.divides else 'GPUs'}"
             raise FleetError(
-                f"{count} x {instance_type} is {count * gpus} GPUs, but gpu_limit is {spec.gpu_limit}, so part of the "
+                f"{count} x {instance_type} is {amount}, but gpu_limit is {spec.gpu_limit}, so part of the "
                 "reservation would bill idle. Raise gpu_limit, or reserve less."
             )
         needs = {GPU_RESOURCE: gpus, "cpu": size.vcpus, "nodes": 1}

@@ -11,6 +11,7 @@ from ...._core.steps import DISRUPTIVE, Consent, Plan, steps_in
 from ...._core.values import Json, counted, dig
 from ...._kube.api import Kind
 from ...._kube.nodes.karpenter import NODE_POOL, target
+from ...._kube.nodes.sharing import with_words
 from ...._kube.nodes.state import Node
 from ...._kube.objects import Draft, apply_step
 from ..compute import AUTO_MODE, listed_reservations
@@ -112,6 +113,9 @@ def _edit(world: PoolWorld, kind: Kind, draft: Draft, drift: dict[str, str]) -> 
     step = apply_step(kind, draft, target(kind, shape.spec.name))
     if step is None:
         return []
+    # Bottlerocket reads its sharing from the class, and other images from the pool's labels.
+    if (kind == NODE_POOL) != shape.has_own_plugin:
+        step = replace(step, reason=with_words(step.reason, shape.spec.sharing))
     notes = []
     if drift:
         fields, nodes = some(dict.fromkeys(drift.values())), some(drift)

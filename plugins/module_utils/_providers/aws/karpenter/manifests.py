@@ -8,23 +8,16 @@ from ...._core.errors import FleetError
 from ...._core.marks import KUBERNETES_PREFIX, Mark
 from ...._core.values import Json, dig, merged
 from ...._kube.api import Kind
-from ...._kube.nodes.karpenter import CAPACITY_TYPE_LABEL, NODE_POOL, class_reference
+from ...._kube.nodes.karpenter import CAPACITY_TYPE_LABEL, NODE_POOL, ZONE_LABEL, class_reference
 from ...._kube.nodes.state import GPU_RESOURCE
+from ...._kube.nodes.taints import TaintEdit
 from ..compute import AUTO_MODE, DISCOVERY_TAG, MANAGED_CLASS, Compute
+from .images import AL2023, BOTTLEROCKET, alias_to_keep, is_bottlerocket, user_data
 from .spec import CAPACITY_TYPES, GENERAL, RESERVED, SPOT, STATIC, WITH_RESERVATION, PoolSpec
 
 STRATEGY_ANNOTATION = f"{KUBERNETES_PREFIX}strategy"
 PROTECTED_ANNOTATION = f"{KUBERNETES_PREFIX}protected"
 
-# Karpenter compares user data as text, so any edit here replaces every node of every pool.
-USER_DATA = """\
-apiVersion: node.eks.aws/v1alpha1
-kind: NodeConfig
-spec:
-  featureGates:
-    FastImagePull: true
-"""
-MIME_BOUNDARY = "gpufleet-user-data"
 # Together they are the 21 days that Auto Mode allows a node.
 AUTO_MODE_EXPIRY, AUTO_MODE_GRACE = "336h", "168h"
 HOLD: Json = {"nodes": "0", "reasons": ["Drifted", "Underutilized"]}
@@ -40,18 +33,37 @@ class Shape:
     protected: bool
     # False for a pool that needs nothing of ours, and so uses Auto Mode's default class.
     own_class: bool
+    # Empty on Auto Mode.
+    ami_alias: str = ""
+    # The only zone for its nodes, which is that of its file system.
+    zone: str | None = None
 
     @classmethod
-    def of(cls, spec: PoolSpec, compute: Compute, strategy: str, pool: Json | None) -> Shape:
+    def of(
+        cls, spec: PoolSpec, compute: Compute, strategy: str, pool: Json | None, node_class: Json | None = None
+    ) -> Shape:
         if compute == AUTO_MODE and (spec.ami_alias or spec.extra_user_data):
             raise FleetError(
                 "Auto Mode chooses the image and takes no user data. Leave out ami_alias and extra_user_data."
             )
+        if compute == AUTO_MODE and spec.sharing.divides:
+            raise FleetError("Auto Mode's device plugin takes no settings. Leave out time_slicing and mig_profile.")
+        if spec.efa and spec.present and strategy not in WITH_RESERVATION:
+            raise FleetError("efa lays out the interfaces of one instance type. Give the pool a reservation.")
         # A pool keeps a class once it has one, since another class would replace its nodes.
         wants_class = strategy in WITH_RESERVATION or spec.class_overrides or spec.node_role
         own_class = compute != AUTO_MODE or bool(wants_class) or class_reference(pool).get("name") == spec.name
         protected = is_protected(pool) if spec.protected is None else spec.protected
-        return cls(spec, compute, strategy, protected, own_class)
+        # An image that class_overrides chooses comes with its own user data and labels.
+        terms = None if "amiSelectorTerms" in spec.class_overrides else dig(node_class, "spec", "amiSelectorTerms")
+        is_chosen = compute != AUTO_MODE and spec.present
+        alias = (spec.ami_alias or alias_to_keep((terms or [{}])[0].get("alias", ""))) if is_chosen else ""
+        return cls(spec, compute, strategy, protected, own_class, alias)
+
+    @property
+    def has_own_plugin(self) -> bool:
+        """Return whether the nodes' image brings NVIDIA's device plugin."""
+        return self.compute == AUTO_MODE or is_bottlerocket(self.ami_alias)
 
     @property
     def class_name(self) -> str:
@@ -80,11 +92,15 @@ def pool_manifest(shape: Shape, replicas: int = 0) -> Json:
         # Karpenter's default moves running pods to save money, which restarts a training job.
         "disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "1m"},
     }
-    if strategy != GENERAL:
-        node["taints"] = [{"key": GPU_RESOURCE, "effect": "NoSchedule"}]
+    gpu_taint = [{"key": GPU_RESOURCE, "effect": "NoSchedule"}] * (strategy != GENERAL)
+    if taints := TaintEdit(spec.taints).applied_to(gpu_taint):
+        node["taints"] = taints
+    labels = spec.labels | ({} if shape.has_own_plugin else spec.sharing.labels)
     if strategy != GENERAL and compute != AUTO_MODE:
-        # The device plugin that AWS's sample clusters install runs only on nodes with this label.
-        body["template"]["metadata"] = {"labels": {"amiFamily": "al2023"}}
+        # The device plugin that AWS's sample clusters install runs only where this label is al2023.
+        labels = {"amiFamily": BOTTLEROCKET if shape.has_own_plugin else AL2023} | labels
+    if labels:
+        body["template"]["metadata"] = {"labels": labels}
     if strategy == STATIC:
         # A replacement starts before its predecessor ends, so the limit leaves room for one.
         body |= {"replicas": replicas, "limits": {"nodes": str(replicas + 1)}}
@@ -106,7 +122,9 @@ def pool_manifest(shape: Shape, replicas: int = 0) -> Json:
     return manifest
 
 
-def class_manifest(shape: Shape, role: str, ami_alias: str, reservation_id: str | None, managed: Json | None) -> Json:
+def class_manifest(
+    shape: Shape, role: str, reservation_id: str | None, managed: Json | None, interfaces: list[Json] | None = None
+) -> Json:
     """Build the pool's node class. `managed` is Auto Mode's own class, whose network ours shares."""
     spec = shape.spec
     discovered = [{"tags": {DISCOVERY_TAG: spec.mark.cluster}}]
@@ -114,11 +132,15 @@ def class_manifest(shape: Shape, role: str, ami_alias: str, reservation_id: str 
     for terms in ("subnetSelectorTerms", "securityGroupSelectorTerms"):
         body[terms] = dig(managed, "spec", terms, default=discovered)
     if shape.compute != AUTO_MODE:
-        body |= {
-            "amiSelectorTerms": [{"alias": ami_alias}],
-            "instanceStorePolicy": "RAID0",
-            "userData": _user_data(spec),
-        }
+        body |= {"amiSelectorTerms": [{"alias": shape.ami_alias}], "instanceStorePolicy": "RAID0"}
+        if text := user_data(shape.ami_alias, spec.extra_user_data, spec.sharing):
+            body["userData"] = text
+    if interfaces and shape.compute == AUTO_MODE:
+        # With interfaces of its own a node gets no more addresses after its launch, so it starts with a prefix.
+        first, *others = interfaces
+        body["advancedNetworking"] = {"networkInterfaces": [first | {"secondaryIPv4PrefixCount": 1}, *others]}
+    elif interfaces:
+        body["networkInterfaces"] = interfaces
     if reservation_id:
         # Select by id, because a tag could also match another cluster's reservation.
         body["capacityReservationSelectorTerms"] = [{"id": reservation_id}]
@@ -165,6 +187,8 @@ def _requirements(shape: Shape) -> list[Json]:
     if shape.compute == AUTO_MODE and shape.strategy != GENERAL:
         # g7 needs a newer driver than Auto Mode's image has. g7e does not.
         rules.append((label("instance-family"), "NotIn", ["g7"]))
+    if shape.zone:
+        rules.append((ZONE_LABEL, "In", [shape.zone]))
     return [{"key": key, "operator": operator, "values": values} for key, operator, values in rules]
 
 
@@ -176,15 +200,6 @@ def _overridden(body: Json, overrides: Json) -> Json:
         kept = [rule for rule in requirements_of({"spec": body}) if rule["key"] not in keys]
         result["template"]["spec"]["requirements"] = kept + theirs
     return result
-
-
-def _user_data(spec: PoolSpec) -> str:
-    if not spec.extra_user_data:
-        return USER_DATA
-    parts = {"application/node.eks.aws": USER_DATA, 'text/x-shellscript; charset="utf-8"': spec.extra_user_data}
-    body = "".join(f"--{MIME_BOUNDARY}\nContent-Type: {kind}\n\n{text.rstrip()}\n\n" for kind, text in parts.items())
-    header = f'MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary="{MIME_BOUNDARY}"\n\n'
-    return f"{header}{body}--{MIME_BOUNDARY}--\n"
 
 
 def _manifest(kind: Kind, spec: PoolSpec, body: Json) -> Json:

@@ -21,9 +21,11 @@ from ..ec2 import Ec2
 from ..reservations.holding import find_marked
 from ..reservations.plan import ReservationWorld
 from ..reservations.reconciler import ReservationReconciler
+from .efa import network_interfaces
+from .fsx import FileSystem, plan_volume, read_file_system
 from .manifests import Shape, class_manifest, mark_of, pool_manifest, strategy_of
 from .plan import replicas_for
-from .spec import DEFAULT_AMI_ALIAS, DEFAULT_RESERVED_TYPE, RESERVED, SPOT, STATIC, WITH_RESERVATION, PoolSpec
+from .spec import DEFAULT_RESERVED_TYPE, RESERVED, SPOT, STATIC, WITH_RESERVATION, PoolSpec
 from .world import Chain, PoolWorld
 
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", namespaced=True)
@@ -34,7 +36,7 @@ REREADS = 3
 
 class PoolObserver:
     def __init__(self, spec: PoolSpec, compute: Compute, kube: Kube, aws: Aws, journal: Journal, deadline: Deadline):
-        self._ec2 = Ec2(aws)
+        self._aws, self._ec2 = aws, Ec2(aws)
         self._account, self._region = aws.account(), aws.region
         self._compute = compute
         self._kube = kube
@@ -53,8 +55,11 @@ class PoolObserver:
     def _read(self) -> PoolWorld:
         spec, kube = self._spec, self._kube
         pool = kube.get(NODE_POOL, spec.name)
-        shape, reservation = self._shape_and_reservation(pool)
+        file_system = self._file_system
+        strategy, reservation = self._strategy_and_reservation(pool)
         node_class = kube.get(self._compute.class_kind, spec.name)
+        shape = Shape.of(replace(spec, reservation=self.reservation.spec), self._compute, strategy, pool, node_class)
+        shape = replace(shape, zone=file_system.zone if file_system else None)
         # Read EC2 before Kubernetes, so that an instance launched in between is not taken for a hidden one.
         instances = self._ec2.billed_instances(self._compute.instance_tags(spec.mark.cluster, spec.name))
         nodes = read_nodes(kube, f"{POOL_LABEL}={spec.name}")
@@ -79,11 +84,12 @@ class PoolObserver:
             pods=read_pods(kube, [node.name for node in (*nodes, *other_nodes)]),
             test_pods=() if spec.present else self._test_pods(),
             instances=instances,
-            chain=self._chain(node_class, reservation, edited) if self.reservation.present else None,
+            chain=self._chain(shape, node_class, reservation, edited) if self.reservation.present else None,
             reservation=reservation,
+            volume=plan_volume(kube, spec.fsx, file_system) if spec.fsx and file_system else [],
         )
 
-    def _shape_and_reservation(self, pool: Json | None) -> tuple[Shape, ReservationWorld]:
+    def _strategy_and_reservation(self, pool: Json | None) -> tuple[str, ReservationWorld]:
         spec = self._spec
         strategy = spec.strategy_given(self._current_strategy(pool))
         self.reservation.present = spec.present and strategy in WITH_RESERVATION
@@ -96,7 +102,7 @@ class PoolObserver:
         if spec.present and not spec.strategy and strategy == SPOT and reservation.held_id:
             # A run died between the purchase and the pool. An unset strategy is no reason to cancel the purchase.
             strategy = RESERVED
-        return Shape.of(replace(spec, reservation=self.reservation.spec), self._compute, strategy, pool), reservation
+        return strategy, reservation
 
     def _current_strategy(self, pool: Json | None) -> str | None:
         """Return the live pool's strategy. Someone else's pool that admits reserved nodes is no request to buy."""
@@ -134,7 +140,23 @@ class PoolObserver:
         return self._kube.get(AUTO_MODE.class_kind, MANAGED_CLASS) if self._compute == AUTO_MODE else None
 
     @cached_property
+    def _file_system(self) -> FileSystem | None:
+        if not (self._spec.fsx and self._spec.present):
+            return None
+        found = read_file_system(self._aws, self._spec.fsx)
+        if self._subnet_zones and found.zone not in self._subnet_zones:
+            raise FleetError(
+                f"The file system {found.id} is in {found.zone}, where the cluster has no node subnet. Add one."
+            )
+        return found
+
+    @property
     def _zones(self) -> tuple[str, ...] | None:
+        """Return the zones in which the pool can launch, or None if only Karpenter can tell."""
+        return (self._file_system.zone,) if self._file_system and self._subnet_zones != () else self._subnet_zones
+
+    @cached_property
+    def _subnet_zones(self) -> tuple[str, ...] | None:
         if terms := self._spec.class_overrides.get("subnetSelectorTerms"):
             by_tags = [dig(term, "tags") for term in terms]
             if not all(by_tags) or any("*" in tags.values() for tags in by_tags):
@@ -173,7 +195,7 @@ class PoolObserver:
 
     @cached_property
     def _device_plugins(self) -> dict[str, Json] | None:
-        if self._compute == AUTO_MODE or not self._spec.check_device_plugin:
+        if not self._spec.check_device_plugin:
             return None
         daemons = self._list_if_allowed(DAEMON_SET)
         # The GPU Operator makes its DaemonSets only once a GPU node exists.
@@ -194,7 +216,9 @@ class PoolObserver:
             raise FleetError("class_overrides chooses the subnets, so give the reservation's availability_zones too.")
         return [DEFAULT_RESERVED_TYPE], self._zones or ()
 
-    def _chain(self, node_class: Json | None, reservation: ReservationWorld, edited: bool) -> Chain | None:
+    def _chain(
+        self, shape: Shape, node_class: Json | None, reservation: ReservationWorld, edited: bool
+    ) -> Chain | None:
         held, declared = reservation.held, self.reservation.spec
         in_use = held and dig(node_class, "spec", "capacityReservationSelectorTerms") == [{"id": held.id}]
         grows = held and declared.settings.get("instance_count", 0) > held.instance_count
@@ -208,9 +232,11 @@ class PoolObserver:
                 (each.instance_type, each.availability_zone) for each in ([held] if held else reservation.candidates)
             ]
         sizes = self.reservation.market.sizes([instance_type for instance_type, _zone in places])
+        for instance_type, size in sizes.items() if self._spec.efa else ():
+            network_interfaces(instance_type, size.description)
         zone_ids = self._zone_ids if ZONE_ID_LABEL in str(self._spec.pool_overrides) else {}
         # A missing plugin is no reason to refuse an edit of a pool that is paid for already.
-        plugins = self._device_plugins if declared.awaits_block or not in_use else None
+        plugins = self._device_plugins if (declared.awaits_block or not in_use) and not shape.has_own_plugin else None
         return Chain(tuple(places), self._zones, sizes, self._gates, plugins, self._region, zone_ids)
 
     def _pool_draft(self, shape: Shape, current: Json | None, reservation: ReservationWorld) -> Draft:
@@ -227,18 +253,25 @@ class PoolObserver:
             ) from error
 
     def _class_draft(self, shape: Shape, current: Json | None, reservation: ReservationWorld) -> Draft:
-        # Left unset, role and image stay as they are, so that a new default of ours replaces no node.
-        alias = dig(current, "spec", "amiSelectorTerms", default=[{}])[0].get("alias", "")
         # An old reservation stays selected until its successor is held.
         selected = reservation.held_id or next((seen.id for seen in reservation.outdated), None)
         manifest = class_manifest(
             shape,
+            # Left unset, it stays as it is, so that a new default of ours replaces no node.
             role=self._spec.node_role or dig(current, "spec", "role") or self._cluster_role,
-            ami_alias=self._spec.ami_alias or (alias if alias and not alias.endswith("@latest") else DEFAULT_AMI_ALIAS),
             reservation_id=selected if shape.strategy in WITH_RESERVATION else None,
             managed=self._managed_class,
+            interfaces=self._interfaces(reservation, selected) if self._spec.efa else None,
         )
         return draft(self._kube, self._compute.class_kind, manifest, current)
+
+    def _interfaces(self, reservation: ReservationWorld, selected: str | None) -> list[Json] | None:
+        """Lay out EFA for the reservation that the class selects, or else for the first that the pool may get."""
+        in_use = reservation.held or reservation.reservations.get(selected or "")
+        candidates = [each.instance_type for each in reservation.candidates if each.offered]
+        types = [in_use.instance_type] if in_use else candidates or self._spec.reservation.instance_types
+        sizes = self.reservation.market.sizes(types)
+        return next((network_interfaces(name, size.description) for name, size in sizes.items()), None)
 
     def _class_users(self) -> tuple[str, ...]:
         ours = (self._compute.group, self._spec.name)

@@ -55,7 +55,7 @@ def plan_pool(world: PoolWorld) -> Plan:
     edits = plan_edits(world, world.pool_draft, staying)
     drain = plan_drain(leaving_nodes, world.pods, "the pool gives up its reservation")
     # They stay cordoned until they go: a job that landed meanwhile would be evicted.
-    plan = plan_cordon([node for node in edits.doomed if node not in edits.retired], REPLACED, fence="")
+    plan = world.volume + plan_cordon([node for node in edits.doomed if node not in edits.retired], REPLACED, fence="")
     plan += plan_cordon(edits.retired, REPLACED, fence=FOR_REPLACEMENT)
 
     if surplus:
@@ -152,8 +152,14 @@ def _retire_outdated(world: PoolWorld, edits: Edits, staying: Sequence[Node]) ->
     claims = [claim for claim in world.claims if claim.node in names]
     if not all(claim.terminating for claim in claims):
         require_unprotected(world, f"replace {some(sorted(names))}")
+    # A class that is Ready has found its image, role and subnets, so Karpenter can launch the replacements.
+    awaited = _unready(world) if not all(claim.terminating for claim in claims) else None
     evictions = plan_evictions(to_evict(pod for pod in world.pods if pod.node in names))
-    return evictions + _delete_claims(world, claims, "an edit of the pool has outdated its node")
+    return (
+        [Wait(f"{awaited}, before its old nodes go")] * bool(awaited)
+        + evictions
+        + _delete_claims(world, claims, "an edit of the pool has outdated its node")
+    )
 
 
 def _delete_claims(world: PoolWorld, claims: Sequence[Claim], reason: str) -> Plan:
@@ -173,9 +179,7 @@ def _readiness(world: PoolWorld, pending: bool) -> Plan:
     if pending or world.pool is None:
         return [Wait("the pool to be Ready")]
     shape, held = world.shape, world.reservation.held
-    awaited = (world.node_class and unready(shape.compute.class_kind, world.node_class)) or unready(
-        NODE_POOL, world.pool
-    )
+    awaited = _unready(world)
     usable = held and held.state == "active" and shape.strategy in WITH_RESERVATION
     # Karpenter calls a class Ready even when its selector has matched nothing.
     if not awaited and held and usable and held.id not in listed_reservations(world.node_class):
@@ -185,6 +189,11 @@ def _readiness(world: PoolWorld, pending: bool) -> Plan:
         )
     awaited = awaited or _missing_replicas(world, world.pool["spec"].get("replicas", 0))
     return [Wait(awaited)] if awaited else []
+
+
+def _unready(world: PoolWorld) -> str | None:
+    both = ((world.shape.compute.class_kind, world.node_class), (NODE_POOL, world.pool))
+    return next(filter(None, (unready(kind, item) for kind, item in both if item)), None)
 
 
 def _missing_replicas(world: PoolWorld, replicas: int) -> str | None:

@@ -17,10 +17,15 @@ from ...._core.module import (
     TIMEOUT_OPTION,
     WAIT_OPTION,
 )
-from ...._core.options import VERBATIM
+from ...._core.options import LABELS, VERBATIM, about
 from ...._core.values import Json, dig, distinct, named
+from ...._kube.nodes.labels import require_valid_labels
+from ...._kube.nodes.sharing import SHARING_OPTIONS, Sharing
+from ...._kube.nodes.taints import Taint, TaintEdit
 from ..compute import COMPUTES
 from ..reservations.spec import RESERVATION_OPTIONS, ReservationSpec
+from .fsx import FSX_OPTIONS, FsxSpec
+from .images import dated_alias, user_data
 
 GENERAL, SPOT, RESERVED, STATIC = "general-purpose", "spot-ondemand", "reserved-spot-ondemand", "static"
 CAPACITY_TYPES = {
@@ -31,7 +36,6 @@ CAPACITY_TYPES = {
 }
 WITH_RESERVATION = (RESERVED, STATIC)
 
-DEFAULT_AMI_ALIAS = "al2023@v20260818"
 DEFAULT_RESERVED_TYPE = "g6e.4xlarge"
 
 DEFAULT_GENERATION = 5
@@ -57,6 +61,11 @@ POOL_OPTIONS: Json = {
     "compute": {"type": "str", "choices": [each.name for each in COMPUTES]},
     "protected": {"type": "bool"},
     "long_jobs": {"type": "bool"},
+    "labels": {"type": "dict", **LABELS},
+    "taints": {"type": "list", "elements": "raw"},
+    **SHARING_OPTIONS,
+    "efa": {"type": "bool", "default": False},
+    "fsx": {"type": "dict", "options": FSX_OPTIONS},
     "extra_user_data": {"type": "str", **VERBATIM},
     "pool_overrides": {"type": "dict", "default": {}},
     "class_overrides": {"type": "dict", "default": {}},
@@ -87,6 +96,11 @@ class PoolSpec:
     pool_overrides: Json
     class_overrides: Json
     check_device_plugin: bool
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
+    sharing: Sharing
+    efa: bool
+    fsx: FsxSpec | None
 
     @classmethod
     def from_options(cls, options: Json) -> PoolSpec:
@@ -110,6 +124,14 @@ class PoolSpec:
         if block and reservation.get("id"):
             raise FleetError("The reservation has both an id and a capacity_block. Keep one.")
         _check_overrides(options["pool_overrides"], options["class_overrides"])
+        with about("labels"):
+            require_valid_labels(options["labels"] or {})
+        taints, sharing = TaintEdit.parse(options["taints"] or (), present=True), Sharing.from_options(options)
+        if taints.remove:
+            raise FleetError(f"taints lists what the pool has. Leave out {taints.remove[0]}-.")
+        sharing.require_fit(f"A {GENERAL} pool", has_gpus=options["strategy"] != GENERAL, lacks_mig=False)
+        if alias := dated_alias(options["ami_alias"]):
+            user_data(alias, options["extra_user_data"], sharing)
         return cls(
             mark=mark,
             present=options["state"] == "present",
@@ -117,7 +139,7 @@ class PoolSpec:
             # Only launches that name a targeted reservation can take it, so its slots stay the pool's.
             reservation=ReservationSpec.from_options(mark, reservation, default_match="targeted"),
             declares_reservation=options["reservation"] is not None,
-            ami_alias=_dated_alias(options["ami_alias"]),
+            ami_alias=alias,
             node_role=(options["node_role"] or "").strip() or None,
             gpu_limit=options["gpu_limit"],
             instance_categories=distinct(
@@ -132,6 +154,11 @@ class PoolSpec:
             pool_overrides=options["pool_overrides"],
             class_overrides=options["class_overrides"],
             check_device_plugin=options["check_device_plugin"],
+            labels={key: value for key, value in (options["labels"] or {}).items() if value is not None},
+            taints=taints.add,
+            sharing=sharing,
+            efa=options["efa"],
+            fsx=FsxSpec(**options["fsx"]) if options["fsx"] else None,
         )
 
     @property
@@ -167,14 +194,4 @@ def _check_overrides(pool: Json, node_class: Json) -> None:
             'subnetSelectorTerms must be a list, and each tag\'s value text. Put numbers in quotes, like "1".'
         )
     if "@latest" in str(node_class.get("amiSelectorTerms")):
-        _dated_alias("@latest")
-
-
-def _dated_alias(alias: str | None) -> str | None:
-    alias = (alias or "").strip()
-    if alias and not re.fullmatch(r"al2023@v\d{8}", alias):
-        raise FleetError(
-            f"ami_alias is '{alias}'. Give a dated AL2023 release, such as {DEFAULT_AMI_ALIAS}: "
-            "with @latest Karpenter replaces nodes whenever AWS publishes an image."
-        )
-    return alias or None
+        dated_alias("@latest")

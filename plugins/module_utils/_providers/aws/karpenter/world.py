@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ...._core.marks import KUBERNETES_PREFIX
+from ...._core.steps import Plan
 from ...._core.values import Json, dig
 from ...._kube.nodes.karpenter import Claim
 from ...._kube.nodes.pods import Pod
@@ -59,6 +60,8 @@ class PoolWorld:
     # Looked up only before something is bought, and before an edit.
     chain: Chain | None
     reservation: ReservationWorld
+    # The steps that give pods the pool's file system.
+    volume: Plan = field(default_factory=list)
 
     @property
     def retirement(self) -> Retirement:
