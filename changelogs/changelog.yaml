@@ -117,7 +117,32 @@ releases:
         - >-
           Kubernetes' own library reads every kubeconfig. Install ``requirements.txt`` on a controller that got by
           without the package ``kubernetes``.
+        - >-
+          The GPU Operator's CDI is switched off where containerd 1 would not hand a pod its GPU, and the stack tolerates
+          the taints of GPU pools. The next ``site.yml`` may therefore upgrade the stack, as ``when_busy`` allows. If
+          your containerd has CDI on, set ``cdi.enabled`` in ``gpu_stack_values``.
+        - >-
+          An EKS pool whose reservation names a ``p`` type may launch that category, also as Spot and On-Demand. To
+          limit it, set ``instance_categories`` and ``gpu_limit``.
+        - >-
+          A misspelt instance type is an error, even with a fallback. Correct it, or upgrade botocore if the type is new
+          and the Region does not offer it.
+        - >-
+          CRI-O is not set up where NVIDIA's runtime would find neither ``runc`` nor ``crun``. Link one into
+          ``/usr/local/bin``.
+        - >-
+          In the playbooks, a relative path in ``gpu_stack_manifests`` starts where Ansible is run. It used to start
+          inside the collection.
+        - >-
+          The rights in ``docs/iam.md`` are now roles to apply. Add ``patch`` on test pods, ``delete`` on NodeClaims and,
+          for a capacity reservation group, its ``write`` action.
       minor_changes:
+        - Pools on EKS, AKS and Crusoe take ``time_slicing`` and ``mig_profile``.
+        - An EKS pool takes ``labels``, ``taints``, ``efa``, ``fsx`` and a Bottlerocket ``ami_alias``.
+        - AKS pools take ``subnet_pool_key``, ``max_surge``, ``max_unavailable`` and ``undrainable_node_behavior``.
+        - An AKS pool is deleted to be made again only after Azure has accepted an empty copy of the new one.
+        - The toolkit has the engines ``k3s`` and ``rke2``, and a CDI specification follows a change of MIG.
+        - Crusoe takes a service account, and a VM its ``transport_partition_id``.
         - A real run prints each step once, in the past tense. A host that it left alone is not counted as changed.
         - The summary gives the cost an hour and a month. An unknown price is called unknown.
         - An inventory's error is printed once, with its host and key. A key at the wrong indentation is named as that.
@@ -126,5 +151,19 @@ releases:
         - The role ``rolling`` takes its batches itself, and so works in a linear play of your own.
         - "``docs/first-run.md`` is a first walk-through, with your own inventory in the lab."
       bugfixes:
+        - A Crusoe pool shrinks by the VMs that the run chooses, idle ones first. It used to drain all and free none.
+        - Driver branch 620 installs on NVSwitch hosts, and Amazon Linux 2023 on Arm finds NVIDIA's repository.
+        - An installation brings the kernel's own compiler, and a repository's renewed key is fetched.
+        - An engine that cannot read CDI 0.7 gets the older format.
+        - containerd's ``nvidia`` runtime copies the default runtime, and containerd 2's files are edited where it counts.
+        - Under Helm 4, an edit of the ClusterPolicy no longer blocks upgrades. A hook that never ends is named.
+        - The stack waits for a driver that an NVIDIADriver rolls out, and names a node that the operator gave up.
+        - An OSMO override that OSMO would fail on is refused, or else undone. A CPU pool refuses a request for a GPU.
+        - A Spot pool's removal ignores workflows that cannot run on it, and ``evict`` cancels the pool's own.
+        - The overflow test works on a pool that has a node, and old nodes stay until an edited class is Ready.
+        - AKS pools can be made on a cluster with pod subnets.
+        - A Capacity Block shows its size before it begins, and a slow payment or an early ``extend_to`` fails no run.
+        - A drain outlasts a namespace that is being deleted.
+        - Under AWX, a relative path to manifests or a tfvars file starts at the project's root.
         - On every provider, a machine that Kubernetes does not show counts as busy.
         - A plan that could not be made for every host no longer says that it can be applied.

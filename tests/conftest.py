@@ -101,15 +101,15 @@ def warm(lab, ansible):
 
 
 @pytest.fixture
-def cluster(lab, aws):
+def cluster(request, lab, aws):
     """The EKS cluster ml-east."""
-    yield from use_cluster(lab, "ml-east")
+    yield from use_cluster(request, lab, "ml-east")
 
 
 @pytest.fixture
-def other_cluster(lab, aws):
+def other_cluster(request, lab, aws):
     """The EKS cluster ml-west, in the same account and Region."""
-    yield from use_cluster(lab, "ml-west")
+    yield from use_cluster(request, lab, "ml-west")
 
 
 @pytest.fixture
@@ -154,6 +154,7 @@ def real_lab(lab):
 @pytest.fixture
 def real_cluster(lab, real_lab):
     """A cluster outside any cloud, whose nodes are real kubelets that run real containers."""
+    real_lab.grant_admin()
     yield real_lab
     lab.ansible.reset()
     real_lab.reset()
@@ -205,8 +206,10 @@ def vms(request, tmp_path, monkeypatch):
         yield Driver(request.param, service, tmp_path / "journal")
 
 
-def use_cluster(lab, name):
+def use_cluster(request, lab, name):
     cluster = lab.cluster(name)
+    if request.node.get_closest_marker("cluster_admin"):
+        cluster.grant_admin()
     yield cluster
     lab.ansible.reset()  # a run that is still going must not write into the next test's cluster
     cluster.reset()

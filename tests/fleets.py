@@ -16,6 +16,12 @@ def eks_fleet(pools, **variables):
     return {"eks_clusters": {"hosts": {"ml-east": host}}}
 
 
+def add_lustre(aws, cluster, zone):
+    """Make a file system, and give the cluster its CSI driver."""
+    cluster.apply({"apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "metadata": {"name": "fsx.csi.aws.com"}})
+    return aws.add_file_system(zone)
+
+
 def laptop(home, journal=None):
     """The environment of a controller with a home of its own, and by default no journal."""
     home.mkdir(exist_ok=True)

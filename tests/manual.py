@@ -38,6 +38,8 @@ class Block:
 
     @property
     def kind(self):
+        if self.text.startswith("apiVersion:"):
+            return "manifests"
         if isinstance(self.data, list):
             return "plays" if "hosts" in self.data[0] else "tasks"
         if "plugin" in self.data:

@@ -48,6 +48,9 @@ def run_jobs(names: list[str], scale: float) -> list[Verdict]:
     lab = Lab(clusters=any(name in ON_CLUSTER for name in names), hosts=any(name in ON_HOSTS for name in names))
     verdicts: list[Verdict] = []
     with lab, contextlib.ExitStack() as stack:
+        if any(name in ON_CLUSTER for name in names):
+            # The peers need more than the manual's roles.
+            lab.cluster().grant_admin()
         started, bench = time.monotonic(), Bench(lab, stack, scale, peer)
         print(f"{os.cpu_count()} cores, Python {platform.python_version()}, ansible-core {version('ansible-core')}")
         print(HEADING)

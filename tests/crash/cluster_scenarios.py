@@ -270,6 +270,7 @@ class DeleteObjects(IdleNodes):
 
     def prepare(self):
         names = [self._add_node(f"{self.name}-{number}", pool=self.name) for number in range(2)]
+        self.cluster.grant_admin()
         definitions = [{"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}} for name in names]
         self.options |= {"definitions": definitions, "state": "absent", "allow_adopt": True}
 

@@ -27,6 +27,9 @@ def main(options: argparse.Namespace) -> int:
     system.say(f"starting without SSH hosts: {no_hosts}" if no_hosts else "starting")
     aided = options.action == "molecule"
     with Lab(clusters=True, hosts=not no_hosts, aided=aided) as lab, lab.inventory(hosts=not no_hosts) as inventory:
+        # A rehearsal and some of Molecule's scenarios install the GPU stack.
+        if options.action != "demo":
+            lab.cluster().grant_admin()
         if options.action == "shell":
             return shell.run(lab, inventory, options.command)
         if options.action == "molecule":

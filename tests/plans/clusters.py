@@ -75,6 +75,7 @@ class Manifests(OnNodes):
     reaches = frozenset({"create", "update", "remove", "refuse"})
 
     def start(self, draw):
+        self.scene.cluster.grant_admin()
         # In a new namespace, nothing can be judged by the server until the namespace exists.
         home = draw.choice(["default", "team"])
         objects = [

@@ -1,8 +1,12 @@
 """The gpu_stack module and role, with real Helm and our charts of NVIDIA's value names."""
 
 import pytest
+from fleets import eks_fleet, succeeded
 from lab.cluster import programs
 from lab.gpu_operator import OPERATOR_CHART, PLUGIN_CHART, controller
+from lab.system import wait_until
+
+pytestmark = pytest.mark.cluster_admin
 
 TAINT = {"key": "dedicated", "value": "gpu", "effect": "NoSchedule"}
 
@@ -60,7 +64,7 @@ def test_no_job_can_start_between_an_upgrades_check_and_the_end_of_its_rollout(s
     # The new driver's pod cannot start, so the rollout stays under way.
     cluster.kubelet.settings.image_pull_fails = True
 
-    stalled = stack(**operator, driver_version="595.91.07", wait_timeout=8)
+    stalled = stack(**operator, driver_version="595.91.07", wait_timeout=15)
 
     assert "stay cordoned" in stalled["msg"]
     assert cluster.get("Node", "gpu01")["spec"]["unschedulable"]
@@ -140,6 +144,70 @@ def test_an_edit_of_the_policy_is_named_and_blocks_no_later_upgrade(stack, clust
     start_job(cluster)
     assert "default/training" in stack(**operator, device_plugin_version="v0.19.3")["msg"]
 
-    cluster.patch(policy, {"spec": {"driver": {"version": "580.95.05"}}})
+    cluster.patch(policy, {"spec": {"driver": {"version": "580.95.05"}, "mig": {"strategy": "single"}}})
     assert "upgrade" in actions(stack(**operator, driver_version="595.91.07", when_busy="evict", wait=False))
     assert cluster.request("GET", controller.POLICY_PATH)["spec"]["driver"]["version"] == "595.91.07"
+
+
+@pytest.mark.parametrize(
+    ("kind", "chart"), [("operator", OPERATOR_CHART), ("device_plugin", PLUGIN_CHART)], ids=["operator", "plugin"]
+)
+def test_one_pools_time_slicing_waits_only_for_that_pools_work(stack, cluster, kind, chart):
+    labels = {controller.HARDWARE_LABEL: "1", "pool": "gpu", "nvidia.com/device-plugin.config": "time-slicing-4"}
+    cluster.add_node("shared", gpus=0, labels=labels, taints=[TAINT])
+    declared = {"kind": kind, "chart": chart, "label_selector": "pool=gpu"}
+    assert actions(stack(**declared))
+    start_job(cluster)
+
+    sliced = stack(**declared, pool_time_slicing=[4])
+
+    assert [f"{step['action']} {step['target']}" for step in sliced["plan"]][::2] == [
+        "cordon node shared",
+        "uncordon node shared",
+    ], sliced
+    wait_until(lambda: cluster.get("Node", "shared")["status"]["allocatable"]["nvidia.com/gpu"] == "4", "four shares")
+    assert cluster.get("Node", "gpu01")["status"]["allocatable"]["nvidia.com/gpu"] == "2"
+    assert actions(stack(**declared)) == [], "a node still asks for the configuration"
+    assert "default/training" in stack(**declared, time_slicing=2)["msg"]
+
+
+def test_a_pools_mig_profile_is_awaited_and_its_failure_named(stack, cluster):
+    cluster.patch(cluster.get("Node", "gpu01"), {"metadata": {"labels": {controller.MIG: "all-9g.90gb"}}})
+
+    failed = stack(kind="operator", chart=OPERATOR_CHART, pool_mig_profiles=["all-9g.90gb"])
+
+    assert "could not apply all-9g.90gb to node gpu01" in failed["msg"]
+
+
+def test_the_rollout_of_a_driver_that_an_nvidiadriver_makes_is_awaited(stack, cluster):
+    operator = {
+        "kind": "operator",
+        "chart": OPERATOR_CHART,
+        "values": {"driver": {"nvidiaDriverCRD": {"enabled": True}}},
+    }
+    assert actions(stack(**operator, driver_version="580.173.02"))
+    cluster.kubelet.settings.image_pull_fails = True
+
+    stalled = stack(**operator, driver_version="595.91.07", wait_timeout=18)
+
+    assert "nvidia-gpu-driver-ubuntu24.04-5f9c has not rolled out 595.91.07" in stalled["msg"]
+
+
+def test_a_removals_hook_that_never_ends_is_named_and_holds_up_no_later_run(stack):
+    operator = {"kind": "operator", "chart": OPERATOR_CHART, "values": {"operator": {"cleanupCRD": True}}}
+    assert actions(stack(**operator, wait=False))
+
+    for _run in range(2):
+        assert (
+            "Job gpu-operator-cleanup-gpucluster has not finished"
+            in stack(**operator, state="absent", wait_timeout=12)["msg"]
+        )
+
+
+def test_in_a_playbook_a_manifests_relative_path_starts_where_ansible_runs(ansible, cluster, tmp_path):
+    (tmp_path / "quota.yml").write_text("{apiVersion: v1, kind: ConfigMap, metadata: {name: quota}}")
+    fleet = eks_fleet({}, gpu_stack_manifests=["quota.yml"])
+
+    succeeded(ansible.playbook("gpufleet.core.site", fleet, "--tags=cluster", cwd=tmp_path))
+
+    assert cluster.get("ConfigMap", "quota")

@@ -4,6 +4,8 @@ import pytest
 from lab.cluster.api import name_of
 from lab.system import wait_until
 
+pytestmark = pytest.mark.cluster_admin
+
 GPU_LABEL = {"nvidia.com/gpu.present": "true"}
 TAINT = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
 RBAC = "rbac.authorization.k8s.io"
@@ -81,7 +83,10 @@ def test_it_fails_when_the_daemonsets_rbac_is_broken_although_the_nodes_are_tain
     common = {"apiVersion": "admissionregistration.k8s.io/v1beta1", "metadata": {"name": "house"}}
     cluster.create({**common, "kind": "MutatingAdmissionPolicy", "spec": policy})
     cluster.create({**common, "kind": "MutatingAdmissionPolicyBinding", "spec": {"policyName": "house"}})
-    trial = {"metadata": {"name": "gpufleet"}, "rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["*"]}]}
+    trial = {
+        "metadata": {"name": "gpufleet-trial"},
+        "rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["*"]}],
+    }
     path = f"/apis/{RBAC}/v1/clusterroles?dryRun=All"
     wait_until(lambda: "get" in cluster.request("POST", path, trial)["rules"][0]["verbs"], "the house rule to act")
 

@@ -9,6 +9,8 @@ from lab import system
 from lab.cluster import programs
 from lab.web import Reply, serving
 
+pytestmark = pytest.mark.cluster_admin
+
 TEMPLATE = """
 apiVersion: v1
 kind: Secret

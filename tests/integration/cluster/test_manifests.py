@@ -6,6 +6,8 @@ import pytest
 import yaml
 from lab.system import wait_until
 
+pytestmark = pytest.mark.cluster_admin
+
 NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ml"}}
 WIDGET = {"apiVersion": "example.test/v1", "kind": "Widget", "metadata": {"name": "one", "namespace": "ml"}}
 DEFINITION = yaml.safe_load("""

@@ -5,6 +5,8 @@ from fleets import CONFIRMED, ONE_GPU, TEARDOWN, eks_fleet, run_workload, steps,
 from lab.gpu_operator import OPERATOR_CHART, PLUGIN_CHART, controller
 from lab.system import wait_until
 
+pytestmark = pytest.mark.cluster_admin
+
 NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ml"}}
 QUOTA = {
     "apiVersion": "v1",

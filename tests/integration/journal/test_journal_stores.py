@@ -20,7 +20,7 @@ class TestS3(StoreContract):
     @pytest.fixture
     def url(self, lab, aws, monkeypatch, tmp_path):
         use_only(monkeypatch, tmp_path, lab.ansible.environment)
-        return aws.add_bucket()
+        return f"{aws.add_bucket()}/journal"
 
     @pytest.fixture
     def missing_url(self, url):
@@ -53,6 +53,7 @@ class TestAzure(StoreContract):
             connect(url).read(KEY)
 
 
+@pytest.mark.cluster_admin
 class TestKubernetes(StoreContract):
     @pytest.fixture
     def url(self, cluster, monkeypatch, tmp_path):
@@ -133,7 +134,7 @@ class TestGcs(StoreContract):
 
 
 def test_a_purchase_is_recorded_in_each_remote_store_under_awx(aws, ansible, azurite, gcs, cluster):
-    journals = [aws.add_bucket(), azurite.add_container(), gcs.add_bucket(), "k8s://default"]
+    journals = [aws.add_bucket(), azurite.add_container(), gcs.add_bucket(), "k8s://gpufleet-journal"]
     awx = {"JOB_ID": "42", "AWX_HOST": "https://awx.invalid"}
     tasks = []
     for number, journal in enumerate(journals):

@@ -89,6 +89,7 @@ def test_an_approval_to_end_one_job_does_not_cover_its_namesake(ansible, cluster
     assert is_alive(cluster, later)
 
 
+@pytest.mark.cluster_admin
 def test_a_manifest_that_lifts_a_pools_budget_goes_through_when_busy(warm, cluster, pool):
     done(pool(long_jobs=True))
     pod = run_workload(cluster, "Job", "train", ONE_GPU, **ON_POOL)

@@ -175,3 +175,16 @@ def test_a_low_priority_daemon_with_a_gpu_is_safe_from_a_drain_and_from_a_test(a
     assert "Insufficient nvidia.com/gpu" in anywhere["msg"]
     assert not on_pool("k8s_node_drain", when_busy="evict")["failed"]
     assert [pod["metadata"]["uid"] for pod in cluster.list("Pod")] == [before["metadata"]["uid"]]
+
+
+def test_a_drain_waits_for_a_pod_whose_namespace_is_being_deleted(cluster, on_pool):
+    cluster.add_node("gpu-0", labels=POOL)
+    cluster.run_job(namespace="leaving")
+    # Kubernetes refuses evictions from this moment, and deletes the pod some seconds later.
+    cluster.delete("Namespace", "leaving")
+
+    drained = on_pool("k8s_node_drain", when_busy="evict")
+
+    assert not drained["failed"], drained["msg"]
+    assert 403 in [call.status for call in cluster.calls() if call.resource == "pods/eviction"]
+    assert cluster.list("Pod", "leaving") == []

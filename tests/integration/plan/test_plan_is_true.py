@@ -54,6 +54,7 @@ def test_ordinary_edits_of_vms_lose_no_result_and_hide_no_bill(scene, vm_hosts, 
     Editor(Rentals(scene, vm_hosts), tmp_path).prove(histories=1)
 
 
+@pytest.mark.cluster_admin
 def test_what_a_controller_writes_between_two_reads_is_no_step_of_ours(cluster):
     kube = connect(validated(CLUSTER_OPTIONS, {"kubeconfig": str(cluster.kubeconfig)}), Deadline(60))
     kind = Kind("v1", "ConfigMap", "configmaps", namespaced=True)

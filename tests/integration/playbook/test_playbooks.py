@@ -81,6 +81,7 @@ def test_a_mistake_gets_one_message_before_anything_is_created(aws, ansible, clu
     assert aws.writes() + cluster.writes() == []
 
 
+@pytest.mark.cluster_admin
 def test_a_plain_cluster_is_served_and_the_wrong_one_is_never_written_to(ansible, cluster, other_cluster):
     for each in (cluster, other_cluster):
         each.add_node("gpu-1", labels={"nvidia.com/gpu.present": "true"})

@@ -6,7 +6,7 @@ test_install.py runs eks.yml and crusoe.yml, and test_eks.py runs b200-fsx.yml.
 import manual
 import pytest
 import yaml
-from fleets import KEY
+from fleets import KEY, add_lustre
 from lab.gpu_operator import OPERATOR_CHART, controller
 from lab.hosts import engines
 from lab.vms import VmHosts
@@ -128,6 +128,7 @@ def test_aks(site, plan_the_manual, azure, aks_cluster, osmo):
     assert (azure.pools["gpu"].state, "gpu" in osmo.pools) == ("Succeeded", True)
 
 
+@pytest.mark.cluster_admin
 def test_any_cluster(site, cluster, home):
     cluster.add_node("gpu01", gpus=0, labels={controller.HARDWARE_LABEL: "2", "pool": "gpu"})
     add_kubeconfig(home, cluster, "config", "on-prem")
@@ -156,10 +157,11 @@ def test_hosts_and_the_rest_of_the_manual(site, plan_the_manual, home, aws, clus
 
     cluster.karpenter.install("ReservedCapacity=true,StaticCapacity=true")
     aws.add_bucket("acme-ops")
+    add_lustre(aws, cluster, "us-east-2a")
     add_kubeconfig(home, cluster, "tunnel.yaml", "ml-east")
     add_kubeconfig(home, cluster, "config", "on-prem")
     lab = {
-        "eks_clusters": {"eks_cluster_name": cluster.name},
+        "eks_clusters": {"eks_cluster_name": cluster.name, "gpu_stack_chart": str(OPERATOR_CHART)},
         "cmk_clusters": {"cmk_cluster_name": cluster.name},
         "gpu_clusters": {"gpu_stack_chart": str(OPERATOR_CHART)},
         "gpu_vms": {},

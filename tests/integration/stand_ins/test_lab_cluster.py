@@ -109,6 +109,7 @@ def test_a_pod_logs_the_gpus_that_it_was_given(cluster):
     assert [name.text for name in report.iter("product_name")] == ["NVIDIA H100 80GB HBM3"] * 2
 
 
+@pytest.mark.cluster_admin
 def test_only_real_writes_of_the_product_are_listed_and_a_reset_undoes_them(ansible, cluster):
     for arguments in ("create namespace dry --dry-run=server", "create namespace real", "get nodes"):
         kubectl = ["kubectl", f"--kubeconfig={cluster.kubeconfig}", *arguments.split()]
@@ -179,3 +180,14 @@ def test_a_stuck_class_stays_and_makes_its_pool_unready(cluster):
     wait_until(lambda: condition(cluster.get("NodePool", "gpu"), "Ready")["status"] == "False", "an unready pool")
     assert condition(cluster.get("NodePool", "gpu"), "NodeClassReady")["reason"] == "NodeClassTerminating"
     assert cluster.get("EC2NodeClass", "gpu")
+
+
+def test_the_product_has_only_the_manuals_rights(warm, cluster):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "theirs"}}
+
+    def apply():
+        return warm.module("k8s_manifests", kubeconfig=cluster.kubeconfig, definitions=[secret], namespace="default")
+
+    assert "403" in apply()["msg"]
+    cluster.grant_admin()
+    assert apply()["changed"]

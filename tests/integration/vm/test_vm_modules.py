@@ -83,3 +83,19 @@ def test_the_vendors_cli_lists_our_vm_and_we_adopt_its(clouds, ansible, lyceum_c
         "ready",
     ]
     assert len(clouds.lyceum.live_vms()) == 2
+
+
+@pytest.mark.parametrize("vms", ["crusoe"], indirect=True)
+def test_a_crusoe_vm_joins_its_infiniband_partition(vms):
+    vms.converge(hardware_profile=vms.large, transport_partition_id="4e1f")
+
+    [created] = vms.service.calls("create_vm")
+    assert created.params["host_channel_adapters"] == [{"transport_partition_id": "4e1f"}]
+
+
+@pytest.mark.parametrize("vms", ["crusoe"], indirect=True)
+def test_a_crusoe_vm_that_has_crashed_is_failed_and_not_awaited(vms):
+    vms.converge()
+    vms.service.live_vms()[0].course = ("STATE_CRASHED", 0.0, "STATE_CRASHED")
+
+    assert [vm["status"] for vm in vms.list()] == ["failed"]

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import boto3
 from botocore.config import Config
 
-from lab.aws import costs, moto_services, wire
+from lab.aws import costs, iam, moto_services, wire
 from lab.aws.books import Ec2Books
 from lab.aws.ec2 import Ec2Api
 from lab.aws.identity import ACCOUNT, OTHER_ACCOUNT, REGION, ZONES, Account, Signature, read_signature
@@ -24,6 +24,7 @@ from lab.web import HangUp, Json, Reply, Request, json_reply, serving
 _UNKNOWN_KEY = {
     "ec2": ("AuthFailure", 401),
     "eks": ("UnrecognizedClientException", 403),
+    "fsx": ("UnrecognizedClientException", 400),
     **dict.fromkeys(costs.SERVICES, ("UnrecognizedClientException", 400)),
     "s3": ("InvalidAccessKeyId", 403),
     "sts": ("InvalidClientTokenId", 403),
@@ -31,6 +32,7 @@ _UNKNOWN_KEY = {
 THROTTLED = {
     "ec2": ("RequestLimitExceeded", 503),
     "eks": ("TooManyRequestsException", 429),
+    "fsx": ("ThrottlingException", 400),
     **dict.fromkeys(costs.SERVICES, ("ThrottlingException", 400)),
     "s3": ("SlowDown", 503),
     "sts": ("Throttling", 400),
@@ -49,6 +51,7 @@ class Aws(CallLog):
         self.moto = moto_services.MotoServices()
         self._ec2_api = Ec2Api(self.ec2)
         self.eks_clusters: dict[str, Json] = {}
+        self.file_systems: dict[str, Json] = {}
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -64,11 +67,12 @@ class Aws(CallLog):
         self.ec2.reset()
         self.moto.reset()
         self.eks_clusters.clear()
+        self.file_systems.clear()
 
     def client(self, service: str, account: Account = ACCOUNT) -> Any:
-        """A boto3 client that sends each call once. Its calls are logged like the product's."""
+        """A boto3 client that sends each call once. Its calls are logged, and no policy limits them."""
         session = boto3.Session(account.access_key, account.secret_key, region_name=REGION)
-        config = Config(retries={"total_max_attempts": 1}, proxies={})
+        config = Config(retries={"total_max_attempts": 1}, proxies={}, user_agent_extra=iam.ADMINISTRATOR)
         return session.client(service, endpoint_url=self.url, config=config)
 
     def add_bucket(self, name: str = "lab-journal") -> str:
@@ -93,6 +97,20 @@ class Aws(CallLog):
             "computeConfig": {"enabled": False},
         }
 
+    def add_file_system(self, zone: str, identifier: str = "fs-0123456789abcdef0") -> str:
+        """An FSx for Lustre file system, in a cluster's subnet."""
+        subnet = next(each for each, where, _tags in self.moto.subnets() if where == zone)
+        self.file_systems[identifier] = {
+            "FileSystemId": identifier,
+            "FileSystemType": "LUSTRE",
+            "Lifecycle": "AVAILABLE",
+            "StorageCapacity": 1200,
+            "SubnetIds": [subnet],
+            "DNSName": f"{identifier}.fsx.{REGION}.amazonaws.com",
+            "LustreConfiguration": {"MountName": "labmount"},
+        }
+        return identifier
+
     def throttle(self, match: Match = None, nth: int = 1, times: int | None = 1) -> Hook:
         def refuse(call: Call) -> None:
             code, status = THROTTLED[call.service]
@@ -110,6 +128,8 @@ class Aws(CallLog):
             _authenticate(signature)
             if call.service == "ec2":
                 call.params = wire.ec2_params(call.params)
+            if iam.ADMINISTRATOR not in request.headers.get("User-Agent", ""):
+                iam.authorise(call)
             self._run_hooks("before", call)
             reply = call.reply = self._carry_out(call, request)
             self._run_hooks("after", call)
@@ -145,6 +165,10 @@ class Aws(CallLog):
             if not cluster or (call.account, call.region) != (ACCOUNT.id, REGION):
                 raise Refusal("ResourceNotFoundException", f"No cluster found for name: {call.params['name']}.", 404)
             return json_reply({"cluster": cluster})
+        if call.name == "fsx:DescribeFileSystems":
+            if missing := [each for each in call.params["FileSystemIds"] if each not in self.file_systems]:
+                raise Refusal("FileSystemNotFound", f"File system '{missing[0]}' does not exist.")
+            return json_reply({"FileSystems": [self.file_systems[each] for each in call.params["FileSystemIds"]]})
         if call.name == "sts:GetCallerIdentity":
             caller = ACCOUNT if call.account == ACCOUNT.id else OTHER_ACCOUNT
             identity = f"<Account>{caller.id}</Account><Arn>{caller.arn}</Arn><UserId>{caller.access_key}</UserId>"
@@ -170,7 +194,7 @@ def _identify(signature: Signature, request: Request) -> Call:
         operation = request.method.title() + ("Object" if key else "Bucket")
         operation = {"GetBucket": "ListObjectsV2", "PutBucket": "CreateBucket"}.get(operation, operation)
         params = {"Bucket": bucket, "Key": key, "Body": request.body}
-    elif signature.service in costs.SERVICES:
+    elif signature.service in (*costs.SERVICES, "fsx"):
         operation, params = request.headers["X-Amz-Target"].partition(".")[2], json.loads(request.body)
         writes = False
     elif signature.service == "eks":

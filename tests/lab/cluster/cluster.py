@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import threading
 import traceback
@@ -10,6 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Self
 
+from lab import permissions
 from lab.aws.service import Aws
 from lab.cluster.api import Api, ApiError, is_true
 from lab.cluster.audit import PRODUCT_GROUP, ApiCall, AuditLog
@@ -89,6 +91,14 @@ class Cluster(Api):
             self.forget_calls()
             self._wait_for_karpenter_kinds()
         self.raise_crashes()
+
+    def grant_admin(self) -> None:
+        """Give the product cluster-admin until the next reset. Otherwise it has only the manual's roles."""
+        self._bind("ClusterRole", "cluster-admin")
+        review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "metadata": {}}
+        review["spec"] = {"groups": [PRODUCT_GROUP], "resourceAttributes": {"verb": "*", "resource": "*", "group": "*"}}
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        wait_until(lambda: self.request("POST", path, review)["status"]["allowed"], "the binding", interval=0.02)
 
     def raise_crashes(self) -> None:
         crashes, self._crashes = self._crashes, []
@@ -177,19 +187,17 @@ class Cluster(Api):
         self.kubelet.port = self._stack.enter_context(serving(self.kubelet.answer, tls))
         webhook_port = self._stack.enter_context(serving(self.authenticator.answer, tls))
         self._plane.start_api_server(f"https://127.0.0.1:{webhook_port}")
-        self.create(
-            {
-                "apiVersion": "rbac.authorization.k8s.io/v1",
-                "kind": "ClusterRoleBinding",
-                "metadata": {"name": "lab-product"},
-                "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
-                "subjects": [{"kind": "Group", "name": PRODUCT_GROUP}],
-            }
-        )
+        wait_until(lambda: self.get("Namespace", "default"), "the namespace default")
+        for item in permissions.kubernetes_objects():
+            self.create(item)
+            if "rules" in item:
+                self._bind(item["kind"], **item["metadata"])
         for definition in crds.definitions():
             self.create(definition)
         self._wait_for_karpenter_kinds()
         self._plane.start_controllers()
+        for kind, name in (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")):
+            wait_until(functools.partial(self.get, kind, name, "gpufleet-journal"), "the journal's namespace")
         self._snapshot = Snapshot(self._plane.etcd_url)
         self.register()
 
@@ -197,6 +205,13 @@ class Cluster(Api):
         loop.start()
         self._stack.callback(loop.join)
         self._stack.callback(self._stopping.set)
+
+    def _bind(self, kind: str, name: str, namespace: str | None = None) -> None:
+        binding = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": f"{kind}Binding"}
+        binding |= {"metadata": {"name": f"lab-{name}", **({"namespace": namespace} if namespace else {})}}
+        self.apply(
+            binding | {"roleRef": {"kind": kind, "name": name}, "subjects": [{"kind": "Group", "name": PRODUCT_GROUP}]}
+        )
 
     def _wait_for_karpenter_kinds(self) -> None:
         def served() -> bool:

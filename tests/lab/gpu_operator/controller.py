@@ -7,6 +7,7 @@ without GPUs, as it would in a real cluster.
 from __future__ import annotations
 
 import contextlib
+import json
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -75,8 +76,7 @@ def _serve(api: Api, node: Json, pods: list[Json]) -> None:
         api.patch(node, {"metadata": {"labels": {PRESENT: "true"}}})
     gpus = 0
     if plugin:
-        config = yaml.safe_load(plugin["metadata"]["annotations"][CONFIG_ANNOTATION])
-        replicas = config["sharing"]["timeSlicing"]["resources"][0]["replicas"] if config else 1
+        replicas = _replicas(json.loads(plugin["metadata"]["annotations"][CONFIG_ANNOTATION]), labels)
         gpus = int(labels[HARDWARE_LABEL]) * SLICES.get(labels.get(MIG), 1) * replicas
     if node["status"]["allocatable"].get(GPU, "0") != str(gpus):
         api.patch(node, {"status": {"capacity": {GPU: str(gpus)}, "allocatable": {GPU: str(gpus)}}}, "status")
@@ -86,15 +86,29 @@ def _serve(api: Api, node: Json, pods: list[Json]) -> None:
         api.patch(node, {"metadata": {"resourceVersion": unchanged, "labels": {MIG_STATE: state}}})
 
 
+def _replicas(config: Json, labels: dict[str, str]) -> int:
+    """As the config manager does: the node's label, or else the default. A missing name keeps the plugin down."""
+    if not config["map"]:
+        return 1
+    if (name := labels.get("nvidia.com/device-plugin.config") or config["default"]) not in config["map"]:
+        return 0
+    sharing = yaml.safe_load(config["map"][name]).get("sharing")
+    return sharing["timeSlicing"]["resources"][0]["replicas"] if sharing else 1
+
+
 def _operand(api: Api, policy: Json, section: str) -> Json:
     (name, image), settings = OPERANDS[section], policy["spec"][section]
     namespace = policy["metadata"]["annotations"]["meta.helm.sh/release-namespace"]
-    config, source = "", settings.get("config", {})
+    config, source = {"map": {}}, settings.get("config", {})
     if source.get("name") and (found := api.get("ConfigMap", source["name"], namespace)):
-        config = found["data"][source["default"]]
+        config = {"map": found["data"], "default": source["default"]}
     owner = {key: policy[key] for key in ("apiVersion", "kind")} | {"uid": policy["metadata"]["uid"]}
+    owner["name"] = name_of(policy)
+    if settings.get("nvidiaDriverCRD", {}).get("enabled"):
+        # Its uid stays the policy's, so that the DaemonSet goes with the release.
+        name, owner = "nvidia-gpu-driver-ubuntu24.04-5f9c", owner | {"kind": "NVIDIADriver", "name": "default"}
     template = {
-        "metadata": {"labels": {"app": name}, "annotations": {CONFIG_ANNOTATION: config}},
+        "metadata": {"labels": {"app": name}, "annotations": {CONFIG_ANNOTATION: json.dumps(config)}},
         "spec": {
             "nodeSelector": {PRESENT: "true"},
             "tolerations": policy["spec"]["daemonsets"]["tolerations"],
@@ -107,7 +121,7 @@ def _operand(api: Api, policy: Json, section: str) -> Json:
         "metadata": {
             "name": name,
             "namespace": namespace,
-            "ownerReferences": [{**owner, "name": name_of(policy), "controller": True}],
+            "ownerReferences": [{**owner, "controller": True}],
         },
         "spec": {"selector": {"matchLabels": {"app": name}}, "template": template},
     }

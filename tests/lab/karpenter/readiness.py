@@ -56,7 +56,8 @@ class Readiness:
             "@latest", f"@{world.settings.latest_ami}"
         )
         verdicts: dict[str, Verdict] = {
-            "AMIsReady": True,
+            "AMIsReady": not any(alias in image for alias in world.settings.unpublished_images)
+            or ("False", "AMINotFound", "AMISelector did not match any AMIs"),
             "SubnetsReady": bool(subnets) or ("False", "SubnetsNotFound", "SubnetSelector did not match any Subnets"),
             "SecurityGroupsReady": has_group
             or ("False", "SecurityGroupsNotFound", "SecurityGroupSelector did not match any SecurityGroups"),

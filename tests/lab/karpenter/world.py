@@ -39,6 +39,7 @@ class KarpenterSettings:
     consolidate_after: float | None = None  # seconds, in place of the pool's own duration
     static_capacity: bool = False  # Karpenter's gate. Auto Mode has it on
     latest_ami: str = "v20260101"  # what an alias at @latest resolves to
+    unpublished_images: tuple[str, ...] = ()  # aliases that resolve to nothing
 
 
 class World:

@@ -106,7 +106,7 @@ def _no_proxy(monkeypatch):
 )
 def test_a_reply_past_the_limit_is_refused_once_and_proves_nothing(reply):
     with answering(reply) as (osmo, requests), pytest.raises(ServiceError, match="over 128 MiB") as refusal:
-        osmo.version()
+        osmo.call("GET", "version")
 
     assert (len(requests), refusal.value.status) == (1, None)
 
@@ -125,7 +125,7 @@ def test_a_reply_that_breaks_off_is_asked_for_again():
     short, whole = b'Content-Length: 99\r\n\r\n{"major": 1, "minor": 0}', b'\r\n{"major": 6, "minor": 2}'
 
     with answering([short], [whole]) as (osmo, _requests):
-        assert osmo.version() == (6, 2)
+        assert osmo.call("GET", "version") == {"major": 6, "minor": 2}
 
 
 def test_the_manual_states_each_limit():

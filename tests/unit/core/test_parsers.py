@@ -255,7 +255,7 @@ def test_a_crusoe_profile_gives_its_secret(tmp_path, monkeypatch, secret, profil
 
     config = crusoe_config.CrusoeConfig.load(dict.fromkeys(crusoe_config.CRUSOE_OPTIONS))
 
-    assert (config.access_key_id, config.secret) == ("id", secret)
+    assert (config.login.id, config.login.secret) == ("id", secret)
 
 
 @seeded

@@ -2,7 +2,6 @@
 
 import ast
 import importlib
-import json
 import re
 import shlex
 
@@ -10,6 +9,8 @@ import manual
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.plugin_utils._checks.inventory import check_names
+from lab import permissions
+from lab.azure import roles
 from lab.azure.service import ROUTES
 
 ROOT = manual.ROOT
@@ -99,20 +100,12 @@ def test_each_platform_has_an_example():
     assert {group for example in examples for group, _variables in manual.hosts_of(example)} == set(manual.GROUPS)
 
 
-def test_the_azure_role_covers_every_route_that_the_stand_in_serves():
-    """The stand-in refuses any other, so these are all that the collection can be calling."""
-    [role] = (
-        data
-        for block in manual.blocks("json")
-        if block.name.startswith("iam-")
-        if "Actions" in (data := json.loads(block.text))
-    )
+def test_the_azure_role_has_no_action_beyond_the_stand_ins_routes():
+    linked = dict.fromkeys(roles.LINKED, "an id")
+    routes = [(method, path) for service, method, path, _name in ROUTES if service != "entra"]
+    needed = {action.lower() for method, path in routes for action, _code in roles.needs(method, path, linked)}
 
-    def action(method, path):
-        namespace, *parts = path.partition("/providers/")[2].split("/")
-        verb = {"GET": "read", "PUT": "write", "DELETE": "delete", "POST": "action"}[method]
-        return "/".join((namespace, *parts[::2], verb))
-
-    called = {action(method, path) for service, method, path, _name in ROUTES if service != "entra"}
-    untested = {name for name in role["Actions"] if "/join/" in name or name.startswith("Microsoft.Network/locations/")}
-    assert called == set(role["Actions"]) - untested
+    # The stand-in reports a subnet's operation under AKS's path.
+    assert needed == {
+        each for each in permissions.azure_actions() if not each.startswith("microsoft.network/locations/")
+    }

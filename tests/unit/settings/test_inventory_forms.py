@@ -408,8 +408,8 @@ SLIPS = {
         "ml-east: eks_node_pools.eks_region is indented too far",
     ),
     "a key that is like none": (
-        "      eks_node_pools:\n        vision: {taints: []}",
-        "ml-east: Unknown key 'taints' in eks_node_pools.vision. The valid keys are",
+        "      eks_node_pools:\n        vision: {colour: []}",
+        "ml-east: Unknown key 'colour' in eks_node_pools.vision. The valid keys are",
     ),
 }
 

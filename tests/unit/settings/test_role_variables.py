@@ -21,6 +21,7 @@ VM_VALUES = {
     **dict.fromkeys(("gpu_count", "max_hourly_cost", "hourly_price", "settle_timeout", "wait_timeout"), 7),
     **dict.fromkeys(("protected", "allow_replace", "create_before_destroy"), True),
     "state": "stopped",
+    "transport_partition_id": "4e1f",
     "on_failure": "keep",
     "expires_after": "2h",
     "ssh_public_key": f"{KEY} me",

@@ -34,3 +34,16 @@ spec:
       tolerations: {{ (index .Values "node-feature-discovery").worker.tolerations | toJson }}
       containers: [{name: worker, image: "lab.test/node-feature-discovery:v1"}]
 {{- end }}
+{{- if .Values.operator.cleanupCRD }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: gpu-operator-cleanup-gpucluster
+  annotations: {helm.sh/hook: pre-delete}
+spec:
+  template:
+    spec:
+      restartPolicy: Never
+      containers: [{name: cleanup, image: "lab.test/gpu-operator:v1"}]
+{{- end }}

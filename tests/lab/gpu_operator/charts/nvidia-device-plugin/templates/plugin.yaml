@@ -10,7 +10,7 @@ spec:
     metadata:
       labels: {app: nvidia-device-plugin}
       annotations:
-        lab.test/config: {{ get .Values.config.map .Values.config.default | quote }}
+        lab.test/config: {{ toJson .Values.config | quote }}
     spec:
       tolerations: {{ toJson .Values.tolerations }}
       affinity: {{ toJson .Values.affinity }}
