@@ -136,7 +136,15 @@ releases:
         - >-
           The rights in ``docs/iam.md`` are now roles to apply. Add ``patch`` on test pods, ``delete`` on NodeClaims and,
           for a capacity reservation group, its ``write`` action.
+        - >-
+          A cluster's GPU test covers every node of a pool, with all its free GPUs, and judges their health as on a host.
+          A node that used to pass may now fail. ``validate_cluster_ignore_health`` leaves checks out.
+        - >-
+          Xid 63 and 94 only warn. More Xids and SXids, a GPU that the PCI bus has and the driver lacks, a link that is
+          down and an unlicensed vGPU now fail a host. ``validate_host_xid_actions`` gives a code another action.
+        - A declared ``validate_host_workload_image`` that no engine can run fails the host. Unset it for that host.
       minor_changes:
+        - Each finding of health has its evidence and an action, and each GPU a verdict. An old alarm clears.
         - Pools on EKS, AKS and Crusoe take ``time_slicing`` and ``mig_profile``.
         - An EKS pool takes ``labels``, ``taints``, ``efa``, ``fsx`` and a Bottlerocket ``ami_alias``.
         - AKS pools take ``subnet_pool_key``, ``max_surge``, ``max_unavailable`` and ``undrainable_node_behavior``.
@@ -163,6 +171,7 @@ releases:
         - The overflow test works on a pool that has a node, and old nodes stay until an edited class is Ready.
         - AKS pools can be made on a cluster with pod subnets.
         - A Capacity Block shows its size before it begins, and a slow payment or an early ``extend_to`` fails no run.
+        - A GB10, which reports no memory, passes. A node that shares its GPUs is not busy for one share.
         - A drain outlasts a namespace that is being deleted.
         - Under AWX, a relative path to manifests or a tfvars file starts at the project's root.
         - On every provider, a machine that Kubernetes does not show counts as busy.

@@ -145,6 +145,15 @@ options:
     default: fail
 """
 
+    HEALTH = r"""
+options:
+  ignore_health:
+    description: Health checks to leave out, such as V(pcie), V(xid) or V(xid_94).
+    type: list
+    elements: str
+    default: []
+"""
+
     POOL_SHARING = r"""
 options:
   time_slicing:

@@ -8,14 +8,17 @@ module: k8s_gpu_test
 short_description: Prove that a pod gets a working GPU
 version_added: 0.1.0
 description:
-  - Runs C(nvidia-smi) in a pod that asks for a GPU, and returns what it saw. It always removes the pod, and so
-    reports no change. On a Karpenter pool it may launch a node, which it removes if that never initialises.
-  - With O(label_selector) or O(names) it tests every such node. A full node is busy, and not broken.
+  - Runs C(nvidia-smi) in a pod that asks for GPUs, and judges their health. It always removes the pod, and so
+    reports no change.
+  - With O(node_pool), O(label_selector) or O(names) it tests every such node, with all its free GPUs. It reads the
+    others too, where the node's runtime allows. A full node is busy, and not broken.
+  - For a Karpenter pool that has no node it launches one, which it removes if that never initialises.
   - While the pod is Pending it says why, from the pod's events and the pool's NodeClaims.
   - The pod tolerates the taints of its pool or nodes, and meets the C(restricted) Pod Security level.
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
+  - gpufleet.core.common.health
   - gpufleet.core.common.nodes
   - gpufleet.core.connection.any_cluster
 options:
@@ -30,7 +33,7 @@ options:
     type: str
     default: default
   gpu_count:
-    description: How many GPUs the pod asks for, and must see.
+    description: The fewest GPUs that the pod asks for, and must see.
     type: int
     default: 1
   image:
@@ -94,6 +97,11 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+health:
+  description: What the health checks found, as M(gpufleet.core.nvidia_gpu_info) returns it, each with its C(node).
+  returned: success
+  type: list
+  elements: dict
 gpus:
   description:
     - The GPUs that were seen, and where. What a node's labels do not state is null.

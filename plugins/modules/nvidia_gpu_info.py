@@ -13,6 +13,7 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common.info
+  - gpufleet.core.common.health
 options:
   expect:
     description:
@@ -40,11 +41,10 @@ options:
       toolkit_version:
         description: The exact version, in quotes, of the container toolkit.
         type: raw
-  ignore_health:
-    description: Health checks to leave out, such as V(pcie), V(xid) or V(xid_94).
-    type: list
-    elements: str
-    default: []
+  xid_actions:
+    description: Your own action for some Xids and SXids, by code. It is V(none), V(reset), V(reboot) or V(replace).
+    type: dict
+    default: {}
   find_sources:
     description: Ask the package manager where each package is from, for RV(fingerprint). It may refresh its cache.
     type: bool
@@ -91,7 +91,9 @@ EXAMPLES = r"""
 
 RETURN = r"""
 gpus:
-  description: Each with C(name), C(uuid), C(memory_total_mib) and C(processes). Null if C(nvidia-smi) failed.
+  description:
+    - Each with C(name), C(uuid), C(memory_total_mib) and C(processes). Null if C(nvidia-smi) failed.
+    - Its C(verdict) is passed, warned or failed. It also has the C(action) that it needs, and its main C(readings).
   returned: success
   type: list
   elements: dict
@@ -121,15 +123,22 @@ details:
   type: list
   elements: dict
 xids:
-  description: The Xid errors since the boot, each with C(pci), C(code) and C(count). Null if the log is unreadable.
+  description:
+    - The Xid and SXid errors since the boot. Null if the log is unreadable.
+    - Each has C(pci), C(code), C(count), C(is_switch), C(cleared) and the last such C(line).
   returned: success
   type: list
   elements: dict
 health:
-  description: What the health checks found, each with C(check), C(severity) and C(message).
+  description: What the health checks found, each with C(check), C(severity), C(action), C(message) and C(evidence).
   returned: success
   type: list
   elements: dict
+unread_checks:
+  description: The checks that had nothing to read, and so prove nothing.
+  returned: success
+  type: list
+  elements: str
 containers:
   description: Each container test, with C(engine), C(image), C(outcome) and C(message).
   returned: success
@@ -153,6 +162,7 @@ problems:
 
 from ..module_utils._core.module import FleetModule
 from ..module_utils._core.options import EMPTY_IS_NONE
+from ..module_utils._gpu.health import IGNORE_OPTION
 from ..module_utils._host.inspection.containers import CONTAINER_OPTIONS
 from ..module_utils._host.inspection.info import describe_host
 from ..module_utils._host.toolkit.engines import PROGRAMS
@@ -167,7 +177,8 @@ EXPECTATIONS = {
 }
 OPTIONS = {
     "expect": {"type": "dict", "options": EXPECTATIONS},
-    "ignore_health": {"type": "list", "elements": "str", "default": []},
+    **IGNORE_OPTION,
+    "xid_actions": {"type": "dict", "default": {}},
     "find_sources": {"type": "bool", "default": True},
     "container_test": {"type": "dict", "options": CONTAINER_OPTIONS},
 }

@@ -121,7 +121,8 @@ def _read_host(task: Task) -> Json:
     if readings["pins"].get("unreachable") or value("nvidia_driver_state") == "absent":
         return readings | {"gpus": {"skipped": True}}
     expected = named_options(value, "validate_host", "gpu_count", "gpu_model")
-    options = {"expect": expected, "ignore_health": value("validate_host_ignore_health"), "find_sources": False}
+    rules = named_options(value, "validate_host", "ignore_health", "xid_actions")
+    options = {"expect": expected, **rules, "find_sources": False}
     return readings | {"gpus": task.read("nvidia_gpu_info", options, on_host=True)}
 
 

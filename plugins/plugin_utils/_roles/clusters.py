@@ -78,7 +78,7 @@ def _for_pools(value: Settings) -> Json:
 def validate_cluster(task: Task) -> Json:
     """Test the chosen pools, and then the selected nodes."""
     value = task.value
-    names = ("namespace", "image", "image_pull_policy", "runtime_class", "wait_timeout")
+    names = ("namespace", "image", "image_pull_policy", "runtime_class", "ignore_health", "wait_timeout")
     options = provider_of(value).connection_for("validate_cluster", value) | named_options(
         value, "validate_cluster", *names
     )

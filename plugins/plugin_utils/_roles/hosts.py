@@ -64,6 +64,6 @@ def _validation_options(value: Settings) -> Json:
     container["timeout"] = value("validate_host_container_timeout")
     return {
         "expect": expected,
-        **given("ignore_health"),
+        **given("ignore_health", "xid_actions"),
         "container_test": container if value("validate_host_container_test") else None,
     }

@@ -3,7 +3,8 @@ argument_specs:
   main:
     short_description: Prove that a cluster's pods get working GPUs
     description:
-      - Runs M(gpufleet.core.k8s_gpu_test) on each Karpenter pool, which may launch a node, and on each selected node.
+      - Runs M(gpufleet.core.k8s_gpu_test) on each node of the pools, and on each selected node.
+      - It launches a node for a Karpenter pool that has none.
       - Sets the fact C(validate_cluster_gpus) to the GPUs that were seen.
     options:
       validate_cluster_connection:
@@ -33,6 +34,10 @@ argument_specs:
       validate_cluster_workload:
         description: Your own container to run as well, with C(image), C(command), C(args) and C(resources).
         type: dict
+      validate_cluster_ignore_health:
+        description: Health checks to leave out, such as V(pcie).
+        type: list
+        elements: str
       validate_cluster_overflow:
         description: Prove that each pool fills its reservation first. It launches a node for each free slot, and one more.
         type: bool

@@ -32,6 +32,9 @@ argument_specs:
         type: list
         elements: str
         default: []
+      validate_host_xid_actions:
+        description: Your own action for some Xids and SXids, by code. It is V(none), V(reset), V(reboot) or V(replace).
+        type: dict
       validate_host_rules:
         description: JMESPath expressions that must give true for the result of M(gpufleet.core.nvidia_gpu_info).
         type: list

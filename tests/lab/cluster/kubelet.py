@@ -35,6 +35,11 @@ class KubeletSettings:
     nvidia_smi_fails: bool = False
     termination_seconds: float = 0
     unpullable_images: set[str] = field(default_factory=set)
+    # The runtime obeys NVIDIA_VISIBLE_DEVICES, as on AL2023. Bottlerocket's does not, and nor does runc with CDI.
+    shows_all: bool = False
+    # By node: the cards that nvidia-smi sees, if fewer than it offers, and elements for its last GPU's report.
+    cards: dict[str, int] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)
 
 
 class Kubelet:
@@ -127,13 +132,19 @@ class Kubelet:
         if not ({"-q", "-x"} <= set(words) and any(word.split("/")[-1] == "nvidia-smi" for word in words)):
             return None, ""
         gpus = int(container.get("resources", {}).get("limits", {}).get(GPU, 0))
+        if {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"} in container.get("env", []) and self.settings.shows_all:
+            gpus = int(node["status"]["capacity"].get(GPU, 0))
+        gpus = min(gpus, self.settings.cards.get(name_of(node), gpus))
         if not gpus:
             return 127, "nvidia-smi: not found\n"  # the runtime mounts it only along with a GPU
         if self.settings.nvidia_smi_fails:
             return 9, NO_DRIVER
-        return None if "sleep" in words else 0, self.report(
-            name_of(node), node["metadata"]["annotations"][MODEL_ANNOTATION], gpus
+        report = self.report(name_of(node), node["metadata"]["annotations"][MODEL_ANNOTATION], gpus)
+        last, field_xml = (
+            f"<minor_number>{int(node['status']['capacity'].get(GPU, 0)) - 1}</minor_number>",
+            self.settings.faults.get(name_of(node), ""),
         )
+        return None if "sleep" in words else 0, report.replace(last, last + field_xml)
 
     def report(self, node: str, model: str, count: int) -> str:
         """What `nvidia-smi -q -x` prints in a container with that many GPUs."""

@@ -153,11 +153,12 @@ def test_models_match_by_whole_words(name, model, matches):
     assert validation.is_model(name, model) is matches
 
 
-def test_a_lost_gpu_and_a_stray_package_are_problems():
+def test_declared_memory_that_is_unknown_and_a_stray_package_are_problems():
     gpus = [{"name": "NVIDIA GB200", "memory_total_mib": size} for size in (196608, None)]
     facts = validation.HostFacts(gpus, None, VERSION, {"libcuda1": "595.84-1"}, None, {})
-    lost, stray = validation.find_problems(validation.Expectation(gpu_count=2, driver_version=VERSION), facts)
-    assert "GPU 1 does not report" in lost
+    expected = validation.Expectation(gpu_count=2, driver_version=VERSION, gpu_memory_mib=196608)
+    unknown, stray = validation.find_problems(expected, facts)
+    assert "GPU 1 does not report" in unknown
     assert "libcuda1 595.84-1" in stray
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..._core.errors import some
@@ -10,8 +10,6 @@ from ..._core.steps import BILLABLE, Plan, Step, Wait, together
 from ..._core.values import Json, counted
 from ..._kube.api import POD
 from ..._kube.nodes.karpenter import Claim
-from ..._kube.nodes.pods import Pod
-from ..._kube.nodes.state import Node
 from ..._kube.objects import Apply, Delete
 from .spec import GpuTestSpec
 
@@ -23,6 +21,9 @@ class Outcome:
     status: str
     detail: str = ""
     gpus: tuple[Json, ...] = ()
+    # What the judge of health found, and the checks that it had nothing to read for.
+    findings: tuple[Json, ...] = ()
+    unread: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Probe:
     manifest: Json
     # A workload runs only where the named nvidia-smi pod has passed.
     after: str | None = None
+    # It takes no GPU, and looks at all of the node's. Not every runtime allows that, so only what it sees counts.
+    only_looks: bool = False
 
     @property
     def name(self) -> str:
@@ -41,7 +44,7 @@ class Probe:
 
     @property
     def target(self) -> str:
-        return f"{'workload' if self.after else 'test'} pod on {self.place}"
+        return f"{'workload' if self.after else 'reading' if self.only_looks else 'test'} pod on {self.place}"
 
 
 @dataclass(frozen=True)
@@ -65,21 +68,6 @@ class Impossible:
     reason: str
 
 
-def outcome_without_a_pod(spec: GpuTestSpec, node: Node, pods: Iterable[Pod]) -> Outcome | None:
-    """Return the outcome that a node's state already decides, or None if it takes a test pod to tell."""
-    if not node.ready:
-        return Outcome(FAILED, f"{node.name} is not Ready. Check its kubelet.")
-    if node.cordoned:
-        return Outcome(CORDONED, "it takes no new pods")
-    if node.gpus < spec.most_gpus:
-        lack = f"{node.name} offers {node.gpus} GPUs, and the test needs {spec.most_gpus}"
-        return Outcome(FAILED, f"{lack}. Check its driver and device plugin, or ask for fewer.")
-    holders = [pod for pod in pods if pod.node == node.name and pod.gpus]
-    if node.gpus - sum(pod.gpus for pod in holders) < spec.most_gpus:
-        return Outcome(BUSY, f"its GPUs are held by {some(map(str, holders), limit=3)}")
-    return None
-
-
 def plan_test(spec: GpuTestSpec, world: GpuTestWorld) -> Plan:
     pods, outcomes = world.pods, world.outcomes
     finished = [name for name, pod in pods.items() if name in outcomes and "deletionTimestamp" not in pod["metadata"]]
@@ -101,7 +89,7 @@ def plan_test(spec: GpuTestSpec, world: GpuTestWorld) -> Plan:
     if pods:
         plan.append(Wait("the test pods to go"))
 
-    problems = [outcome.detail for outcome in outcomes.values() if outcome.status == FAILED]
+    problems = list(dict.fromkeys(outcome.detail for outcome in outcomes.values() if outcome.status == FAILED))
     if world.free_slots is not None and not problems and not plan:
         landed = [outcome.gpus[0]["capacity_type"] for outcome in outcomes.values()]
         problems = list(filter(None, [overflow_problem(world.free_slots, landed)]))
@@ -118,13 +106,14 @@ def _failure(problems: list[str]) -> str:
 
 
 def _run_step(spec: GpuTestSpec, world: GpuTestWorld, probe: Probe) -> Step:
-    reason = "it must succeed" if probe.after else "nvidia-smi must see a GPU"
+    reason = "it must succeed" if probe.after else "nvidia-smi must see healthy GPUs"
+    launches = bool(spec.node_pool) and not probe.node
     return Step(
         "run",
         probe.target,
-        reason + (", and a node is launched if none is free" if spec.node_pool else ""),
+        reason + (", and a node is launched if none is free" if launches else ""),
         Impossible(world.lacking) if world.lacking else Apply(POD, probe.manifest),
-        (BILLABLE,) if spec.node_pool else (),
+        (BILLABLE,) if launches else (),
         deferred=bool(world.lacking),
     )
 

@@ -20,12 +20,15 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 STATE_TAINT_PREFIXES = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "ToBeDeleted")
 
 
-def report_container(spec: GpuTestSpec, node: Node | None) -> Json:
+def report_container(spec: GpuTestSpec, node: Node | None, gpus: int) -> Json:
+    """Build the container that runs nvidia-smi. With no `gpus`, it asks to see them all and takes none."""
+    shown = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "utility"}
     return {
+        **({} if gpus else {"env": [{"name": name, "value": value} for name, value in shown.items()]}),
         "name": "nvidia-smi",
         "image": spec.image,
         "command": ["nvidia-smi", "-q", "-x"],
-        "resources": {"limits": {**_gpu_limit(spec, node), "cpu": "200m", "memory": "256Mi"}},
+        "resources": {"limits": {**(_gpu_limit(node, gpus) if gpus else {}), "cpu": "200m", "memory": "256Mi"}},
         "securityContext": {"runAsNonRoot": True, "runAsUser": 65534},
     }
 
@@ -34,7 +37,7 @@ def workload_container(spec: GpuTestSpec, workload: Json, node: Node | None) -> 
     resources = workload.get("resources", {})
     limits = resources.get("limits") or {}
     if not any(map(is_gpu_resource, limits)):
-        limits = limits | _gpu_limit(spec, node)
+        limits = limits | _gpu_limit(node, spec.gpu_count)
     return {**workload, "name": "workload", "resources": {**resources, "limits": limits}}
 
 
@@ -90,7 +93,7 @@ def harmless_priority(classes: Iterable[Json]) -> str | None:
     return str(ranked[0]["metadata"]["name"]) if ranked and ranked[0]["value"] < default else None
 
 
-def _gpu_limit(spec: GpuTestSpec, node: Node | None) -> Json:
+def _gpu_limit(node: Node | None, count: int) -> Json:
     """Build the pod's GPU limit. A node that offers only MIG slices or shared GPUs is tested through those."""
     offered = node.gpu_resources if node else ()
-    return {GPU_RESOURCE if GPU_RESOURCE in offered or not offered else offered[0]: str(spec.gpu_count)}
+    return {GPU_RESOURCE if GPU_RESOURCE in offered or not offered else offered[0]: str(count)}

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
 from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, ServiceError, some
@@ -20,7 +21,7 @@ from ..._kube.nodes.state import Node, read_nodes
 from ..._kube.objects import OBJECT_CHANGES, Apply, carry_out
 from ..._providers.clusters import SERVICES, connect
 from .diagnosis import why_pending
-from .plan import BUSY, CORDONED, FAILED, GpuTestWorld, Impossible, Outcome, Probe, outcome_without_a_pod, plan_test
+from .plan import BUSY, CORDONED, FAILED, PASSED, GpuTestWorld, Impossible, Outcome, Probe, plan_test
 from .pods import (
     EXPIRY_ANNOTATION,
     OLD_NODE_LABEL,
@@ -30,6 +31,7 @@ from .pods import (
     report_container,
     workload_container,
 )
+from .reach import reach_on
 from .spec import GpuTestSpec
 from .verdict import judge_pod
 
@@ -66,11 +68,14 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         if self._earlier_claims is None:
             self._earlier_claims = {claim.name for claim in claims}
         pending: dict[str, str] = {}
-        for probe in self._probes:
+        for probe in list(self._probes):
             if probe.name not in self._started or probe.name in self._outcomes:
                 continue
-            if outcome := self._read_outcome(probe, found.get(probe.name)):
+            if spec.node_pool and probe.node and all(c.node != probe.node or c.terminating for c in claims):
+                self._outcomes[probe.name] = Outcome(CORDONED, "Karpenter removed it meanwhile")
+            elif outcome := self._read_outcome(probe, found.get(probe.name)):
                 self._outcomes[probe.name] = outcome
+                self._follow_launch(probe, outcome)
             else:
                 events = self._warnings(found[probe.name]) if len(pending) < EXPLAINED_PODS else []
                 pending[probe.name] = self._pool_trouble + why_pending(found[probe.name], events, claims)
@@ -99,7 +104,16 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
     def result(self, world: GpuTestWorld) -> Json:
         judged = [(probe, world.outcomes[probe.name]) for probe in world.probes if probe.name in world.outcomes]
         # A node's workload comes after its report, and so has the last word.
-        nodes = {probe.node: outcome for probe, outcome in judged if probe.node}
+        nodes: dict[str, Outcome] = {}
+        for probe, outcome in (each for each in judged if each[0].node):
+            # A look that was refused says nothing, and no later pod undoes a failure.
+            earlier = nodes.get(probe.node or "")
+            if not (earlier and (earlier.status == FAILED or (probe.only_looks and outcome.status == BUSY))):
+                nodes[probe.node or ""] = outcome
+        gpus = {
+            (gpu["node"], gpu["uuid"] or index): gpu for _probe, each in judged for index, gpu in enumerate(each.gpus)
+        }
+        findings = {(found["node"], found["message"]): found for _probe, each in judged for found in each.findings}
         # Karpenter never removes a node that does not initialise.
         warnings = [
             f"NodeClaim {claim.name} ({claim.instance_id}) is billing, and is {claim.trouble.rstrip('.')}. "
@@ -107,6 +121,10 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             for claim in world.claims
             if claim.trouble and claim.instance_id and not claim.terminating and claim.name not in self._removed
         ]
+        cautions: dict[str, list[str]] = {}
+        for (node, message), finding in findings.items():
+            cautions.setdefault(message, []).extend([node] * (finding["severity"] == "warn"))
+        warnings += [f"On {some(names)}: {message}" for message, names in cautions.items() if names]
         if not world.probes:
             warnings.append("There is no node to test, so no GPU was tested.")
         if skipped := [f"{name} ({each.status})" for name, each in nodes.items() if each.status in (BUSY, CORDONED)]:
@@ -119,8 +137,12 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             warnings.append(f"The {self._spec.place} has no reservation to overflow, so it got the plain test.")
         return {
             "launched": [claim.name for claim in caused],
-            "gpus": [gpu for _probe, outcome in judged for gpu in outcome.gpus],
-            "nodes": [{"name": name, "status": each.status, "detail": each.detail} for name, each in nodes.items()],
+            "gpus": list(gpus.values()),
+            "health": list(findings.values()),
+            "nodes": [
+                {"name": name, "status": each.status, "detail": each.detail, "unread_checks": list(each.unread)}
+                for name, each in nodes.items()
+            ],
             "node_claims": [asdict(claim) for claim in world.claims],
             "warnings": warnings,
         }
@@ -190,20 +212,18 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             # A static pool whose block is not running launches nothing for a pod.
             if dig(pool, "spec", "replicas") == 0:
                 return
-            if self._free_slots is None:
-                self._add_probes(spec.place, None, taints)
-            else:
+            if self._free_slots is not None:
                 self._add_overflow_probes(self._free_slots + 1, taints)
+            elif nodes := self._settled_nodes():
+                self._add_node_probes(nodes)
+            else:
+                self._add_probes(spec.place, None, taints)
         elif spec.selection is None:
             nodes = read_nodes(self._kube, spec.label_selector)
             self._add_probes(spec.place, None, [taint for node in nodes if node.gpus for taint in node.taints])
         else:
             nodes = spec.selection.read(self._kube)
-            pods = read_pods(self._kube, [node.name for node in nodes])
-            for node in nodes:
-                report = self._add_probes(f"node {node.name}", node, node.taints)
-                if outcome := outcome_without_a_pod(spec, node, pods):
-                    self._outcomes[report.name] = outcome
+            self._add_node_probes(nodes)
             if not nodes and spec.if_no_nodes == "fail":
                 wanted = spec.selection.label_selector or "names"
                 self._lacking = f"No node matches {wanted}, so no GPU could be tested. Check the nodes' labels."
@@ -216,19 +236,46 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         counts = (each.free_reserved_slots(self._kube, pool, self._options, self._deadline) for each in SERVICES)
         return next((count for count in counts if count is not None), None)
 
-    def _add_probes(self, place: str, node: Node | None, taints: Sequence[Json]) -> Probe:
+    def _settled_nodes(self) -> tuple[Node, ...]:
+        """List the pool's nodes, less those that are still starting or already leaving."""
+        claims = read_claims(self._kube, self._spec.node_pool or "") if not self._lacking else ()
+        names = {claim.node for claim in claims if not (claim.trouble or claim.terminating)}
+        nodes = read_nodes(self._kube, self._spec.label_selector) if names else ()
+        leaving = {node.name for node in nodes if any(each["key"].startswith("karpenter.sh/") for each in node.taints)}
+        return tuple(node for node in nodes if node.name in names - leaving and not node.cordoned)
+
+    def _follow_launch(self, probe: Probe, outcome: Outcome) -> None:
+        """Test the other GPUs of a node that was launched for one. Nobody knew its size before."""
+        if probe.node or probe.after or outcome.status != PASSED or self._free_slots is not None:
+            return
+        item = self._kube.get(NODE, outcome.gpus[0]["node"]) if self._spec.node_pool else None
+        if item and (node := Node.parse(item)).gpus > len(outcome.gpus):
+            self._add_node_probes([node], with_workload=False)
+
+    def _add_node_probes(self, nodes: Sequence[Node], with_workload: bool = True) -> None:
+        spec, pods = self._spec, read_pods(self._kube, [node.name for node in nodes])
+        for node in nodes:
+            reach, place = reach_on(spec, node, pods), f"node {node.name}"
+            report = self._add_probes(place, node, node.taints, reach.asks, with_workload)
+            if reach.outcome:
+                self._outcomes[report.name] = reach.outcome
+            if reach.looks:
+                self._add(place, node, node.taints, report_container(spec, node, 0), only_looks=True)
+
+    def _add_probes(
+        self, place: str, node: Node | None, taints: Sequence[Json], gpus: int = 0, with_workload: bool = True
+    ) -> Probe:
         spec = self._spec
-
-        def add(container: Json, after: str | None = None) -> Probe:
-            name = f"gpufleet-test-{uuid.uuid4().hex[:10]}"
-            manifest = pod_manifest(spec, name, container, node, taints, self._lifetime, time.time())
-            self._probes.append(Probe(place, node.name if node else None, manifest, after))
-            return self._probes[-1]
-
-        report = add(report_container(spec, node))
-        if spec.workload:
-            add(workload_container(spec, spec.workload, node), after=report.name)
+        report = self._add(place, node, taints, report_container(spec, node, gpus or spec.gpu_count))
+        if spec.workload and with_workload:
+            self._add(place, node, taints, workload_container(spec, spec.workload, node), after=report.name)
         return report
+
+    def _add(self, place: str, node: Node | None, taints: Sequence[Json], container: Json, **role: Any) -> Probe:
+        name = f"gpufleet-test-{uuid.uuid4().hex[:10]}"
+        manifest = pod_manifest(self._spec, name, container, node, taints, self._lifetime, time.time())
+        self._probes.append(Probe(place, node.name if node else None, manifest, **role))
+        return self._probes[-1]
 
     def _add_overflow_probes(self, count: int, taints: Sequence[Json]) -> None:
         run = uuid.uuid4().hex[:10]

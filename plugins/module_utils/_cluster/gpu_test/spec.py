@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..._core.errors import FleetError
 from ..._core.options import COMMAND, LABELS
 from ..._core.values import Json, dig, label_value, named
+from ..._gpu.health import IGNORE_OPTION, Rules
 from ..._kube.nodes.devices import is_gpu_resource
 from ..._kube.nodes.karpenter import POOL_LABEL
 from ..._kube.nodes.selection import SELECTION_OPTIONS, Selection
@@ -34,6 +35,7 @@ TEST_OPTIONS: Json = {
         },
     },
     **SELECTION_OPTIONS,
+    **IGNORE_OPTION,
 }
 TEST_RULES: Json = {
     "mutually_exclusive": [("node_pool", "label_selector", "names"), ("node_selector", "label_selector", "names")]
@@ -54,6 +56,7 @@ class GpuTestSpec:
     workload: Json | None
     overflow: bool
     if_no_nodes: str
+    rules: Rules
     # Chosen from the cluster's PriorityClasses, and not by the user.
     priority_class: str | None = None
 
@@ -77,6 +80,7 @@ class GpuTestSpec:
             selection=Selection.from_options(options) if each_node else None,
             overflow=options["overflow"],
             if_no_nodes=options["if_no_nodes"],
+            rules=Rules.from_options(options),
             workload=options["workload"] and _checked_workload(options["workload"]),
         )
 

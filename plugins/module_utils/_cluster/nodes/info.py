@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._core.deadline import Deadline
-from ..._core.values import Json, dig
+from ..._core.values import Json
 from ..._kube.api import NODE
 from ..._kube.nodes.selection import Selection, selector_text
 from ..._kube.nodes.state import Node
@@ -20,7 +20,6 @@ def list_gpu_nodes(options: Json, deadline: Deadline) -> Json:
 def describe_node(item: Json) -> Json:
     """Describe a node as modules return it. MIG slices and shared GPUs count as GPUs."""
     node = Node.parse(item)
-    # An unhealthy device stays in the capacity, and leaves what is allocatable.
-    capacity = Node.parse({**item, "status": {"allocatable": dig(item, "status", "capacity")}}).gpus
+    capacity = node.gpus + node.unhealthy_gpus
     facts = {"ready": node.ready, "gpus": node.gpus, "gpu_capacity": capacity, "taints": list(node.taints)}
     return {"name": node.name, **facts}

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..._core import programs
 from ..._core.deadline import Deadline
-from ..._core.errors import FleetError, TimedOut, some
+from ..._core.errors import FleetError, some
 from ..._core.values import Json
 from ..._gpu import health
-from ..._gpu.diagnosis import diagnose
+from ..._gpu.details import read_details
 from ..._gpu.report import parse_report
 from ..driver.catalogue import TOOLKIT_PACKAGES
 from ..driver.package_plan import common_version
@@ -21,14 +19,12 @@ from ..driver.spec import DriverSpec, ToolkitSpec, driver_packages
 from ..packages import apt_files
 from ..packages.manager import installed_packages, package_sources
 from ..system import gpus, host
-from ..system.engines import QUERY_SECONDS, read_daemon, version_of
+from ..system.engines import QUERY_SECONDS, version_of
 from ..system.work import find_work
 from ..toolkit import cdi, engines, rancher
 from . import containers
+from .readings import fabric_manager_problems, read_gpus, with_kernel_log
 from .validation import Expectation, HostFacts, engine_problems, find_problems, fingerprint_of, is_ready
-
-# With no persistence daemon, nvidia-smi first wakes every GPU.
-ANSWER_SECONDS = 90
 
 
 @dataclass(frozen=True)
@@ -47,15 +43,18 @@ def describe_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
     """Describe and test the host. A failure of nvidia-smi fails the task, or with `expect` is one of the problems."""
     expected = None if options["expect"] is None else Expectation.from_options(options["expect"])
     test = options["container_test"] and containers.ContainerTest.from_options(options["container_test"])
-    health.check_names(options["ignore_health"])
+    rules, readings = health.Rules.from_options(options), health.Readings()
     report: Json = {}
     failure = None
     try:
-        report = _read_report(deadline)
+        read = read_gpus(deadline)
+        report, readings = parse_report(read.report) | {"details": read_details(read.report)}, read
     except FleetError as error:
         if expected is None:
             raise
         failure = str(error)
+    readings = with_kernel_log(readings)
+    verdict = health.judge(readings, rules)
 
     installed = installed_packages(QUERY_SECONDS)
     driver = driver_packages(installed)
@@ -70,16 +69,13 @@ def describe_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
         {name: package.version for name, package in toolkit.items()},
     )
     found = _read_engines()
-    xids = _read_xids()
-    findings = health.judge(report.get("details", ()), xids or (), options["ignore_health"])
-    cautions = [each["message"] for each in findings if each["severity"] == "warn"]
-    if xids is None and "xid" not in options["ignore_health"]:
+    cautions = verdict.messages("warn")
+    if "xid" in verdict.unread:
         cautions.append("The kernel's log cannot be read, so Xid errors were not looked for. Run as root.")
     problems = []
     if expected:
         problems += find_problems(expected, facts) + engine_problems(expected, found.described, found.specifications)
-        problems += [each["message"] for each in findings if each["severity"] == "fail"]
-        problems += [] if "fabric" in options["ignore_health"] else _fabric_manager_problems()
+        problems += verdict.messages("fail") + ([] if rules.ignores("fabric") else fabric_manager_problems())
     tested: list[Json] = []
     if test and facts.gpus and not problems and not check_mode:
         declared = expected.engines if expected else ()
@@ -96,15 +92,16 @@ def describe_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
         if name not in unasked
     }
     return {
-        "gpus": facts.gpus,
+        "gpus": facts.gpus and [gpu | judged for gpu, judged in zip(facts.gpus, verdict.gpus)],
         "details": report.get("details"),
         "driver_installed": bool(holds_a_driver(driver) or loaded or programs.find("nvidia-smi")),
         "driver_version": facts.driver_version,
         "cuda_version": report.get("cuda_version"),
         "toolkit_version": facts.toolkit_version,
         "packages": {**facts.driver_packages, **facts.toolkit_packages},
-        "xids": xids,
-        "health": findings,
+        "xids": None if readings.events is None else [event.describe() for event in readings.events],
+        "health": verdict.findings,
+        "unread_checks": verdict.unread,
         "containers": tested,
         "fingerprint": fingerprint_of(
             facts, host.read_platform(), flavour, sources, runtime, bool(found.specifications)
@@ -117,53 +114,6 @@ def describe_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
 def holds_a_driver(packages: Iterable[str]) -> bool:
     """Say whether these include a driver. Desktops and monitoring tools pull in two that are only numbered like one."""
     return any(not name.startswith(("libxnvctrl", "nvidia-settings")) for name in packages)
-
-
-def _read_report(deadline: Deadline) -> Json:
-    """Read nvidia-smi's report. Just after a boot, wait until the deadline for the fabric to come up."""
-    while True:
-        xml = _ask_nvidia_smi(deadline)
-        report = {**parse_report(xml), "details": health.read_details(xml)}
-        if not health.is_fabric_starting(report["details"]):
-            return report
-        try:
-            deadline.pause("the GPUs to join the NVLink fabric")
-        except TimedOut:
-            return report
-
-
-def _ask_nvidia_smi(deadline: Deadline) -> str:
-    deadline.doing("waiting for nvidia-smi")
-    try:
-        outcome = gpus.nvidia_smi("--query", "--xml-format", seconds=ANSWER_SECONDS)
-    except TimedOut as error:
-        raise FleetError(f"{error} A GPU or its driver hangs. Look for Xid errors in 'dmesg', then reboot.") from None
-    if outcome is None:
-        raise FleetError("nvidia-smi is not installed. Install a driver: set nvidia_driver_version.")
-    if outcome.status:
-        unknown = f"It says: {outcome.last_words(3)}. Run it on the host, and read 'dmesg'."
-        meaning = diagnose(outcome.output + outcome.errors, outcome.status) or unknown
-        raise FleetError(f"nvidia-smi failed with status {outcome.status}. {meaning}")
-    return outcome.output
-
-
-def _read_xids() -> list[Json] | None:
-    """Read Xid errors from the fuller log, since the kernel's buffer drops old lines and the journal may be off."""
-    logs = []
-    for command in (["dmesg"], ["journalctl", "--dmesg", "--quiet", "--output=cat"]):
-        with contextlib.suppress(FleetError):
-            outcome = programs.run(command, QUERY_SECONDS)
-            if outcome.status == 0:
-                logs.append(health.read_xids(outcome.output))
-    return max(logs, key=len, default=None)
-
-
-def _fabric_manager_problems() -> list[str]:
-    """Check that Fabric Manager runs on a host with NVSwitches, since an A100 reports nothing about its fabric."""
-    switches = any(Path("/proc/driver/nvidia-nvswitch/devices").glob("*"))
-    if not switches or read_daemon("nvidia-fabricmanager").active:
-        return []
-    return ["The host has NVSwitches and Fabric Manager is not running. Read 'journalctl -u nvidia-fabricmanager'."]
 
 
 def _read_engines() -> Engines:
@@ -189,7 +139,8 @@ def _test_containers(
     if not runners and (found.described or test.workload_image):
         reason = "none of Docker, podman and containerd is set up for GPUs. See nvidia_toolkit_engines."
         reason = f"{some(names)} has no command that runs one." if names else reason
-        record(None, test.workload_image or test.image, "skipped", f"No container was tested: {reason}")
+        outcome = "failed" if test.workload_image else "skipped"
+        record(None, test.workload_image or test.image, outcome, f"No container was tested: {reason}")
     for engine in runners:
         image = test.image
         try:

@@ -112,8 +112,9 @@ def _gpu_problems(expected: Expectation, gpus: list[Json]) -> list[str]:
         sizes = dict.fromkeys(filter(None, (gpu["memory_total_mib"] for gpu in gpus)))
         if odd := [str(size) for size in sizes if abs(size - wanted) > wanted * MEMORY_TOLERANCE]:
             problems.append(f"The GPUs have {some(odd)} MiB of memory, not about {wanted}. Check the machine's type.")
-    if silent := [str(index) for index, gpu in enumerate(gpus) if gpu["memory_total_mib"] is None]:
-        problems.append(f"GPU {some(silent)} does not report its memory. Look for Xid errors in 'dmesg'.")
+        # A GB10 shares the system's memory, and so reports none.
+        if silent := [str(index) for index, gpu in enumerate(gpus) if gpu["memory_total_mib"] is None]:
+            problems.append(f"GPU {some(silent)} does not report its memory, so it cannot be checked. Unset that.")
     return problems
 
 

@@ -33,12 +33,14 @@ class Node:
     gpus: int
     # The allocatable resources that `gpus` adds up, by name.
     gpu_resources: tuple[str, ...] = ()
+    # The devices that its plugin has marked unhealthy, which stay in the capacity and are not allocatable.
+    unhealthy_gpus: int = 0
 
     @classmethod
     def parse(cls, item: Json) -> Node:
-        offered = dig(item, "status", "allocatable", default={})
-        # NVIDIA's prefix also covers its network cards. A pod that holds one is work, but the card is not a GPU.
-        allocatable = {name: amount for name, amount in offered.items() if re.search(r"/(gpu|mig-)|^gpu\.", name)}
+        allocatable, capacity = (
+            _gpus_among(dig(item, "status", part, default={})) for part in ("allocatable", "capacity")
+        )
         return cls(
             name=item["metadata"]["name"],
             labels=dig(item, "metadata", "labels", default={}),
@@ -50,6 +52,7 @@ class Node:
             fence=dig(item, "metadata", "annotations", FENCE_ANNOTATION, default=""),
             gpus=gpus_in(allocatable),
             gpu_resources=tuple(sorted(name for name, amount in allocatable.items() if gpus_in({name: amount}))),
+            unhealthy_gpus=max(0, gpus_in(capacity) - gpus_in(allocatable)),
         )
 
     @property
@@ -65,3 +68,8 @@ def read_nodes(kube: Kube, selector: str = "") -> tuple[Node, ...]:
 def condition(item: Json | None, name: str) -> Json:
     """Return an object's status condition of this type, or an empty one."""
     return next((each for each in dig(item, "status", "conditions", default=()) if each.get("type") == name), {})
+
+
+def _gpus_among(resources: Mapping[str, str]) -> dict[str, str]:
+    # NVIDIA's prefix also covers its network cards. A pod that holds one is work, but the card is not a GPU.
+    return {name: amount for name, amount in resources.items() if re.search(r"/(gpu|mig-)|^gpu\.", name)}

@@ -1,0 +1,81 @@
+"""Decides what a test can do on one node: which GPUs a pod may take, and which it can only look at. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ..._core.errors import some
+from ..._core.values import counted
+from ..._kube.nodes.pods import Pod
+from ..._kube.nodes.sharing import MIG_LABEL, NO_MIG, PLUGIN_CONFIG_LABEL, time_slicing_in
+from ..._kube.nodes.state import GPU_RESOURCE, Node
+from .plan import BUSY, CORDONED, FAILED, Outcome
+from .spec import GpuTestSpec
+
+# No machine has more cards, so a higher count is one of shares.
+MOST_CARDS = 16
+
+
+@dataclass(frozen=True)
+class Reach:
+    # How many GPUs the test pod asks for.
+    asks: int = 0
+    # That leaves some GPUs unseen, so a second pod looks at them all without taking any.
+    looks: bool = False
+    # What the node's state decides already, in which case no pod asks for a GPU.
+    outcome: Outcome | None = None
+
+
+def reach_on(spec: GpuTestSpec, node: Node, pods: Iterable[Pod]) -> Reach:
+    if problem := _problem(spec, node):
+        return Reach(outcome=problem)
+    holders = [pod for pod in pods if pod.node == node.name and pod.gpus]
+    is_divided = _is_divided(node)
+    # A scheduler that shares GPUs also counts their memory and cores as resources, beside the shares.
+    free = node.gpus - sum(1 if node.gpus > MOST_CARDS and pod.gpus > node.gpus else pod.gpus for pod in holders)
+    if free < spec.most_gpus:
+        return Reach(looks=True, outcome=Outcome(BUSY, f"its GPUs are held by {some(map(str, holders), limit=3)}"))
+    return Reach(spec.gpu_count if is_divided else free, looks=is_divided or bool(holders))
+
+
+def cards_of(labels: Mapping[str, str]) -> int | None:
+    """Return how many GPUs a node's instance type has, if its labels say."""
+    counts = (value for key, value in labels.items() if key.endswith("/instance-gpu-count"))
+    return next((int(each) for each in counts if each.isdigit() and int(each)), None)
+
+
+def _problem(spec: GpuTestSpec, node: Node) -> Outcome | None:
+    if not node.ready:
+        return Outcome(FAILED, f"{node.name} is not Ready. Check its kubelet.")
+    if node.cordoned:
+        return Outcome(CORDONED, "it takes no new pods")
+    if node.gpus < spec.most_gpus:
+        lack = f"{node.name} offers {node.gpus} GPUs, and the test needs {spec.most_gpus}"
+        return Outcome(FAILED, f"{lack}. Check its driver and device plugin, or ask for fewer.")
+    if spec.rules.ignores("count"):
+        return None
+    advice = "Look for Xid errors in its 'dmesg'. Then reboot it, or have it replaced."
+    if node.unhealthy_gpus:
+        return Outcome(
+            FAILED, f"The device plugin calls {counted(node.unhealthy_gpus, 'GPU')} of {node.name} unhealthy. {advice}"
+        )
+    if node.gpus < (cards := cards_of(node.labels) or 0):
+        return Outcome(
+            FAILED, f"{node.name} offers {counted(node.gpus, 'GPU')}, and its instance type has {cards}. {advice}"
+        )
+    return None
+
+
+def _is_divided(node: Node) -> bool:
+    """Say whether what the node offers are shares or slices. Several of those may be one card."""
+    labels, counted_cards = node.labels, node.labels.get("nvidia.com/gpu.count", "")
+    cards = cards_of(labels) or (int(counted_cards) if counted_cards.isdigit() else MOST_CARDS)
+    return (
+        node.gpus > cards
+        or node.gpu_resources != (GPU_RESOURCE,)
+        or labels.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
+        or (time_slicing_in(labels.get(PLUGIN_CONFIG_LABEL)) or 1) > 1
+        or labels.get(MIG_LABEL, NO_MIG) != NO_MIG
+        or "-MIG-" in labels.get("nvidia.com/gpu.product", "")
+    )

@@ -1,0 +1,98 @@
+"""Reads from a host all that the judge of health needs."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..._core import programs
+from ..._core.deadline import Deadline
+from ..._core.errors import FleetError, TimedOut
+from ..._core.values import Json
+from ..._gpu import health, nvlink, xids
+from ..._gpu.details import at, read_details
+from ..._gpu.diagnosis import diagnose
+from ..system import gpus
+from ..system.engines import QUERY_SECONDS, read_daemon
+from ..system.hardware import read_hardware
+
+# With no persistence daemon, nvidia-smi first wakes every GPU.
+ANSWER_SECONDS = 90
+# For this long after a boot, a link that is down may still be training.
+TRAINING_SECONDS = 600
+
+
+def read_gpus(deadline: Deadline) -> health.Readings:
+    """Read nvidia-smi. Just after a boot, wait until the deadline for the fabric and the links to come up."""
+    while True:
+        report = _ask_nvidia_smi(deadline)
+        details = read_details(report)
+        readings = health.Readings(report, nvlink=_link_status(details), counts={"the PCI bus": _on_the_bus(details)})
+        links = nvlink.read_active_links(readings.nvlink or "")
+        is_down = any(
+            each.fatal for _gpu, each in nvlink.judge_links([gpu.get("product_name") for gpu in details], links)
+        )
+        if not (health.is_fabric_starting(details) or (is_down and _uptime() < TRAINING_SECONDS)):
+            return readings
+        try:
+            deadline.pause("the GPUs to join the NVLink fabric")
+        except TimedOut:
+            return readings
+
+
+def with_kernel_log(readings: health.Readings) -> health.Readings:
+    """Add the errors of the fuller log, since the kernel's buffer drops old lines and the journal may be off."""
+    logs = []
+    for command in (["dmesg"], ["journalctl", "--dmesg", "--quiet", "--output=short-monotonic"]):
+        with contextlib.suppress(FleetError):
+            outcome = programs.run(command, QUERY_SECONDS)
+            if outcome.status == 0:
+                logs.append(xids.read_events(outcome.output))
+    return replace(readings, events=max(logs, key=len, default=None), uptime=_uptime())
+
+
+def fabric_manager_problems() -> list[str]:
+    """Check that Fabric Manager runs on a host with NVSwitches, since an A100 reports nothing about its fabric."""
+    switches = any(Path("/proc/driver/nvidia-nvswitch/devices").glob("*"))
+    if not switches or read_daemon("nvidia-fabricmanager").active:
+        return []
+    return ["The host has NVSwitches and Fabric Manager is not running. Read 'journalctl -u nvidia-fabricmanager'."]
+
+
+def _ask_nvidia_smi(deadline: Deadline) -> str:
+    deadline.doing("waiting for nvidia-smi")
+    try:
+        outcome = gpus.nvidia_smi("--query", "--xml-format", seconds=ANSWER_SECONDS)
+    except TimedOut as error:
+        raise FleetError(f"{error} A GPU or its driver hangs. Look for Xid errors in 'dmesg', then reboot.") from None
+    if outcome is None:
+        raise FleetError("nvidia-smi is not installed. Install a driver: set nvidia_driver_version.")
+    if outcome.status:
+        unknown = f"It says: {outcome.last_words(3)}. Run it on the host, and read 'dmesg'."
+        meaning = diagnose(outcome.output + outcome.errors, outcome.status) or unknown
+        raise FleetError(f"nvidia-smi failed with status {outcome.status}. {meaning}")
+    return outcome.output
+
+
+def _link_status(details: Sequence[Json]) -> str | None:
+    if len(details) > 1 and any(nvlink.links_of(gpu.get("product_name")) for gpu in details):
+        with contextlib.suppress(TimedOut):
+            outcome = gpus.nvidia_smi("nvlink", "--status", seconds=QUERY_SECONDS)
+            return outcome.output if outcome else None
+    return None
+
+
+def _on_the_bus(details: Sequence[Json]) -> int:
+    """Count the GPUs of the reported models. A host may also have a display card that this driver does not serve."""
+    ids = (str(at(gpu, "pci", "pci_device_id")) for gpu in details)
+    models = {int(each[:4], 16) for each in ids if re.fullmatch(r"[0-9A-Fa-f]{4}10DE", each)}
+    return sum(not models or device in models for device in read_hardware().gpus)
+
+
+def _uptime() -> float:
+    # The kernel's log counts on this clock.
+    return time.monotonic()

@@ -1,0 +1,17 @@
+"""Small made-up reports of nvidia-smi, in the shape of real ones."""
+
+NEEDS_RESET = "<gpu_recovery_action>Reset</gpu_recovery_action>"
+UNLICENSED = (
+    "<gpu_virtualization_mode><virtualization_mode>VGPU</virtualization_mode></gpu_virtualization_mode>"
+    "<vgpu_software_licensed_product><license_status>Unlicensed</license_status></vgpu_software_licensed_product>"
+)
+
+
+def report(*elements, model="NVIDIA A40", memory="46068 MiB"):
+    """A report with one GPU for each of `elements`, which go into it. With none, it has one plain GPU."""
+    gpus = "".join(
+        f'<gpu id="00000000:{number:02X}:00.0"><product_name>{model}</product_name><uuid>GPU-{number:08d}</uuid>'
+        f"<fb_memory_usage><total>{memory}</total></fb_memory_usage>{more}<processes></processes></gpu>\n"
+        for number, more in enumerate(elements or [""], 1)
+    )
+    return f"<nvidia_smi_log>\n<driver_version>580.178.04</driver_version>\n{gpus}</nvidia_smi_log>\n"
