@@ -13,7 +13,7 @@ export CMD
 WORKERS ?= 4
 TESTS ?= tests/integration
 
-.PHONY: help demo lab test test-slow bench check style types lint lint-docs sanity unit integration molecule lock system-packages test-packages
+.PHONY: help demo lab test test-slow bench check style types lint lint-docs sanity unit integration molecule ptx lock system-packages test-packages
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -65,6 +65,9 @@ integration: $(TOOLS) test-packages ## Run the tests in the lab; TESTS='...' cho
 molecule: $(TOOLS) system-packages ## Run every Molecule scenario in the lab, or SCENARIO=name
 	$(LAB) molecule $(SCENARIO)
 
+ptx: $(TOOLS) ## Compile the load test's kernels again, after a change to kernels.cu
+	.venv/bin/python tools/build_ptx.py
+
 lock: .venv/bin/uv ## Lock the tools, the oldest Ansible and the benchmarks' peer; UPGRADE=1 also moves what is locked
 	.venv/bin/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
 		$(if $(UPGRADE),--upgrade) tests/requirements.in -o tests/requirements.lock
@@ -74,7 +77,7 @@ lock: .venv/bin/uv ## Lock the tools, the oldest Ansible and the benchmarks' pee
 		$(if $(UPGRADE),--upgrade) tests/benchmarks/peer.in -o tests/benchmarks/peer.lock
 
 system-packages:
-	@tools/system-packages.sh mmdebstrap systemd-container iproute2 openssh-client gnupg dpkg-dev apt-utils gcc \
+	@tools/system-packages.sh mmdebstrap systemd-container iproute2 openssh-client gnupg dpkg-dev apt-utils g++ \
 		libc6-dev python3 rpm createrepo-c
 
 # For the real kubelets and the audit's page.

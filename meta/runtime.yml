@@ -69,6 +69,7 @@ plugin_routing:
     lyceum_vm_availability_info: {action_plugin: gpufleet.core._run}
     lyceum_vm_info: {action_plugin: gpufleet.core._run}
     nvidia_gpu_info: {action_plugin: gpufleet.core._run}
+    nvidia_load_test: {action_plugin: gpufleet.core._run}
     nvidia_pin_info: {action_plugin: gpufleet.core._run}
     nvidia_toolkit: {action_plugin: gpufleet.core._run}
     osmo_pools: {action_plugin: gpufleet.core._run}

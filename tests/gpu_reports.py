@@ -7,10 +7,14 @@ UNLICENSED = (
 )
 
 
+def uuid_of(number):
+    return f"GPU-{number:08d}-0000-0000-0000-000000000000"
+
+
 def report(*elements, model="NVIDIA A40", memory="46068 MiB"):
     """A report with one GPU for each of `elements`, which go into it. With none, it has one plain GPU."""
     gpus = "".join(
-        f'<gpu id="00000000:{number:02X}:00.0"><product_name>{model}</product_name><uuid>GPU-{number:08d}</uuid>'
+        f'<gpu id="00000000:{number:02X}:00.0"><product_name>{model}</product_name><uuid>{uuid_of(number)}</uuid>'
         f"<fb_memory_usage><total>{memory}</total></fb_memory_usage>{more}<processes></processes></gpu>\n"
         for number, more in enumerate(elements or [""], 1)
     )

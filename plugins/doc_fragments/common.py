@@ -154,6 +154,35 @@ options:
     default: []
 """
 
+    XIDS = r"""
+options:
+  xid_actions:
+    description: Your own action for some Xids and SXids, by code. It is V(none), V(reset), V(reboot) or V(replace).
+    type: dict
+    default: {}
+"""
+
+    LOAD = r"""
+options:
+  duration:
+    description: The load test ends within about this many seconds, a third of which go to the products.
+    type: int
+    default: 30
+  hang_timeout:
+    description: A GPU that has not finished after this many seconds has hung. Defaults to two minutes over O(duration).
+    type: int
+  if_not_tested:
+    description: What to do if the test cannot run. GPUs that are in use always get only a warning.
+    type: str
+    choices: [fail, warn]
+    default: fail
+  dcgm_run:
+    description: The run of C(dcgmi diag) at O(level=dcgm). NVIDIA gives seconds, 2 minutes, 15 minutes and 2 hours.
+    type: int
+    choices: [1, 2, 3, 4]
+    default: 2
+"""
+
     POOL_SHARING = r"""
 options:
   time_slicing:

@@ -29,7 +29,9 @@ EXAMPLES = r"""
 
 RETURN = r"""
 nodes:
-  description: The GPU nodes. C(gpus) is less than C(gpu_capacity) when the device plugin calls some unhealthy.
+  description:
+    - The GPU nodes. C(gpus) is less than C(gpu_capacity) when the device plugin calls some unhealthy.
+    - C(faults) and C(last_load_test) are what tests have left on the node, and C(in_repair) is true if it is out.
   returned: success
   type: list
   elements: dict

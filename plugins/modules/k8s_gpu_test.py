@@ -8,8 +8,8 @@ module: k8s_gpu_test
 short_description: Prove that a pod gets a working GPU
 version_added: 0.1.0
 description:
-  - Runs C(nvidia-smi) in a pod that asks for GPUs, and judges their health. It always removes the pod, and so
-    reports no change.
+  - Runs C(nvidia-smi) in a pod that asks for GPUs, and judges their health. It always removes the pod, and
+    reports no change. It leaves a fault, and the load test's result, in annotations of the node.
   - With O(node_pool), O(label_selector) or O(names) it tests every such node, with all its free GPUs. It reads the
     others too, where the node's runtime allows. A full node is busy, and not broken.
   - For a Karpenter pool that has no node it launches one, which it removes if that never initialises.
@@ -19,9 +19,25 @@ author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.health
+  - gpufleet.core.common.load
   - gpufleet.core.common.nodes
   - gpufleet.core.connection.any_cluster
 options:
+  level:
+    description:
+      - V(load) adds the test of M(gpufleet.core.nvidia_load_test) on each idle node, and compares the nodes' speeds.
+      - V(dcgm) then adds NVIDIA's diagnostics. O(namespace) must let their pod run as root with C(SYS_ADMIN).
+    type: str
+    choices: [report, load, dcgm]
+    default: report
+  load_image:
+    description:
+      - The load test's image, with glibc and Python 3.9 or later.
+      - Defaults to O(image) if you have set that, and otherwise to C(public.ecr.aws/amazonlinux/amazonlinux:2023).
+    type: str
+  dcgm_image:
+    description: The image of DCGM, with an exact tag.
+    type: str
   node_pool:
     description: The Karpenter pool to test.
     type: str
@@ -119,8 +135,13 @@ gpus:
       instance_type: g6e.4xlarge
       zone: us-east-2b
       capacity_type: reserved
+loaded_gpus:
+  description: What the load test measured, as M(gpufleet.core.nvidia_load_test) returns it, each with its C(node).
+  returned: always
+  type: list
+  elements: dict
 nodes:
-  description: Each node that was selected, with its C(status), which is V(passed), V(failed), V(busy) or V(cordoned).
+  description: Each selected node, with its C(status) of V(passed), V(failed), V(not tested), V(busy) or V(cordoned).
   returned: always
   type: list
   elements: dict

@@ -14,6 +14,7 @@ author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common.info
   - gpufleet.core.common.health
+  - gpufleet.core.common.xids
 options:
   expect:
     description:
@@ -41,10 +42,6 @@ options:
       toolkit_version:
         description: The exact version, in quotes, of the container toolkit.
         type: raw
-  xid_actions:
-    description: Your own action for some Xids and SXids, by code. It is V(none), V(reset), V(reboot) or V(replace).
-    type: dict
-    default: {}
   find_sources:
     description: Ask the package manager where each package is from, for RV(fingerprint). It may refresh its cache.
     type: bool
@@ -134,6 +131,10 @@ health:
   returned: success
   type: list
   elements: dict
+last_load_test:
+  description: The last result of M(gpufleet.core.nvidia_load_test) here, with C(at), C(status), C(health) and C(gpus).
+  returned: success
+  type: dict
 unread_checks:
   description: The checks that had nothing to read, and so prove nothing.
   returned: success
@@ -162,7 +163,7 @@ problems:
 
 from ..module_utils._core.module import FleetModule
 from ..module_utils._core.options import EMPTY_IS_NONE
-from ..module_utils._gpu.health import IGNORE_OPTION
+from ..module_utils._gpu.health import IGNORE_OPTION, XID_OPTION
 from ..module_utils._host.inspection.containers import CONTAINER_OPTIONS
 from ..module_utils._host.inspection.info import describe_host
 from ..module_utils._host.toolkit.engines import PROGRAMS
@@ -178,7 +179,7 @@ EXPECTATIONS = {
 OPTIONS = {
     "expect": {"type": "dict", "options": EXPECTATIONS},
     **IGNORE_OPTION,
-    "xid_actions": {"type": "dict", "default": {}},
+    **XID_OPTION,
     "find_sources": {"type": "bool", "default": True},
     "container_test": {"type": "dict", "options": CONTAINER_OPTIONS},
 }

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from lab.hosts.commands import cached, run
+from lab.commands import cached, run
 from lab.system import REPOSITORY
 
 LOCK = REPOSITORY / "tests" / "oldest-ansible.lock"

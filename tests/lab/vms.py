@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Self
 
+from lab.commands import run
 from lab.hosts import Host, HostLab, engines
-from lab.hosts.commands import run
 from lab.lyceum.service import Lyceum, Vm
 from lab.web import Json
 

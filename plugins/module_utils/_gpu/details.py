@@ -10,6 +10,7 @@ from .._core.values import Json
 from .report import xml_root
 
 QUANTITY = re.compile(r"(-?\d{1,18}(\.\d+)?) ?(?:MiB|KB/s|MHz|mV|W|C|%|x|us)|-?\d{1,18}")
+SLOWDOWNS = ("hw_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowdown", "sw_thermal_slowdown")
 
 
 def read_details(xml: str) -> list[Json]:
@@ -38,3 +39,9 @@ def at(node: object, *path: str) -> Any:
     for name in path:
         node = node.get(name) if isinstance(node, dict) else None
     return node
+
+
+def slowdowns(gpu: Json) -> list[str]:
+    """List what slows a GPU down just now. Being idle or at its power limit is normal, and does not count."""
+    groups = ("clocks_event_reason", "clocks_throttle_reason")
+    return [reason for reason in SLOWDOWNS for group in groups if at(gpu, f"{group}s", f"{group}_{reason}") == "Active"]

@@ -9,14 +9,16 @@ from dataclasses import dataclass, field
 from .._core.errors import some, unknown_key
 from .._core.values import Json, counted
 from . import nvlink, xids
-from .details import at, read_details
-from .findings import ACTIONS, NONE, REBOOT, REPLACE, RESET, Finding
+from .details import at, read_details, slowdowns
+from .findings import NONE, REBOOT, REPLACE, RESET, Finding, grouped, messages, verdict_on
 
 CHECKS = (
     *("lost", "count", "ecc", "ecc_history", "row_remapping", "retired_pages", "recovery", "fabric", "nvlink"),
     *("licence", "throttling", "pcie", "xid", "sxid"),
 )
+LOAD_CHECKS = ("cuda", "hang", "memory", "products", "slow", "peer", "dcgm")
 IGNORE_OPTION: Json = {"ignore_health": {"type": "list", "elements": "str", "default": []}}
+XID_OPTION: Json = {"xid_actions": {"type": "dict", "default": {}}}
 # For each check of the report, the fields of which it needs one.
 FIELDS = {
     "ecc": (("ecc_errors", "volatile"),),
@@ -27,9 +29,7 @@ FIELDS = {
     "throttling": (("clocks_event_reasons",), ("clocks_throttle_reasons",)),
     "pcie": (("pci", "pci_gpu_link_info", "link_widths"),),
 }
-SLOWDOWNS = ("hw_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowdown", "sw_thermal_slowdown")
 UNREACHABLE = re.compile(rf"Unable to determine the device handle for GPU ?\d*:? *({xids.ADDRESS}).*")
-PASSED, WARNED, FAILED = "passed", "warned", "failed"
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Rules:
     @classmethod
     def from_options(cls, options: Json) -> Rules:
         for name in options["ignore_health"]:
-            if name not in CHECKS and not re.fullmatch(r"s?xid_\d+", name):
-                raise unknown_key(name, (*CHECKS, "xid_94"), "the health checks to ignore")
+            if name not in (*CHECKS, *LOAD_CHECKS) and not re.fullmatch(r"s?xid_\d+", name):
+                raise unknown_key(name, (*CHECKS, *LOAD_CHECKS, "xid_94"), "the health checks to ignore")
         return cls(options["ignore_health"], xids.parse_actions(options.get("xid_actions")))
 
     def ignores(self, check: str) -> bool:
@@ -74,7 +74,7 @@ class Verdict:
     unread: list[str]
 
     def messages(self, severity: str) -> list[str]:
-        return [each["message"] for each in self.findings if each["severity"] == severity]
+        return messages(self.findings, severity)
 
 
 def judge(readings: Readings, rules: Rules) -> Verdict:
@@ -94,34 +94,16 @@ def judge(readings: Readings, rules: Rules) -> Verdict:
         _summary(gpu, links.get(index), [each for subject, each in found if subject == f"GPU {index}"])
         for index, gpu in enumerate(details)
     ]
-    return Verdict(_grouped(found), gpus, [check for check in unread if not rules.ignores(check)])
+    return Verdict(grouped(found), gpus, [check for check in unread if not rules.ignores(check)])
 
 
 def is_fabric_starting(details: Sequence[Json]) -> bool:
     return any(at(gpu, "fabric", "state") == "In Progress" for gpu in details)
 
 
-def _grouped(found: Sequence[tuple[str, Finding]]) -> list[Json]:
-    groups: dict[tuple[str, Finding], dict[str, str]] = {}
-    for subject, finding in found:
-        noun, _space, name = subject.partition(" ")
-        groups.setdefault((noun, finding), {})[name] = finding.evidence
-    return [
-        {
-            "check": finding.check,
-            "severity": "fail" if finding.fatal else "warn",
-            "action": finding.action,
-            "message": f"{noun} {some(evidence)} {finding}",
-            "evidence": [f"{noun} {name}: {each}" for name, each in evidence.items()],
-        }
-        for (noun, finding), evidence in groups.items()
-    ]
-
-
 def _summary(gpu: Json, links: int | None, findings: Collection[Finding]) -> Json:
     return {
-        "verdict": FAILED if any(each.fatal for each in findings) else WARNED if findings else PASSED,
-        "action": max((NONE, *(each.action for each in findings)), key=ACTIONS.index),
+        **verdict_on(findings),
         "readings": {
             "pci": gpu.get("id"),
             "temperature_c": at(gpu, "temperature", "gpu_temp"),
@@ -216,13 +198,7 @@ def _condition(gpu: Json) -> Iterator[Finding]:
     if at(gpu, "gpu_virtualization_mode", "virtualization_mode") == "VGPU" and licence.startswith("Unlicensed"):
         text, advice = "is a vGPU with no licence, which NVIDIA slows down", "Read 'journalctl -u nvidia-gridd'."
         yield Finding("licence", True, text, NONE, f"license_status is {licence}", advice)
-    active = [
-        reason
-        for reason in SLOWDOWNS
-        for group in ("clocks_event_reason", "clocks_throttle_reason")
-        if at(gpu, f"{group}s", f"{group}_{reason}") == "Active"
-    ]
-    if active:
+    if active := slowdowns(gpu):
         advice = "If that lasts, check cooling and power."
         yield Finding("throttling", False, f"is slowed by {some(active)}", NONE, f"{some(active)} is Active", advice)
     widths = at(gpu, "pci", "pci_gpu_link_info", "link_widths")

@@ -9,10 +9,12 @@ from difflib import get_close_matches
 from ...module_utils._core.errors import FleetError, some, unknown_key
 from ...module_utils._core.options import about, is_blank
 from ...module_utils._core.values import Json
+from ...module_utils._gpu.health import Rules
+from ...module_utils._host.driver.dcgm import dcgm_version
 from ...module_utils._host.driver.spec import driver_version, toolkit_version
 from .._inventory.providers import CLUSTER_PROVIDERS, provider_of
 from .._providers.base import ClusterProvider
-from .._settings.reading import Settings
+from .._settings.reading import Settings, named_options
 from .._settings.variables import FLEET_VARIABLES, ROLE_VARIABLES, VARIABLES
 from .._validation.rules import compile_rules
 from .._vm.rules import declared
@@ -155,10 +157,15 @@ def _check_sharing(provider: ClusterProvider, value: Settings) -> None:
 
 
 def _check_pins(value: Settings) -> None:
-    for name, check in (("nvidia_driver_version", driver_version), ("nvidia_toolkit_version", toolkit_version)):
+    checks = {"nvidia_driver_version": driver_version, "nvidia_toolkit_version": toolkit_version}
+    for name, check in (checks | {"validate_host_dcgm_version": dcgm_version}).items():
         if value(name) is not None:
             check(value(name), name)
     compile_rules(value("validate_host_rules") or ())
+    with about("In the validate_host_ variables"):
+        Rules.from_options(
+            {"ignore_health": []} | named_options(value, "validate_host", "ignore_health", "xid_actions")
+        )
 
 
 def _check_driver(value: Settings) -> None:

@@ -21,6 +21,7 @@ GPU_COLUMNS = {
     "zone": "ZONE",
     "capacity_type": "CAPACITY",
 }
+SPEED_COLUMNS = {"tflops": "TFLOP/S", "memory_gb_s": "GB/S"}
 BILL_COLUMNS = {
     "host": "HOST",
     "what": "PAYING FOR",
@@ -68,8 +69,15 @@ def gpu_rows(gpus: Iterable[Json]) -> list[Json]:
     return [dict(zip(GPU_COLUMNS, cells), count=count) for cells, count in alike.items()]
 
 
-def gpus_text(rows: Sequence[Json]) -> list[str]:
-    return ["Validated GPUs:", *_table(GPU_COLUMNS, rows)] if rows else []
+def gpus_text(rows: Sequence[Json], loaded: Iterable[Json] = ()) -> list[str]:
+    """List the validated GPUs. Where the load test has run, a row has the speeds of its machine's slowest."""
+    measured: dict[tuple[str, str | None, str], list[float]] = {}
+    for gpu in loaded:
+        for key in filter(gpu.get, SPEED_COLUMNS):
+            measured.setdefault((gpu["host"], gpu.get("node"), key), []).append(gpu[key])
+    slowest = {place: f"{min(speeds):g}" for place, speeds in measured.items()}
+    rows = [row | {key: slowest.get((row["host"], row["node"], key)) for key in SPEED_COLUMNS} for row in rows]
+    return ["Validated GPUs:", *_table(GPU_COLUMNS | SPEED_COLUMNS, rows)] if rows else []
 
 
 def item(host: str, text: str, command: str, limit: bool = True) -> Json:

@@ -13,6 +13,7 @@ from ansible.utils.display import Display
 from ...module_utils._core.errors import FleetError
 from ...module_utils._core.files import write_json
 from ...module_utils._core.values import Json
+from ...module_utils._gpu.load.yardsticks import fleet_outliers
 from .._inventory.providers import CLUSTER_GROUPS, CLUSTER_PROVIDERS, VMS
 from .._inventory.survey import read_bill
 from .._output.commands import consent_flags, extra_variable, playbook, this_run_again
@@ -34,14 +35,18 @@ def finish(task: Task) -> Json:
         return {}
     survey, rows = _current_bill(task), gpu_rows(notes("gpus"))
     whose = "Cost of these hosts" if task.variables.get("ansible_limit") else "Cost"
+    slow = list(_slow_machines())
+    attention = [*_retries(task, failures), *slow, *_leftovers(task, survey), *notes("attention")]
     parts = [
         plan_text(plan) if plan else changes_text(notes("done")),
         bill_text(survey["bill"], survey["errors"], plan and plan["hourly_cost"], whose) if survey else [],
-        gpus_text(rows),
+        gpus_text(rows, notes("speeds")),
         attention_text("Passed over:", _passed_over(task, rows, failures)),
-        attention_text("Needs attention:", [*_retries(task, failures), *_leftovers(task, survey), *notes("attention")]),
+        attention_text("Needs attention:", attention),
     ]
     Display().display("\n\n".join("\n".join(map(printable, part)) for part in parts if part))
+    if slow:
+        raise FleetError("Some GPUs are far slower than the fleet's others of their model. The summary names them.")
     if not plan:
         return {"rows": rows}
     Display().display("\n".join(map(printable, ["", validity(plan), *_save(task, plan)])))
@@ -82,8 +87,24 @@ def _retries(task: Task, failures: Mapping[str, Json]) -> Iterator[Json]:
     is_held = Session.current().mode == APPLYING
     for host, failure in failures.items():
         flags = [] if is_held else consent_flags(failure["needs"])
+        if failure.get("is_hardware") and task.playbook != "repair":
+            yield item(host, "A GPU has a fault. To take it out of service and repair it:", playbook("repair"))
+            continue
         text = "It was refused. To allow the change:" if flags else "It failed. When its error above is mended:"
         yield item(host, text, this_run_again(task.playbook, *flags, *["--check"] * (task.check_mode or is_held)))
+
+
+def _slow_machines() -> Iterator[Json]:
+    """Compare the machines that passed their own load tests with each other, which only the run's end can do."""
+    machines: dict[str, list[Json]] = {}
+    for gpu in notes("speeds"):
+        machines.setdefault(f"{gpu['host']} {gpu.get('node', '')}", []).append(gpu)
+    for outliers in fleet_outliers(machines).values():
+        [(gpu, finding), *_others] = outliers
+        place = f" of {gpu['node']}" if "node" in gpu else ""
+        text = f"GPU {gpu['index']}{place} {finding.text} ({finding.evidence}). To repair it:"
+        # Without the rest of the fleet, a repair has nothing to compare it with.
+        yield item(gpu["host"], text, playbook("repair"), limit=False)
 
 
 def _leftovers(task: Task, survey: Json) -> Iterator[Json]:

@@ -29,6 +29,7 @@ from .._task.task import Task
 from .._vm.rental import Rental
 from .._vm.rules import Declaration, declared
 from .audit_inventory import AuditScope, parse_prices
+from .hosts import HEALTH_RULES
 
 PREFIX = "gpufleet_audit_"
 SETTINGS: Json = {
@@ -121,7 +122,7 @@ def _read_host(task: Task) -> Json:
     if readings["pins"].get("unreachable") or value("nvidia_driver_state") == "absent":
         return readings | {"gpus": {"skipped": True}}
     expected = named_options(value, "validate_host", "gpu_count", "gpu_model")
-    rules = named_options(value, "validate_host", "ignore_health", "xid_actions")
+    rules = named_options(value, "validate_host", *HEALTH_RULES)
     options = {"expect": expected, **rules, "find_sources": False}
     return readings | {"gpus": task.read("nvidia_gpu_info", options, on_host=True)}
 

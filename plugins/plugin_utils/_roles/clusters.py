@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from ...module_utils._core.values import Json, dig
+from ...module_utils._gpu.findings import LOAD, REPORT
 from ...module_utils._kube.nodes.selection import DEFAULT_GPU_SELECTOR
 from .._checks.inventory import check_host
 from .._inventory.providers import CLUSTER_PROVIDERS, provider_of
@@ -77,23 +78,35 @@ def _for_pools(value: Settings) -> Json:
 
 def validate_cluster(task: Task) -> Json:
     """Test the chosen pools, and then the selected nodes."""
-    value = task.value
-    names = ("namespace", "image", "image_pull_policy", "runtime_class", "ignore_health", "wait_timeout")
-    options = provider_of(value).connection_for("validate_cluster", value) | named_options(
-        value, "validate_cluster", *names
-    )
+    value, options = task.value, gpu_test_options(task)
     options["workload"] = value("validate_cluster_workload") or None
     tests, gpus = tests_due(value, task.playbook, task.play_id, task.check_mode), list[Json]()
     failures = []
     for test in tests:
         try:
-            gpus += (seen := task.on_controller("k8s_gpu_test", options | test)["gpus"])
-            note("gpus", *(gpu | {"host": task.host} for gpu in seen))
+            gpus += note_gpus(task, task.on_controller("k8s_gpu_test", options | test))
         except Failed as failure:
             failures.append(failure)
     if failures:
         raise Failed(failures[0].result, " ".join(dict.fromkeys(map(str, failures))))
     return {"gpus": gpus}
+
+
+def gpu_test_options(task: Task) -> Json:
+    """Return the options that every GPU test of this cluster has. Our playbooks test only when they must prove GPUs."""
+    value = task.value
+    names = ("namespace", "image", "load_image", "dcgm_image", "image_pull_policy", "runtime_class", "ignore_health")
+    options = named_options(value, "validate_cluster", *names, "duration", "hang_timeout", "dcgm_run", "wait_timeout")
+    level = value("validate_cluster_level")
+    options |= {"level": level or (LOAD if task.playbook else REPORT), "if_not_tested": "fail" if level else "warn"}
+    return provider_of(value).connection_for("validate_cluster", value) | options
+
+
+def note_gpus(task: Task, result: Json) -> list[Json]:
+    """Have the summary list the GPUs of a test that has passed."""
+    note("gpus", *(gpu | {"host": task.host} for gpu in result["gpus"]))
+    note("speeds", *(gpu | {"host": task.host} for gpu in result["loaded_gpus"]))
+    return list(result["gpus"])
 
 
 def tests_due(value: Settings, playbook: str, play_id: str, check_mode: bool) -> list[Json]:

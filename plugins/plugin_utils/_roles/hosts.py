@@ -8,11 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from ...module_utils._core.values import Json, dig
-from .._plan.notes import note
+from ...module_utils._gpu.findings import DCGM, LOAD, REPORT
+from .._plan.notes import latest, note
 from .._plan.session import Session
 from .._settings.reading import Settings, named_options, role_options
 from .._task.task import Failed, Task
-from .._validation.verdict import judge_readings, load_baseline, save_baseline
+from .._validation.verdict import judge_readings, load_baseline, load_speeds, save_baseline
+
+HEALTH_RULES = ("ignore_health", "xid_actions")
+# These prove the GPUs whether or not anything has changed.
+LOADING_PLAYBOOKS = ("validate", "validate_hosts", "verify_rebuild", "repair")
 
 
 def pin_driver(task: Task, probe: bool = False) -> Json:
@@ -38,8 +43,9 @@ def validate_host(task: Task, earlier: Iterable[Json | None] | None = None) -> J
     """Read and judge the host's GPUs. In check mode it defers if the `earlier` results have only planned a change."""
     value = task.value
     earlier = map(value, ("nvidia_driver_result", "nvidia_toolkit_result")) if earlier is None else earlier
+    has_changed = any(dig(each, "changed") for each in earlier)
     host = task.on_host("nvidia_gpu_info", _validation_options(value))
-    if task.check_mode and (not host["driver_installed"] or any(dig(each, "changed") for each in earlier)):
+    if task.check_mode and (not host["driver_installed"] or has_changed):
         if not Session.current().collects:
             task.say("would validate the GPUs once the driver and the toolkit are in place [deferred]")
         return host
@@ -47,14 +53,44 @@ def validate_host(task: Task, earlier: Iterable[Json | None] | None = None) -> J
     verdict = judge_readings(host, value("validate_host_rules"), wanted, value("validate_host_baseline_ignore"))
     for caution in verdict["cautions"]:
         task.warn(caution)
-    if verdict["problems"]:
-        raise Failed(host | verdict, " ".join(verdict["problems"]))
+    is_fresh = has_changed or task.changes or latest(f"vm {task.host}").get("is_new")
+    level = value("validate_host_level") or (LOAD if is_fresh or task.playbook in LOADING_PLAYBOOKS else REPORT)
+    loaded = load_test(task, host, level) if level != REPORT and not verdict["problems"] else {}
+    host |= {"load_test": loaded or None, "health": host["health"] + loaded.get("health", [])}
+    if problems := verdict["problems"] + loaded.get("problems", []):
+        raise Failed(host | verdict | {"problems": problems}, " ".join(problems))
     if path := value("validate_host_save_baseline"):
-        diff = save_baseline(Path(os.path.expandvars(path)).expanduser(), host["fingerprint"], task.check_mode)
+        place = Path(os.path.expandvars(path)).expanduser()
+        diff = save_baseline(place, host["fingerprint"], loaded.get("speeds", {}), task.check_mode)
         task.count({"changed": bool(diff), **({"diff": diff} if diff and task.wants_diff else {})})
     gpus = [gpu | {"driver_version": host["driver_version"]} for gpu in host["gpus"]]
     note("gpus", *(gpu | {"host": task.host} for gpu in gpus))
+    note("speeds", *(gpu | {"host": task.host} for gpu in loaded.get("gpus", ())))
     return host | verdict | {"validated_gpus": gpus}
+
+
+def load_test(task: Task, host: Json, level: str) -> Json:
+    """Load the GPUs of a host that nvidia_gpu_info has described, and return the result even if they fail."""
+    value = task.value
+    if level == DCGM and value("validate_host_dcgm_version") and host["cuda_version"]:
+        try:
+            pin = {"version": value("validate_host_dcgm_version"), "cuda_version": host["cuda_version"]}
+            task.on_host("_nvidia_dcgm", pin)
+        except Failed as failure:
+            # The test itself then says that the host is busy.
+            if failure.result.get("refused") != "busy":
+                raise
+    if task.check_mode:
+        return {}
+    options = named_options(value, "validate_host", "duration", "hang_timeout", "dcgm_run", *HEALTH_RULES)
+    options |= {"level": level, "speeds": load_speeds(value("validate_host_baseline"))}
+    options["if_not_tested"] = "fail" if value("validate_host_level") in (LOAD, DCGM) else "warn"
+    try:
+        result = task.on_host("nvidia_load_test", options)
+    except Failed as failure:
+        if "status" not in (result := failure.result):
+            raise
+    return {key: result[key] for key in ("status", "reason", "health", "gpus", "pairs", "speeds", "problems")}
 
 
 def _validation_options(value: Settings) -> Json:
@@ -64,6 +100,6 @@ def _validation_options(value: Settings) -> Json:
     container["timeout"] = value("validate_host_container_timeout")
     return {
         "expect": expected,
-        **given("ignore_health", "xid_actions"),
+        **given(*HEALTH_RULES),
         "container_test": container if value("validate_host_container_test") else None,
     }

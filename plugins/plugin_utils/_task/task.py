@@ -18,6 +18,7 @@ from ansible.utils.display import Display
 from ...module_utils._core.approval import Approval
 from ...module_utils._core.errors import FleetError, NotAllowed
 from ...module_utils._core.values import Json
+from ...module_utils._gpu.findings import faults_in
 from .._output.summary import item
 from .._output.text import printable
 from .._plan.notes import latest, note
@@ -259,7 +260,8 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
             details = {"refused": error.refused, "needs": error.needs}
         if not self.playbook:
             return {**details, **self._total, "failed": True, "msg": str(error)}
-        note("failure", {"host": self.host, "message": printable(error), "needs": details.get("needs", [])})
+        cause = {"needs": details.get("needs", []), "is_hardware": bool(faults_in(details.get("health", ())))}
+        note("failure", {"host": self.host, "message": printable(error), **cause})
         # All of this is printed, so it keeps only what helps to find the cause.
         shown = ("refused", "module_stderr", "module_stdout", "exception" if "module_stderr" in details else "")
         result = {key: details[key] for key in shown if details.get(key)} | self._total

@@ -8,15 +8,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from ...module_utils._core.errors import FleetError
-from ...module_utils._core.values import Json
+from ...module_utils._core.values import Json, dig
+from ...module_utils._gpu.load.yardsticks import parse_speeds
 from ...module_utils._host.driver.catalogue import DISTRIBUTIONS, DriverNames
 
 FORMAT_VERSION = 1
 # The file is a file of role variables, and this one holds the baseline itself.
 VARIABLE = "validate_host_baseline"
+NOISE = 0.05
 
 
-def render(fingerprint: Json) -> str:
+def render(fingerprint: Json, speeds: Json | None = None) -> str:
     driver, engines = fingerprint["driver"], fingerprint["runtime"]
     set_up = {name: engine for name, engine in engines.items() if engine["ready"]}
     toolkit = fingerprint["toolkit"]["version"]
@@ -33,6 +35,7 @@ def render(fingerprint: Json) -> str:
     }
     variables = {name: value for name, value in pin.items() if value}
     variables[VARIABLE] = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint}
+    variables[VARIABLE] |= {"speeds": speeds} if speeds else {}
     text = json.dumps(variables, indent=2, sort_keys=True) + "\n"
     # Ansible would run it on the controller when the file is fed back.
     if re.search(r"\{[{%#]", text):
@@ -53,6 +56,17 @@ def fingerprint_in(document: object, origin: str) -> Json:
     if not isinstance(baseline.get("fingerprint"), Mapping) or not baseline["fingerprint"]:
         raise FleetError(f"{origin} has no fingerprint. Save the baseline again.")
     return dict(baseline["fingerprint"])
+
+
+def speeds_in(document: Json, origin: str) -> Json:
+    """Return what the load test measured on the baseline's host, if it ran there."""
+    return parse_speeds(document.get(VARIABLE, document).get("speeds", {}), f"{origin}: speeds")
+
+
+def steady_speeds(saved: Json, measured: Json) -> Json:
+    """Keep the saved speeds while they are within a measurement's noise, so that saving again changes nothing."""
+    pairs = [(dig(saved, model, key), speed) for model, speeds in measured.items() for key, speed in speeds.items()]
+    return saved if all(old and abs(new / old - 1) < NOISE for old, new in pairs) else measured
 
 
 def differences(baseline: Json, found: Json, ignored: Sequence[str] = ()) -> list[Json]:

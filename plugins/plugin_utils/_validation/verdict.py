@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ...module_utils._core.errors import FleetError
 from ...module_utils._core.files import write_text
@@ -34,24 +35,20 @@ def judge_readings(host: Json, rules: Sequence[object], wanted: Json | None, ign
 
 def load_baseline(source: object) -> Json | None:
     """Read a baseline's fingerprint from its path or its content."""
-    if is_blank(source):
-        return None
-    if not isinstance(source, str):
-        return baseline.fingerprint_in(source, "The value of baseline")
-    path = Path(source).expanduser()
-    if (text := read_text(path)) is None:
-        raise FleetError(f"The controller has no baseline at {path.absolute()}. Check the path, or save one first.")
-    return _parse(text, path)
+    return None if is_blank(source) else baseline.fingerprint_in(*_document(source))
 
 
-def save_baseline(path: Path, fingerprint: Json, check_mode: bool) -> Json | None:
+def load_speeds(source: object) -> Json:
+    return baseline.speeds_in(*_document(source)) if load_baseline(source) else {}
+
+
+def save_baseline(path: Path, fingerprint: Json, speeds: Json, check_mode: bool) -> Json | None:
     """Write a baseline, and return the diff if that changes the file."""
-    before, after = read_text(path), baseline.render(fingerprint)
-    if before == after:
+    before = read_text(path)
+    # This also refuses any other file, which a slip in the path must not cost the user.
+    saved = load_speeds(str(path)) if before else {}
+    if (after := baseline.render(fingerprint, baseline.steady_speeds(saved, speeds))) == before:
         return None
-    if before:
-        # A slip in the path must not cost the user some other file.
-        _parse(before, path)
     try:
         if not check_mode:
             write_text(path, after)
@@ -60,9 +57,14 @@ def save_baseline(path: Path, fingerprint: Json, check_mode: bool) -> Json | Non
     return {"before": before or "", "after": after, "after_header": str(path)}
 
 
-def _parse(text: str, path: Path) -> Json:
+def _document(source: object) -> tuple[Any, str]:
+    """Return a baseline's content, and how to name it in an error."""
+    if not isinstance(source, str):
+        return source, "The value of baseline"
+    path = Path(source).expanduser()
+    if (text := read_text(path)) is None:
+        raise FleetError(f"The controller has no baseline at {path.absolute()}. Check the path, or save one first.")
     try:
-        document = json.loads(text)
+        return json.loads(text), str(path)
     except ValueError:
         raise FleetError(f"{path} is not a baseline, since it is not JSON. Check the path.") from None
-    return baseline.fingerprint_in(document, str(path))

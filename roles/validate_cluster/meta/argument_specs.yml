@@ -31,6 +31,28 @@ argument_specs:
           - Every node that matches is tested. An empty selector tests none.
           - On a host that declares no pools it defaults to C(gpufleet_gpu_selector), then to V(nvidia.com/gpu.present=true).
         type: raw
+      validate_cluster_level:
+        description:
+          - V(report) reads what the driver says, V(load) adds the load test, and V(dcgm) adds NVIDIA's diagnostics.
+          - Unset, it is V(load) in the playbooks that validate and on what a run has just changed, and otherwise V(report).
+          - A level that you set fails if its test cannot run, unless the GPUs are in use.
+        type: str
+        choices: [report, load, dcgm]
+      validate_cluster_duration:
+        description: About how long the load test takes, in seconds or like V(2m). Defaults to 30.
+        type: raw
+      validate_cluster_hang_timeout:
+        description: After how many seconds of it a GPU has hung. Defaults to two minutes over its duration.
+        type: raw
+      validate_cluster_dcgm_run:
+        description: The run of C(dcgmi diag), from 1 to 4. Defaults to 2.
+        type: int
+      validate_cluster_dcgm_image:
+        description: The image of DCGM, with its tag, which O(validate_cluster_level=dcgm) needs.
+        type: str
+      validate_cluster_load_image:
+        description: The load test's image, with Python 3.9 or later. Defaults to O(validate_cluster_image) if that is set.
+        type: str
       validate_cluster_workload:
         description: Your own container to run as well, with C(image), C(command), C(args) and C(resources).
         type: dict

@@ -7,6 +7,25 @@ argument_specs:
       - Sets the fact C(validate_host_gpus), with the C(name), C(memory_total_mib) and C(driver_version) of each GPU.
       - In check mode it defers on a host that has no driver yet, or whose driver or toolkit this run would change.
     options:
+      validate_host_level:
+        description:
+          - V(report) reads what the driver says, V(load) adds the load test, and V(dcgm) adds NVIDIA's diagnostics.
+          - Unset, it is V(load) in the playbooks that validate and on what a run has just changed, and otherwise V(report).
+          - A level that you set fails if its test cannot run, unless the GPUs are in use.
+        type: str
+        choices: [report, load, dcgm]
+      validate_host_duration:
+        description: About how long the load test takes, in seconds or like V(2m). Defaults to 30.
+        type: raw
+      validate_host_hang_timeout:
+        description: After how many seconds of it a GPU has hung. Defaults to two minutes over its duration.
+        type: raw
+      validate_host_dcgm_run:
+        description: The run of C(dcgmi diag), from 1 to 4. Defaults to 2.
+        type: int
+      validate_host_dcgm_version:
+        description: The exact version of DCGM to install and hold for O(validate_host_level=dcgm).
+        type: raw
       validate_host_gpu_count:
         description: The number of GPUs.
         type: int

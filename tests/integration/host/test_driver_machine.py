@@ -6,7 +6,7 @@ import json
 import subprocess
 
 import pytest
-from lab.hosts.commands import FILES
+from lab.commands import FILES
 
 PINNED = "580.178.04"
 FABRIC_MANAGER, PERSISTENCED = "nvidia-fabricmanager.service", "nvidia-persistenced.service"

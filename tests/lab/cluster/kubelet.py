@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import re
+import subprocess
+import sys
+import tempfile
 import time
 import uuid
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from lab import cuda
 from lab.cluster.api import Api, is_deleting, name_of, timestamp
 from lab.cluster.pods import GPU, has_ended
 from lab.web import Json, Reply, Request
@@ -40,6 +45,10 @@ class KubeletSettings:
     # By node: the cards that nvidia-smi sees, if fewer than it offers, and elements for its last GPU's report.
     cards: dict[str, int] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
+    # By node: faults of lab.cuda, each with its GPU's index.
+    load_faults: dict[str, dict[str, int]] = field(default_factory=dict)
+    # What dcgmi prints.
+    dcgm_output: str = ""
 
 
 class Kubelet:
@@ -128,6 +137,10 @@ class Kubelet:
 
     def _execute(self, container: Json, node: Json) -> tuple[int | None, str]:
         """The exit code, which is None while the command runs, and the log."""
+        if container.get("command", [""])[0] == "python3" and container["name"] == "load":
+            return self._run_python(container, node)
+        if "dcgmi diag" in container.get("command", [""])[-1]:
+            return 0, self.settings.dcgm_output
         words = " ".join([*container.get("command", []), *container.get("args", [])]).replace(";", " ").split()
         if not ({"-q", "-x"} <= set(words) and any(word.split("/")[-1] == "nvidia-smi" for word in words)):
             return None, ""
@@ -145,6 +158,20 @@ class Kubelet:
             self.settings.faults.get(name_of(node), ""),
         )
         return None if "sleep" in words else 0, report.replace(last, last + field_xml)
+
+    def _run_python(self, container: Json, node: Json) -> tuple[int, str]:
+        """Really run a pod's program, with the stand-in libcuda and the GPUs that the pod has asked for."""
+        if container["image"].endswith("minimal"):
+            return 128, 'exec: "python3": executable file not found in $PATH'
+        name, model = name_of(node), node["metadata"]["annotations"][MODEL_ANNOTATION]
+        asked = int(container["resources"]["limits"].get(GPU, 0))
+        report = self.report(name, model, min(asked, self.settings.cards.get(name, asked)))
+        uuids, faults = re.findall("<uuid>(.*)</uuid>", report), self.settings.load_faults.get(name, {})
+        with tempfile.TemporaryDirectory() as directory:
+            environment = cuda.machine(Path(directory), GPU_MODELS[model][0], uuids, report, faults)
+            command = [sys.executable, *container["command"][1:]]
+            done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+        return done.returncode, done.stdout + done.stderr
 
     def report(self, node: str, model: str, count: int) -> str:
         """What `nvidia-smi -q -x` prints in a container with that many GPUs."""

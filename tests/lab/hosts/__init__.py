@@ -16,9 +16,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..commands import run
 from ..system import LabError, is_isolated
 from . import debian_lists, enterprise, repository, rpms
-from .commands import run
 from .image import MEMORY_MIB, Image
 from .image import build as build_base
 from .machine import BRIDGE, GATEWAY, Host
@@ -30,7 +30,7 @@ TOOLS = {
     "mmdebstrap": "mmdebstrap",
     "systemd-nspawn": "systemd-container",
     "ip": "iproute2",
-    "gcc": "gcc",
+    "g++": "g++",
     "gpg": "gnupg",
     "apt-ftparchive": "apt-utils",
     "rpmbuild": "rpm",

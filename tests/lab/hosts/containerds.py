@@ -8,7 +8,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from .commands import cached, run
+from ..commands import cached, run
 
 SUITES = {"1.6": "bookworm", "1.7": "trixie", "2": "sid"}
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")

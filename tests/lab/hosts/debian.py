@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from ..commands import cached, run, write_tree
 from ..system import LabError
-from .commands import cached, run, write_tree
 
 MIRROR = "srv/mirror"
 COMPONENTS = "main contrib non-free non-free-firmware"

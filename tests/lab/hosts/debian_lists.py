@@ -6,8 +6,8 @@ import re
 import tempfile
 from pathlib import Path
 
+from ..commands import cached, run
 from ..system import LabError
-from .commands import cached, run
 
 COMPONENTS = "main contrib non-free non-free-firmware"
 

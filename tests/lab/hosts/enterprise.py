@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from .commands import run, write_tree
+from ..commands import run, write_tree
 from .image import Image
 
 KERNEL_VERSION = "5.14.0-503.el"

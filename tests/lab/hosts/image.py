@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .commands import FILES, cached, run, write_tree
+from ..commands import FILES, cached, run, write_tree
 
 USER = "admin"
 MEMORY_MIB = {"NVIDIA L40S": 46068, "NVIDIA H100 80GB HBM3": 81559, "NVIDIA A10G": 23028, "Tesla T4": 15360}

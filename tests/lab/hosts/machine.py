@@ -11,9 +11,9 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from .. import system
+from .. import cuda, system
+from ..commands import FILES, run, write_tree
 from ..system import LabError, wait_until
-from .commands import FILES, run, write_tree
 from .image import USER, own_files
 
 BRIDGE = "lab0"
@@ -75,6 +75,15 @@ class Host:
     def stop_job(self) -> None:
         self.run("systemctl stop lab-job")
 
+    def plant(self, faults: Mapping[str, int], until: str = "") -> None:
+        """Give GPUs some of lab.cuda's faults, for good or `until` a "reset" or a "reboot"."""
+        name = f"faults-until-{until}" if until else "faults"
+        wrapper = shlex.quote((FILES / "nvidia-smi-with-reset").read_text())
+        self.run(f"printf %s {wrapper} > /usr/local/bin/nvidia-smi && chmod +x /usr/local/bin/nvidia-smi")
+        # /run is empty after a boot.
+        link = f"ln -sf /run/lab-{name} /etc/lab/{name} && " if until else ""
+        self.run(f"{link}printf %s {shlex.quote(cuda.fault_lines(faults))} > /etc/lab/{name}")
+
     def add_nvswitches(self, count: int) -> None:
         self.run(f"yes '0680 22a3' | head -n {count} > /etc/lab/pci && lab-pci")
 
@@ -132,6 +141,7 @@ class Host:
     def _own_files(self) -> dict[str, str | bytes]:
         return {
             **own_files(self._image, self.name),
+            "usr/lib/libcuda.so.1": cuda.library().read_bytes(),
             "usr/local/sbin/lab-pci": (FILES / "lab-pci").read_text(),
             "etc/systemd/system/lab-gpu.service.d/pci.conf": "[Service]\nExecStartPre=/usr/local/sbin/lab-pci\n",
         }

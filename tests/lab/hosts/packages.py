@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .commands import FILES, run
+from ..commands import FILES, run
 
 # Each driver, and the CUDA version that it reports.
 DRIVERS = {"570.211.01": 12080, "580.105.08": 13000, "580.178.04": 13000, "595.91.07": 13020, "615.71.09": 13040}

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from ..commands import FILES, cached, run, write_tree
 from . import packages
-from .commands import FILES, cached, run, write_tree
 
 
 def build(image: Path) -> Path:

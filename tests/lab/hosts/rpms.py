@@ -12,8 +12,8 @@ from pathlib import Path
 
 import yaml
 
+from ..commands import FILES, cached, run, write_tree
 from . import enterprise, packages
-from .commands import FILES, cached, run, write_tree
 from .packages import DRIVERS, TOOLKITS, Package
 from .repository import signing_keys
 

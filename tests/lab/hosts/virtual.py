@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 from .. import system
+from ..commands import run, write_tree
 from ..system import wait_until
-from .commands import run, write_tree
 from .image import USER
 from .machine import BRIDGE, Host
 

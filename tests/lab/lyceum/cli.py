@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from lab.hosts.commands import cached, run
+from lab.commands import cached, run
 from lab.lyceum.catalog import API_KEY
 from lab.system import LabError
 

@@ -10,7 +10,7 @@ from lab.aws.service import Aws
 from lab.cluster.api import is_true
 from lab.cluster.cluster import Cluster
 from lab.cluster.pods import GPU
-from lab.hosts.commands import run
+from lab.commands import run
 from lab.nodes.node import BRIDGE, GATEWAY, RealNode
 from lab.system import LabError, is_isolated, wait_until
 from lab.web import Json

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lab import system
 from lab.cluster import programs
-from lab.hosts.commands import run, write_tree
+from lab.commands import run, write_tree
 from lab.nodes import cgroups, supplies
 from lab.system import LabError
 

@@ -12,7 +12,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from lab.hosts.commands import cached, run
+from lab.commands import cached, run
 from lab.system import LabError, can_isolate
 
 IMAGE = "lab.test/python:3"

@@ -17,7 +17,7 @@ from typing import Self
 
 from lab import system
 from lab.cluster.programs import provide
-from lab.hosts.commands import cached
+from lab.commands import cached
 
 NODE = "nodejs==22.22.3"
 MANIFESTS = [Path(__file__).with_name(name) for name in ("package.json", "package-lock.json")]

@@ -110,7 +110,7 @@ def test_a_credential_type_injects_each_field_into_a_variable_that_the_modules_r
     assert set(environment) <= set(re.findall(r"E\((\w+)\)", documented))
     assert set(asset["inputs"]["required"]) <= set(fields)
     for name, field in fields.items():
-        assert field.get("secret", False) == name.endswith(("_key", "token"))
+        assert field.get("secret", False) == name.endswith(("_key", "_secret", "token"))
 
 
 def test_ansible_builder_makes_a_context_that_installs_the_collection_and_finds_its_needs(tmp_path):

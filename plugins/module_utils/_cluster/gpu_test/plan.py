@@ -8,12 +8,23 @@ from dataclasses import dataclass
 from ..._core.errors import some
 from ..._core.steps import BILLABLE, Plan, Step, Wait, together
 from ..._core.values import Json, counted
+from ..._gpu.findings import DCGM, FAILED, LOAD, NOT_TESTED, PASSED, REPORT
 from ..._kube.api import POD
 from ..._kube.nodes.karpenter import Claim
 from ..._kube.objects import Apply, Delete
 from .spec import GpuTestSpec
 
-PASSED, FAILED, BUSY, CORDONED = "passed", "failed", "busy", "cordoned"
+BUSY, CORDONED = "busy", "cordoned"
+# Beside the levels, a pod can be one of these. A look takes no GPU and sees all the node's, where its runtime allows.
+LOOK, WORKLOAD = "look", "workload"
+# For each kind of pod: its name, and what it is for.
+PURPOSES = {
+    REPORT: ("test", "nvidia-smi must see healthy GPUs"),
+    LOOK: ("reading", "nvidia-smi must see healthy GPUs"),
+    LOAD: ("load test", "they must compute right, and fast"),
+    DCGM: ("DCGM", "its diagnostics must pass"),
+    WORKLOAD: ("workload", "it must succeed"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,12 @@ class Outcome:
     # What the judge of health found, and the checks that it had nothing to read for.
     findings: tuple[Json, ...] = ()
     unread: tuple[str, ...] = ()
+    # The load test did not run because of a job, which is never held against a node.
+    is_excused: bool = False
+
+    @property
+    def lets_others_run(self) -> bool:
+        return self.status in (PASSED, NOT_TESTED)
 
 
 @dataclass(frozen=True)
@@ -33,10 +50,9 @@ class Probe:
     place: str
     node: str | None
     manifest: Json
-    # A workload runs only where the named nvidia-smi pod has passed.
-    after: str | None = None
-    # It takes no GPU, and looks at all of the node's. Not every runtime allows that, so only what it sees counts.
-    only_looks: bool = False
+    kind: str = REPORT
+    # It runs only once these pods have ended, and none has found a fault.
+    after: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -44,7 +60,7 @@ class Probe:
 
     @property
     def target(self) -> str:
-        return f"{'workload' if self.after else 'reading' if self.only_looks else 'test'} pod on {self.place}"
+        return f"{PURPOSES[self.kind][0]} pod on {self.place}"
 
 
 @dataclass(frozen=True)
@@ -79,17 +95,20 @@ def plan_test(spec: GpuTestSpec, world: GpuTestWorld) -> Plan:
         for name in (*world.stale, *finished)
     )
     unstarted = [probe for probe in world.probes if probe.name not in pods and probe.name not in outcomes]
-    passed = {name for name, outcome in outcomes.items() if outcome.status == PASSED}
-    plan += together(_run_step(spec, world, each) for each in unstarted if each.after is None or each.after in passed)
+    passed = {name for name, outcome in outcomes.items() if outcome.lets_others_run}
+    unstarted = [each for each in unstarted if passed.issuperset(outcomes.keys() & each.after)]
+    plan += together(_run_step(spec, world, each) for each in unstarted if passed.issuperset(each.after))
 
     running = [probe for probe in world.probes if probe.name in pods and probe.name not in outcomes]
     if running:
         plan.append(Wait(some((f"the {each.target} ({world.why_pending[each.name]})" for each in running), limit=3)))
-    plan += together(_run_step(spec, world, each) for each in unstarted if each.after and each.after not in outcomes)
+    plan += together(_run_step(spec, world, each) for each in unstarted if not passed.issuperset(each.after))
     if pods:
         plan.append(Wait("the test pods to go"))
 
     problems = list(dict.fromkeys(outcome.detail for outcome in outcomes.values() if outcome.status == FAILED))
+    if spec.if_not_tested == "fail":
+        problems += [each.detail for each in outcomes.values() if each.status == NOT_TESTED and not each.is_excused]
     if world.free_slots is not None and not problems and not plan:
         landed = [outcome.gpus[0]["capacity_type"] for outcome in outcomes.values()]
         problems = list(filter(None, [overflow_problem(world.free_slots, landed)]))
@@ -106,8 +125,8 @@ def _failure(problems: list[str]) -> str:
 
 
 def _run_step(spec: GpuTestSpec, world: GpuTestWorld, probe: Probe) -> Step:
-    reason = "it must succeed" if probe.after else "nvidia-smi must see healthy GPUs"
-    launches = bool(spec.node_pool) and not probe.node
+    reason = PURPOSES[probe.kind][1]
+    launches = bool(spec.node_pool) and not probe.node and probe.kind in (REPORT, WORKLOAD)
     return Step(
         "run",
         probe.target,

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from ..._core.marks import KUBERNETES_PREFIX
 from ..._core.values import Json, merged
+from ..._gpu import dcgm
+from ..._gpu.findings import LOAD
 from ..._kube.nodes.devices import is_gpu_resource
-from ..._kube.nodes.pods import TEST_LABEL
+from ..._kube.nodes.pods import CORDON, TEST_LABEL
 from ..._kube.nodes.state import GPU_RESOURCE, Node
 from .spec import GpuTestSpec
 
@@ -33,6 +35,28 @@ def report_container(spec: GpuTestSpec, node: Node | None, gpus: int) -> Json:
     }
 
 
+def load_container(spec: GpuTestSpec, kind: str, node: Node | None) -> Json:
+    """Build the container of the load test or of DCGM. It takes every GPU, share or slice, to keep jobs away."""
+    gpus = dict(node.gpu_amounts) if node else _gpu_limit(None, spec.gpu_count)
+    container = {
+        "name": kind,
+        "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
+        # Each GPU's context takes some hundred MiB of the node's memory.
+        "resources": {"requests": {"cpu": "200m", "memory": "256Mi"}, "limits": gpus | {"cpu": "8", "memory": "16Gi"}},
+    }
+    if kind == LOAD:
+        security: Json = {"runAsNonRoot": True, "runAsUser": 65534}
+        return container | {
+            "image": spec.load_image,
+            "command": spec.load.command("python3"),
+            "securityContext": security,
+        }
+    # Its exit status says less than its JSON.
+    command = ["sh", "-c", f"nv-hostengine >&2 && dcgmi {' '.join(dcgm.arguments(spec.dcgm_run))}; true"]
+    security = {"runAsUser": 0, "allowPrivilegeEscalation": True, "capabilities": {"add": ["SYS_ADMIN"]}}
+    return container | {"image": spec.dcgm_image, "command": command, "securityContext": security}
+
+
 def workload_container(spec: GpuTestSpec, workload: Json, node: Node | None) -> Json:
     resources = workload.get("resources", {})
     limits = resources.get("limits") or {}
@@ -45,6 +69,8 @@ def pod_manifest(
     spec: GpuTestSpec, name: str, container: Json, node: Node | None, taints: Iterable[Json], lifetime: int, now: float
 ) -> Json:
     keys = {GPU_RESOURCE, *(taint["key"] for taint in taints if not taint["key"].startswith(STATE_TAINT_PREFIXES))}
+    # A node that is out for repair must pass a test to come back.
+    keys |= {CORDON.key} if node and node.is_in_repair else set()
     security = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
     security |= container.get("securityContext", {})
     pod_spec: Json = {

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..._core.errors import some
 from ..._core.values import counted
+from ..._gpu.findings import FAILED, REBOOT
 from ..._kube.nodes.pods import Pod
 from ..._kube.nodes.sharing import MIG_LABEL, NO_MIG, PLUGIN_CONFIG_LABEL, time_slicing_in
 from ..._kube.nodes.state import GPU_RESOURCE, Node
-from .plan import BUSY, CORDONED, FAILED, Outcome
+from .plan import BUSY, CORDONED, Outcome
 from .spec import GpuTestSpec
 
 # No machine has more cards, so a higher count is one of shares.
@@ -25,9 +26,11 @@ class Reach:
     looks: bool = False
     # What the node's state decides already, in which case no pod asks for a GPU.
     outcome: Outcome | None = None
+    # The pods that may use a GPU, whether or not they have asked for one. The load test does not run beside any.
+    users: tuple[str, ...] = ()
 
 
-def reach_on(spec: GpuTestSpec, node: Node, pods: Iterable[Pod]) -> Reach:
+def reach_on(spec: GpuTestSpec, node: Node, pods: Sequence[Pod]) -> Reach:
     if problem := _problem(spec, node):
         return Reach(outcome=problem)
     holders = [pod for pod in pods if pod.node == node.name and pod.gpus]
@@ -36,7 +39,8 @@ def reach_on(spec: GpuTestSpec, node: Node, pods: Iterable[Pod]) -> Reach:
     free = node.gpus - sum(1 if node.gpus > MOST_CARDS and pod.gpus > node.gpus else pod.gpus for pod in holders)
     if free < spec.most_gpus:
         return Reach(looks=True, outcome=Outcome(BUSY, f"its GPUs are held by {some(map(str, holders), limit=3)}"))
-    return Reach(spec.gpu_count if is_divided else free, looks=is_divided or bool(holders))
+    users = tuple(str(pod) for pod in pods if pod.node == node.name and pod.accelerator and (pod.work or pod.gpus))
+    return Reach(spec.gpu_count if is_divided else free, looks=is_divided or bool(holders), users=users)
 
 
 def cards_of(labels: Mapping[str, str]) -> int | None:
@@ -48,22 +52,21 @@ def cards_of(labels: Mapping[str, str]) -> int | None:
 def _problem(spec: GpuTestSpec, node: Node) -> Outcome | None:
     if not node.ready:
         return Outcome(FAILED, f"{node.name} is not Ready. Check its kubelet.")
-    if node.cordoned:
+    if node.cordoned and not node.is_in_repair:
         return Outcome(CORDONED, "it takes no new pods")
+    cards, lack = cards_of(node.labels) or 0, ""
+    if node.unhealthy_gpus:
+        lack = f"The device plugin calls {counted(node.unhealthy_gpus, 'GPU')} of {node.name} unhealthy"
+    elif 0 < node.gpus < cards:
+        lack = f"{node.name} offers {counted(node.gpus, 'GPU')}, and its instance type has {cards}"
+    if lack and not spec.rules.ignores("count"):
+        detail = f"{lack}. Look for Xid errors in its 'dmesg'. Then reboot it, or have it replaced."
+        finding = {"check": "count", "severity": "fail", "action": REBOOT, "message": detail, "evidence": [lack]}
+        # A device plugin that is down leaves no GPU allocatable, and that is no fault of the hardware.
+        return Outcome(FAILED, detail, findings=(finding | {"node": node.name},) * bool(node.gpus))
     if node.gpus < spec.most_gpus:
         lack = f"{node.name} offers {node.gpus} GPUs, and the test needs {spec.most_gpus}"
         return Outcome(FAILED, f"{lack}. Check its driver and device plugin, or ask for fewer.")
-    if spec.rules.ignores("count"):
-        return None
-    advice = "Look for Xid errors in its 'dmesg'. Then reboot it, or have it replaced."
-    if node.unhealthy_gpus:
-        return Outcome(
-            FAILED, f"The device plugin calls {counted(node.unhealthy_gpus, 'GPU')} of {node.name} unhealthy. {advice}"
-        )
-    if node.gpus < (cards := cards_of(node.labels) or 0):
-        return Outcome(
-            FAILED, f"{node.name} offers {counted(node.gpus, 'GPU')}, and its instance type has {cards}. {advice}"
-        )
     return None
 
 

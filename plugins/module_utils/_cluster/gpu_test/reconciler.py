@@ -7,33 +7,37 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from datetime import datetime, timezone
 
 from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, ServiceError, some
 from ..._core.runner import Reconciler
 from ..._core.steps import Plan, Step
 from ..._core.values import Json, dig
+from ..._gpu.findings import FAILED, LEVELS, PASSED, REPORT
 from ..._kube.api import EVENT, NODE, POD, Kind
 from ..._kube.nodes.karpenter import NODE_CLAIM, NODE_POOL, POOL_LABEL, Claim, read_claims, unready
 from ..._kube.nodes.pods import TEST_LABEL, read_pods, work_in
+from ..._kube.nodes.selection import Selection
 from ..._kube.nodes.state import Node, read_nodes
 from ..._kube.objects import OBJECT_CHANGES, Apply, carry_out
 from ..._providers.clusters import SERVICES, connect
 from .diagnosis import why_pending
-from .plan import BUSY, CORDONED, FAILED, PASSED, GpuTestWorld, Impossible, Outcome, Probe, plan_test
+from .plan import CORDONED, LOOK, WORKLOAD, GpuTestWorld, Impossible, Outcome, Probe, plan_test
 from .pods import (
     EXPIRY_ANNOTATION,
     OLD_NODE_LABEL,
     harmless_priority,
     held_apart,
+    load_container,
     pod_manifest,
     report_container,
     workload_container,
 )
-from .reach import reach_on
+from .reach import Reach, reach_on
 from .spec import GpuTestSpec
-from .verdict import judge_pod
+from .summary import annotations_for, judged_in, summed_up
+from .verdict import judge_pod, untested, with_outliers
 
 # A message explains no more pods than this, and each costs two requests per observation.
 EXPLAINED_PODS = 3
@@ -75,14 +79,14 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
                 self._outcomes[probe.name] = Outcome(CORDONED, "Karpenter removed it meanwhile")
             elif outcome := self._read_outcome(probe, found.get(probe.name)):
                 self._outcomes[probe.name] = outcome
-                self._follow_launch(probe, outcome)
+                self._follow_placement(probe, outcome)
             else:
                 events = self._warnings(found[probe.name]) if len(pending) < EXPLAINED_PODS else []
                 pending[probe.name] = self._pool_trouble + why_pending(found[probe.name], events, claims)
         return GpuTestWorld(
             probes=tuple(self._probes),
             pods={name: pod for name, pod in found.items() if name in self._started},
-            outcomes=dict(self._outcomes),
+            outcomes=with_outliers(self._probes, self._outcomes),
             why_pending=pending,
             stale=tuple(name for name, pod in found.items() if name not in self._started and _expired(pod)),
             claims=claims,
@@ -102,18 +106,7 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             carry_out(self._kube, step.change)
 
     def result(self, world: GpuTestWorld) -> Json:
-        judged = [(probe, world.outcomes[probe.name]) for probe in world.probes if probe.name in world.outcomes]
-        # A node's workload comes after its report, and so has the last word.
-        nodes: dict[str, Outcome] = {}
-        for probe, outcome in (each for each in judged if each[0].node):
-            # A look that was refused says nothing, and no later pod undoes a failure.
-            earlier = nodes.get(probe.node or "")
-            if not (earlier and (earlier.status == FAILED or (probe.only_looks and outcome.status == BUSY))):
-                nodes[probe.node or ""] = outcome
-        gpus = {
-            (gpu["node"], gpu["uuid"] or index): gpu for _probe, each in judged for index, gpu in enumerate(each.gpus)
-        }
-        findings = {(found["node"], found["message"]): found for _probe, each in judged for found in each.findings}
+        summary = summed_up(judged_in(world), self._spec.if_not_tested == "warn")
         # Karpenter never removes a node that does not initialise.
         warnings = [
             f"NodeClaim {claim.name} ({claim.instance_id}) is billing, and is {claim.trouble.rstrip('.')}. "
@@ -121,28 +114,17 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             for claim in world.claims
             if claim.trouble and claim.instance_id and not claim.terminating and claim.name not in self._removed
         ]
-        cautions: dict[str, list[str]] = {}
-        for (node, message), finding in findings.items():
-            cautions.setdefault(message, []).extend([node] * (finding["severity"] == "warn"))
-        warnings += [f"On {some(names)}: {message}" for message, names in cautions.items() if names]
+        warnings += summary["warnings"]
         if not world.probes:
             warnings.append("There is no node to test, so no GPU was tested.")
-        if skipped := [f"{name} ({each.status})" for name, each in nodes.items() if each.status in (BUSY, CORDONED)]:
-            warnings.append(f"These nodes were not tested: {some(skipped)}.")
         caused = [c for c in world.claims if c.name not in (self._earlier_claims or ()) and not c.terminating]
         if self._free_slots is not None and caused:
             names = some(f"{claim.name} ({claim.capacity_type})" for claim in caused)
             warnings.append(f"The test launched nodes that still run: {names}. Karpenter removes them once empty.")
         if self._spec.overflow and self._free_slots is None and not world.lacking:
             warnings.append(f"The {self._spec.place} has no reservation to overflow, so it got the plain test.")
-        return {
+        return summary | {
             "launched": [claim.name for claim in caused],
-            "gpus": list(gpus.values()),
-            "health": list(findings.values()),
-            "nodes": [
-                {"name": name, "status": each.status, "detail": each.detail, "unread_checks": list(each.unread)}
-                for name, each in nodes.items()
-            ],
             "node_claims": [asdict(claim) for claim in world.claims],
             "warnings": warnings,
         }
@@ -159,10 +141,26 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         with contextlib.suppress(FleetError):
             for name in self._labelled:
                 self._label(name, None)
+        with contextlib.suppress(FleetError):
+            self._keep_results()
+
+    def _keep_results(self) -> None:
+        """Leave each node's results on it, for the audit and for repairs."""
+        outcomes = with_outliers(self._probes, self._outcomes)
+        judged = [(probe, outcomes[probe.name]) for probe in self._probes if probe.name in outcomes]
+        by_node: dict[str, list[tuple[Probe, Outcome]]] = {}
+        for probe, outcome in (each for each in judged if each[1].gpus or each[1].findings):
+            by_node.setdefault((*outcome.gpus, *outcome.findings)[0]["node"], []).append((probe, outcome))
+        for node in Selection(names=tuple(by_node)).read(self._kube, strict=False):
+            if changes := annotations_for(node, by_node[node.name], datetime.now(timezone.utc)):
+                self._annotate(node.name, {"annotations": changes})
 
     def _label(self, node: str, value: str | None) -> None:
+        self._annotate(node, {"labels": {OLD_NODE_LABEL: value}})
+
+    def _annotate(self, node: str, metadata: Json) -> None:
         try:
-            self._kube.patch(NODE, node, {"metadata": {"labels": {OLD_NODE_LABEL: value}}})
+            self._kube.patch(NODE, node, {"metadata": metadata})
         except ServiceError as error:
             if error.status != 404:
                 raise
@@ -217,17 +215,17 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             elif nodes := self._settled_nodes():
                 self._add_node_probes(nodes)
             else:
-                self._add_probes(spec.place, None, taints)
+                self._add_probes(spec.place, taints)
         elif spec.selection is None:
             nodes = read_nodes(self._kube, spec.label_selector)
-            self._add_probes(spec.place, None, [taint for node in nodes if node.gpus for taint in node.taints])
+            self._add_probes(spec.place, [taint for node in nodes if node.gpus for taint in node.taints])
         else:
             nodes = spec.selection.read(self._kube)
             self._add_node_probes(nodes)
             if not nodes and spec.if_no_nodes == "fail":
                 wanted = spec.selection.label_selector or "names"
                 self._lacking = f"No node matches {wanted}, so no GPU could be tested. Check the nodes' labels."
-                self._add_probes(f"each node of {wanted}", None, ())
+                self._add_probes(f"each node of {wanted}", ())
 
     def _count_free_slots(self, pool: Json) -> int | None:
         """Count the free slots in the pool's reservation. Return None if it has none, or nowhere to overflow to."""
@@ -242,45 +240,82 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         names = {claim.node for claim in claims if not (claim.trouble or claim.terminating)}
         nodes = read_nodes(self._kube, self._spec.label_selector) if names else ()
         leaving = {node.name for node in nodes if any(each["key"].startswith("karpenter.sh/") for each in node.taints)}
-        return tuple(node for node in nodes if node.name in names - leaving and not node.cordoned)
+        return tuple(
+            node for node in nodes if node.name in names - leaving and (node.is_in_repair or not node.cordoned)
+        )
 
-    def _follow_launch(self, probe: Probe, outcome: Outcome) -> None:
-        """Test the other GPUs of a node that was launched for one. Nobody knew its size before."""
-        if probe.node or probe.after or outcome.status != PASSED or self._free_slots is not None:
+    def _follow_placement(self, probe: Probe, outcome: Outcome) -> None:
+        """Fit the later pods to the node that the first one got. Nobody knew it, or its size, before."""
+        if probe.node or probe.kind != REPORT or outcome.status != PASSED or self._free_slots is not None:
             return
-        item = self._kube.get(NODE, outcome.gpus[0]["node"]) if self._spec.node_pool else None
-        if item and (node := Node.parse(item)).gpus > len(outcome.gpus):
-            self._add_node_probes([node], with_workload=False)
+        spec, item = self._spec, self._kube.get(NODE, name := outcome.gpus[0]["node"])
+        node = Node.parse(item) if item else None
+        others = [pod for pod in read_pods(self._kube, [name]) if pod.name != probe.name]
+        reach, before = reach_on(spec, node, others) if node else Reach(), list[str]()
+        if node and spec.node_pool and node.gpus > len(outcome.gpus):
+            before = [self._add_reports(node, reach).name]
+        for index, later in enumerate(self._probes):
+            if probe.name in later.after:
+                self._probes[index] = later = replace(later, after=(*later.after, *before))
+            if probe.name in later.after and later.kind != WORKLOAD:
+                manifest = self._manifest(
+                    later.name, load_container(spec, later.kind, node), node, node.taints if node else ()
+                )
+                self._probes[index] = replace(later, node=name, manifest=manifest)
+                if reach.users or not reach.asks:
+                    self._outcomes[later.name] = untested(name, "it is not idle", is_excused=True)
 
-    def _add_node_probes(self, nodes: Sequence[Node], with_workload: bool = True) -> None:
-        spec, pods = self._spec, read_pods(self._kube, [node.name for node in nodes])
+    def _add_node_probes(self, nodes: Sequence[Node]) -> None:
+        pods = read_pods(self._kube, [node.name for node in nodes])
         for node in nodes:
-            reach, place = reach_on(spec, node, pods), f"node {node.name}"
-            report = self._add_probes(place, node, node.taints, reach.asks, with_workload)
-            if reach.outcome:
-                self._outcomes[report.name] = reach.outcome
-            if reach.looks:
-                self._add(place, node, node.taints, report_container(spec, node, 0), only_looks=True)
+            reach = reach_on(self._spec, node, pods)
+            self._add_followers(self._add_reports(node, reach), node, node.taints, reach.users)
 
-    def _add_probes(
-        self, place: str, node: Node | None, taints: Sequence[Json], gpus: int = 0, with_workload: bool = True
-    ) -> Probe:
-        spec = self._spec
-        report = self._add(place, node, taints, report_container(spec, node, gpus or spec.gpu_count))
-        if spec.workload and with_workload:
-            self._add(place, node, taints, workload_container(spec, spec.workload, node), after=report.name)
+    def _add_reports(self, node: Node, reach: Reach) -> Probe:
+        spec, place = self._spec, f"node {node.name}"
+        report = self._add(place, node, node.taints, report_container(spec, node, reach.asks or spec.gpu_count))
+        if reach.outcome:
+            self._outcomes[report.name] = reach.outcome
+        if reach.looks:
+            self._add(place, node, node.taints, report_container(spec, node, 0), LOOK)
         return report
 
-    def _add(self, place: str, node: Node | None, taints: Sequence[Json], container: Json, **role: Any) -> Probe:
-        name = f"gpufleet-test-{uuid.uuid4().hex[:10]}"
-        manifest = pod_manifest(self._spec, name, container, node, taints, self._lifetime, time.time())
-        self._probes.append(Probe(place, node.name if node else None, manifest, **role))
+    def _add_probes(self, place: str, taints: Sequence[Json]) -> None:
+        """Add the pods for whichever node the scheduler chooses."""
+        report = self._add(place, None, taints, report_container(self._spec, None, self._spec.gpu_count))
+        self._add_followers(report, None, taints)
+
+    def _add_followers(
+        self, report: Probe, node: Node | None, taints: Sequence[Json], users: Sequence[str] = ()
+    ) -> None:
+        spec, earlier = self._spec, [report.name]
+        for kind in LEVELS[1 : LEVELS.index(spec.level) + 1]:
+            earlier.append(self._add(report.place, node, taints, load_container(spec, kind, node), kind, earlier).name)
+            if users:
+                self._outcomes[earlier[-1]] = untested(report.node, f"{some(users, limit=3)} may use a GPU", True)
+        if spec.workload:
+            self._add(report.place, node, taints, workload_container(spec, spec.workload, node), WORKLOAD, earlier)
+
+    def _add(
+        self,
+        place: str,
+        node: Node | None,
+        taints: Sequence[Json],
+        container: Json,
+        kind: str = REPORT,
+        after: Sequence[str] = (),
+    ) -> Probe:
+        manifest = self._manifest(f"gpufleet-test-{uuid.uuid4().hex[:10]}", container, node, taints)
+        self._probes.append(Probe(place, node.name if node else None, manifest, kind, tuple(after)))
         return self._probes[-1]
 
+    def _manifest(self, name: str, container: Json, node: Node | None, taints: Sequence[Json]) -> Json:
+        return pod_manifest(self._spec, name, container, node, taints, self._lifetime, time.time())
+
     def _add_overflow_probes(self, count: int, taints: Sequence[Json]) -> None:
-        run = uuid.uuid4().hex[:10]
+        run, container = uuid.uuid4().hex[:10], report_container(self._spec, None, self._spec.gpu_count)
         for number in range(1, count + 1):
-            probe = self._add_probes(f"{self._spec.place}, {number} of {count}", None, taints)
+            probe = self._add(f"{self._spec.place}, {number} of {count}", None, taints, container)
             self._probes[-1] = replace(probe, manifest=held_apart(probe.manifest, run))
 
     def _read_outcome(self, probe: Probe, pod: Json | None) -> Outcome | None:

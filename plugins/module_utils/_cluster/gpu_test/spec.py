@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from ..._core.errors import FleetError
 from ..._core.options import COMMAND, LABELS
 from ..._core.values import Json, dig, label_value, named
+from ..._gpu.findings import DCGM, LEVELS, REPORT
 from ..._gpu.health import IGNORE_OPTION, Rules
+from ..._gpu.load.program import LOAD_OPTIONS, LoadTest
 from ..._kube.nodes.devices import is_gpu_resource
 from ..._kube.nodes.karpenter import POOL_LABEL
 from ..._kube.nodes.selection import SELECTION_OPTIONS, Selection
 
 # The container runtime mounts nvidia-smi from the node, so any image with glibc will do.
 DEFAULT_IMAGE = "public.ecr.aws/amazonlinux/amazonlinux:2023-minimal"
+# The same system with its package manager, and so with Python.
+DEFAULT_LOAD_IMAGE = "public.ecr.aws/amazonlinux/amazonlinux:2023"
+DCGM_EXAMPLE = "nvcr.io/nvidia/cloud-native/dcgm:4.4.1-2-ubuntu22.04"
 
 TEST_OPTIONS: Json = {
+    "level": {"type": "str", "choices": list(LEVELS), "default": REPORT},
+    "load_image": {"type": "str"},
+    "dcgm_image": {"type": "str"},
+    **LOAD_OPTIONS,
     "node_pool": {"type": "str"},
     "node_selector": {"type": "dict", **LABELS},
     "namespace": {"type": "str", "default": "default"},
@@ -57,6 +67,12 @@ class GpuTestSpec:
     overflow: bool
     if_no_nodes: str
     rules: Rules
+    level: str
+    load: LoadTest
+    load_image: str
+    dcgm_image: str
+    dcgm_run: int
+    if_not_tested: str
     # Chosen from the cluster's PriorityClasses, and not by the user.
     priority_class: str | None = None
 
@@ -67,6 +83,9 @@ class GpuTestSpec:
         pool = (options["node_pool"] or "").strip() or None
         if options["overflow"] and (not pool or options["workload"]):
             raise FleetError("The overflow test needs node_pool, and takes no workload.")
+        image, dcgm_image = named(options["image"], "image"), (options["dcgm_image"] or "").strip()
+        if options["level"] == DCGM and not re.search(r":(?!latest$)[^/]+$", dcgm_image):
+            raise FleetError(f"The level dcgm needs dcgm_image with an exact tag, such as {DCGM_EXAMPLE}.")
         selector = {str(key): label_value(value) for key, value in (options["node_selector"] or {}).items()}
         each_node = options["label_selector"] is not None or options["names"] is not None
         return cls(
@@ -74,13 +93,21 @@ class GpuTestSpec:
             node_selector=selector | ({POOL_LABEL: pool} if pool else {}),
             namespace=named(options["namespace"], "namespace"),
             gpu_count=options["gpu_count"],
-            image=named(options["image"], "image"),
+            image=image,
             image_pull_policy=options["image_pull_policy"],
             runtime_class=options["runtime_class"] or None,
             selection=Selection.from_options(options) if each_node else None,
             overflow=options["overflow"],
             if_no_nodes=options["if_no_nodes"],
             rules=Rules.from_options(options),
+            level=options["level"],
+            load=LoadTest.from_options(options),
+            # Whoever has set `image` may have no route to the public one.
+            load_image=(options["load_image"] or "").strip()
+            or (DEFAULT_LOAD_IMAGE if image == DEFAULT_IMAGE else image),
+            dcgm_image=dcgm_image,
+            dcgm_run=options["dcgm_run"],
+            if_not_tested=options["if_not_tested"],
             workload=options["workload"] and _checked_workload(options["workload"]),
         )
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from ..._core.deadline import Deadline
 from ..._core.values import Json
+from ..._gpu.results import parse_result
 from ..._kube.api import NODE
+from ..._kube.nodes.health import LOAD_ANNOTATION, faults_of
 from ..._kube.nodes.selection import Selection, selector_text
 from ..._kube.nodes.state import Node
 from ..._providers.clusters import connect
@@ -22,4 +24,5 @@ def describe_node(item: Json) -> Json:
     node = Node.parse(item)
     capacity = node.gpus + node.unhealthy_gpus
     facts = {"ready": node.ready, "gpus": node.gpus, "gpu_capacity": capacity, "taints": list(node.taints)}
-    return {"name": node.name, **facts}
+    health = {"faults": faults_of(node), "last_load_test": parse_result(node.annotations.get(LOAD_ANNOTATION))}
+    return {"name": node.name, **facts, **health, "in_repair": node.is_in_repair}

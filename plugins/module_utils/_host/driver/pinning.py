@@ -14,7 +14,6 @@ from ..packages.dnf_epel import Epel
 from ..packages.manager import manager_for
 from ..packages.model import FileChange, Installed, Transaction, upstream
 from ..system import host
-from .catalogue import CUDA_REPOSITORIES
 from .package_plan import (
     Hold,
     PackageWorld,
@@ -117,9 +116,8 @@ class Pinning:
 
     def _look_for_packages(self, installed: Mapping[str, Installed]) -> tuple[dict[str, str], list[str]]:
         spec, manager = self._spec, self._manager
-        # Up to 580 NVIDIA's packages have the same names as Ubuntu's.
         offers = (
-            manager.repository_offers() if spec.repository else manager.host_offers(spec.patterns, CUDA_REPOSITORIES)
+            manager.repository_offers() if spec.repository else manager.host_offers(spec.patterns, spec.shunned_url)
         )
         offered = offered_at(spec, offers)
         lacks_any = missing_supports(spec, installed) or not installed.keys() >= set(spec.optional_supports(installed))

@@ -36,6 +36,8 @@ class PackageSet(ABC):
     # Names the files that are written for it.
     name: ClassVar[str]
     patterns: ClassVar[tuple[str, ...]]
+    # With no repository of its own, it takes nothing from here. Up to 580 NVIDIA's packages have Ubuntu's names.
+    shunned_url: ClassVar[str] = catalogue.CUDA_REPOSITORIES
     # Empty if the set is to be removed and no version was given.
     version: str
     present: bool

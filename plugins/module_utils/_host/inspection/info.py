@@ -12,6 +12,7 @@ from ..._core.errors import FleetError, some
 from ..._core.values import Json
 from ..._gpu import health
 from ..._gpu.details import read_details
+from ..._gpu.findings import REBOOT, Finding, grouped
 from ..._gpu.report import parse_report
 from ..driver.catalogue import TOOLKIT_PACKAGES
 from ..driver.package_plan import common_version
@@ -23,7 +24,7 @@ from ..system.engines import QUERY_SECONDS, version_of
 from ..system.work import find_work
 from ..toolkit import cdi, engines, rancher
 from . import containers
-from .readings import fabric_manager_problems, read_gpus, with_kernel_log
+from .readings import GpuLost, fabric_manager_problems, last_result, read_gpus, with_kernel_log
 from .validation import Expectation, HostFacts, engine_problems, find_problems, fingerprint_of, is_ready
 
 
@@ -45,7 +46,7 @@ def describe_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
     test = options["container_test"] and containers.ContainerTest.from_options(options["container_test"])
     rules, readings = health.Rules.from_options(options), health.Readings()
     report: Json = {}
-    failure = None
+    failure, lost = None, list[Json]()
     try:
         read = read_gpus(deadline)
         report, readings = parse_report(read.report) | {"details": read_details(read.report)}, read
@@ -53,6 +54,8 @@ def describe_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
         if expected is None:
             raise
         failure = str(error)
+        finding = Finding("lost", True, "cannot reach a GPU", REBOOT, failure)
+        lost = grouped([("The driver", finding)] * isinstance(error, GpuLost))
     readings = with_kernel_log(readings)
     verdict = health.judge(readings, rules)
 
@@ -100,7 +103,8 @@ def describe_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
         "toolkit_version": facts.toolkit_version,
         "packages": {**facts.driver_packages, **facts.toolkit_packages},
         "xids": None if readings.events is None else [event.describe() for event in readings.events],
-        "health": verdict.findings,
+        "health": verdict.findings + lost,
+        "last_load_test": last_result(),
         "unread_checks": verdict.unread,
         "containers": tested,
         "fingerprint": fingerprint_of(

@@ -16,7 +16,8 @@ from ..._core.values import Json
 from ..._gpu import health, nvlink, xids
 from ..._gpu.details import at, read_details
 from ..._gpu.diagnosis import diagnose
-from ..system import gpus
+from ..._gpu.results import parse_result
+from ..system import gpus, host
 from ..system.engines import QUERY_SECONDS, read_daemon
 from ..system.hardware import read_hardware
 
@@ -24,6 +25,13 @@ from ..system.hardware import read_hardware
 ANSWER_SECONDS = 90
 # For this long after a boot, a link that is down may still be training.
 TRAINING_SECONDS = 600
+RESULT_PATH = "/var/lib/gpufleet/load-test.json"
+# With these, nvidia-smi says that a GPU has an interrupt fault, a damaged infoROM, or has left the bus.
+LOST_STATUSES = (10, 14, 15)
+
+
+class GpuLost(FleetError):
+    """nvidia-smi failed because of a GPU, and not because of how the host is set up."""
 
 
 def read_gpus(deadline: Deadline) -> health.Readings:
@@ -55,6 +63,11 @@ def with_kernel_log(readings: health.Readings) -> health.Readings:
     return replace(readings, events=max(logs, key=len, default=None), uptime=_uptime())
 
 
+def last_result() -> Json | None:
+    """Read the result of the last load test that ran on this host."""
+    return parse_result(host.read_text(RESULT_PATH))
+
+
 def fabric_manager_problems() -> list[str]:
     """Check that Fabric Manager runs on a host with NVSwitches, since an A100 reports nothing about its fabric."""
     switches = any(Path("/proc/driver/nvidia-nvswitch/devices").glob("*"))
@@ -68,13 +81,14 @@ def _ask_nvidia_smi(deadline: Deadline) -> str:
     try:
         outcome = gpus.nvidia_smi("--query", "--xml-format", seconds=ANSWER_SECONDS)
     except TimedOut as error:
-        raise FleetError(f"{error} A GPU or its driver hangs. Look for Xid errors in 'dmesg', then reboot.") from None
+        raise GpuLost(f"{error} A GPU or its driver hangs. Look for Xid errors in 'dmesg', then reboot.") from None
     if outcome is None:
         raise FleetError("nvidia-smi is not installed. Install a driver: set nvidia_driver_version.")
     if outcome.status:
         unknown = f"It says: {outcome.last_words(3)}. Run it on the host, and read 'dmesg'."
         meaning = diagnose(outcome.output + outcome.errors, outcome.status) or unknown
-        raise FleetError(f"nvidia-smi failed with status {outcome.status}. {meaning}")
+        kind = GpuLost if outcome.status in LOST_STATUSES else FleetError
+        raise kind(f"nvidia-smi failed with status {outcome.status}. {meaning}")
     return outcome.output
 
 

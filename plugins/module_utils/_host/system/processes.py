@@ -49,6 +49,15 @@ def open_files() -> Iterator[tuple[int, list[OpenFile] | None]]:
             yield int(directory.name), files
 
 
+def named(name: str) -> list[Process]:
+    found = []
+    for path in PROC.glob("[0-9]*/comm"):
+        with contextlib.suppress(OSError):
+            if path.read_bytes() == f"{name}\n".encode():
+                found.append(read_process(int(path.parent.name)))
+    return list(filter(None, found))
+
+
 def read_process(pid: int) -> Process | None:
     """Describe a process, or return None if it has ended or is in another PID namespace."""
     directory = PROC / str(pid)

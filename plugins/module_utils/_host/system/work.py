@@ -35,6 +35,8 @@ DAEMONS = {
 
 # The devices of NVIDIA, AMD, Intel and Neuron, and any that is passed through to a virtual machine.
 ACCELERATOR = re.compile(r"/dev/(nvidia|kfd|dri/renderD|accel|hl\d|neuron|vfio/(\d|devices/))")
+# The title of the process that runs one step of a job. The one that only keeps a control group has no number.
+SLURM_STEP = re.compile(r"\[(\d+\.\w+)")
 # A command line can hold a token, so only these words of it are shown: options, small numbers, and scripts.
 SHOWN_WORD = re.compile(r"--[\w-]{1,40}=?|-[a-zA-Z]|\d{1,5}|[\w./-]+\.(py|sh|ipynb|jl|R|ya?ml|json|toml)")
 
@@ -42,8 +44,11 @@ SHOWN_WORD = re.compile(r"--[\w-]{1,40}=?|-[a-zA-Z]|\d{1,5}|[\w./-]+\.(py|sh|ipy
 def find_work(deadline: Deadline, is_result: Callable[[str], bool] | None = None) -> tuple[str, ...]:
     """Describe each process that uses an accelerator or writes a result, or say why nobody can tell."""
     has_driver = gpus.loaded_module() is not None
+    # A job may have been given a GPU that it has not opened yet.
+    steps = [each for each in processes.named("slurmstepd") if SLURM_STEP.search(" ".join(each.arguments))]
+    scheduled = [job(f"Slurm's job {SLURM_STEP.findall(' '.join(each.arguments))[0]}", each.id) for each in steps]
     if not (has_driver or is_result or _has_accelerator()):
-        return ()
+        return tuple(scheduled)
     deadline.doing("looking for work")
     listed, doubts = _compute_processes() if has_driver else ({}, [])
     signs = dict.fromkeys(listed, "on a GPU")
@@ -60,7 +65,7 @@ def find_work(deadline: Deadline, is_result: Callable[[str], bool] | None = None
             work.append(describe_process(process, sign))
         elif pid in listed:
             work.append(f"{listed[pid]} (pid {pid})")
-    return (*work, *doubts)
+    return (*work, *scheduled, *doubts)
 
 
 def describe_process(process: Process, sign: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..._core.marks import KUBERNETES_PREFIX
 from ..._core.values import Json, dig
@@ -14,7 +14,9 @@ from .devices import gpus_in
 GPU_RESOURCE = "nvidia.com/gpu"
 # Marks a cordon as ours. Its value says what the cordon is for, so that only the module that set it lifts it.
 FENCE_ANNOTATION = f"{KUBERNETES_PREFIX}fenced"
-FOR_REMOVAL, FOR_REPLACEMENT, FOR_GPU_STACK = "true", "replacement", "gpu-stack"
+FOR_REMOVAL, FOR_REPLACEMENT, FOR_GPU_STACK, FOR_REPAIR = "true", "replacement", "gpu-stack", "repair"
+# Says, for people, why we cordoned a node.
+REASON_ANNOTATION = f"{KUBERNETES_PREFIX}reason"
 # Up to this many nodes, a query for each is cheaper than reading every pod of the cluster.
 FEW_NODES = 4
 
@@ -31,10 +33,13 @@ class Node:
     # What our cordon is for. Empty for anyone else's.
     fence: str
     gpus: int
-    # The allocatable resources that `gpus` adds up, by name.
-    gpu_resources: tuple[str, ...] = ()
     # The devices that its plugin has marked unhealthy, which stay in the capacity and are not allocatable.
     unhealthy_gpus: int = 0
+    # The allocatable resources that `gpus` adds up.
+    gpu_amounts: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    # The status of each condition, by its type.
+    conditions: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, item: Json) -> Node:
@@ -51,9 +56,19 @@ class Node:
             cordoned=dig(item, "spec", "unschedulable", default=False),
             fence=dig(item, "metadata", "annotations", FENCE_ANNOTATION, default=""),
             gpus=gpus_in(allocatable),
-            gpu_resources=tuple(sorted(name for name, amount in allocatable.items() if gpus_in({name: amount}))),
             unhealthy_gpus=max(0, gpus_in(capacity) - gpus_in(allocatable)),
+            gpu_amounts={name: amount for name, amount in allocatable.items() if gpus_in({name: amount})},
+            annotations=dig(item, "metadata", "annotations", default={}),
+            conditions={each["type"]: each["status"] for each in dig(item, "status", "conditions", default=())},
         )
+
+    @property
+    def gpu_resources(self) -> tuple[str, ...]:
+        return tuple(sorted(self.gpu_amounts))
+
+    @property
+    def is_in_repair(self) -> bool:
+        return self.cordoned and self.fence == FOR_REPAIR
 
     @property
     def fenced(self) -> bool:

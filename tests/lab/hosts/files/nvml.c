@@ -50,7 +50,12 @@ int nvmlDeviceGetName(void *device, char *out, unsigned size) { return copy(out,
 int nvmlDeviceGetPersistenceMode(void *device, int *out) { *out = 0; return OK; }
 
 int nvmlDeviceGetUUID(void *device, char *out, unsigned size) {
+    FILE *file = fopen("/etc/lab/uuids", "r");
+    char own[48];
     snprintf(out, size, "GPU-1ab00000-0000-0000-0000-%012x", index_of(device));
+    for (unsigned index = 0; file && fscanf(file, "%47s", own) == 1; index++)
+        if (index == index_of(device)) copy(out, size, own);
+    if (file) fclose(file);
     return OK;
 }
 

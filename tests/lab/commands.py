@@ -9,9 +9,9 @@ import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from ..system import LabError, cache_dir, say
+from .system import LabError, cache_dir, say
 
-FILES = Path(__file__).with_name("files")
+FILES = Path(__file__).with_name("hosts") / "files"
 
 
 def run(*command: str | Path, cwd: Path | None = None, timeout: float = 900) -> str:
