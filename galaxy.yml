@@ -21,6 +21,7 @@ build_ignore:
   - inventories/lab
   - molecule
   - pyproject.toml
+  - repair-reports
   - tests/*.py
   - tests/benchmarks
   - tests/crash

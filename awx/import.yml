@@ -173,7 +173,8 @@ job_templates:
             type: multiplechoice
             choices: [fail, wait, evict]
             required: false
-          - variable: gpufleet_allow_reboot
+          - &may_reboot
+            variable: gpufleet_allow_reboot
             question_name: May hosts reboot?
             type: multiplechoice
             choices: ["false", "true"]
@@ -209,6 +210,48 @@ job_templates:
     related:
       survey_spec: *validate_survey
     natural_key: &validate_hosts {type: job_template, name: gpufleet validate hosts, organization: *organization}
+
+  - <<: *template
+    name: gpufleet load test
+    description: Puts every idle host and node under load, and fails where that cannot be done.
+    playbook: awx/playbooks/validate.yml
+    extra_vars: "{validate_host_level: load, validate_cluster_level: load}"
+    related:
+      survey_spec:
+        name: Load test
+        description: A longer test finds GPUs that slow down only once they are hot.
+        spec:
+          - variable: validate_host_duration
+            question_name: How long on each host
+            type: multiplechoice
+            choices: [30s, 2m, 10m]
+            required: false
+          - variable: validate_cluster_duration
+            question_name: How long on each node
+            type: multiplechoice
+            choices: [30s, 2m, 10m]
+            required: false
+    natural_key: {type: job_template, name: gpufleet load test, organization: *organization}
+
+  - <<: *template
+    name: gpufleet repair
+    description: Takes faulty GPUs out of service, and resets, reboots or replaces them.
+    playbook: awx/playbooks/repair.yml
+    ask_job_type_on_launch: true
+    related:
+      survey_spec:
+        name: Repair
+        description: The job type Check shows what would be done about the faults that earlier tests have found.
+        spec:
+          - *when_busy
+          - *may_reboot
+          - variable: gpufleet_allow_replace
+            question_name: May VMs and nodes be replaced?
+            type: multiplechoice
+            choices: ["false", "true"]
+            default: "false"
+            required: false
+    natural_key: {type: job_template, name: gpufleet repair, organization: *organization}
 
   - <<: *template
     name: gpufleet audit

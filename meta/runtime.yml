@@ -21,6 +21,8 @@ action_groups:
     - crusoe_vm_availability_info
     - crusoe_vm_info
   k8s:
+    - _node_repair
+    - _pool_repair
     - gpu_stack
     - gpu_taint
     - helm_release

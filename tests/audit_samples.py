@@ -62,6 +62,7 @@ def pool(name="gpu-inf", ids=("cr-1",), claims=(), **fields):
 
 
 def node(name="gpu-1", **fields):
+    fields = {"faults": [], "last_load_test": None, "in_repair": False} | fields
     return {"name": name, "ready": True, "gpus": 8, "gpu_capacity": 8, "taints": [GPU_TAINT], **fields}
 
 
@@ -104,9 +105,15 @@ def vms(declared, listed, provider="lyceum", **fields):
 def host(name="gpu01", loaded=PIN, reboot=None, gpus=None, kernel="6.8.0-1021", requested=False, **driver):
     pin = {"declared_version": PIN, "versions": [PIN], "held": True, "downloadable": True, "why_not": None, **driver}
     found = {"gpus": [{}] * 8, "driver_installed": True, "driver_version": loaded, "toolkit_version": "1.19.1"}
-    found |= {"fingerprint": {"kernel": kernel}, "problems": [], "health": [], **(gpus or {})}
+    found |= {"fingerprint": {"kernel": kernel}, "problems": [], "health": [], "last_load_test": None, **(gpus or {})}
     pins = {"driver": pin, "toolkit": None, "reboot_reason": reboot, "reboot_requested": requested}
     return model.Member(name, True, {"pins": pins, "gpus": found}, "research")
+
+
+def load_test(tflops, health=()):
+    gpu = {"index": 0, "uuid": "GPU-1", "name": "NVIDIA H100 80GB HBM3", "verdict": "passed", "memory_gb_s": 3000}
+    status = "failed" if health else "passed"
+    return {"at": SOON, "status": status, "health": list(health), "gpus": [gpu | {"tflops": tflops}]}
 
 
 def journal(name="train-01", kind="lyceum-vm", scope=(), request=None, **fields):
@@ -125,6 +132,9 @@ def large_fleet():
     for number in range(880, 900):
         hosts[number] = host(hosts[number].host, loaded=OLD, reboot=f"the module {OLD} is still loaded")
     hosts[411] = host("gpu0412", gpus={"problems": [XID]})
+    for number in range(100, 400):
+        tflops = {207: 310, 333: 205}.get(number, 455 + number * 7 % 50)
+        hosts[number] = host(hosts[number].host, gpus={"last_load_test": load_test(tflops)})
     hosts[76] = model.Member("gpu0077", readings={"pins": {"unreachable": True, "msg": "Connection timed out."}})
     spot = pool("gpu-batch", (), [claim(f"node-{number}", capacity_type="spot") for number in range(9)])
     clusters = [

@@ -1,4 +1,6 @@
-"""Small made-up reports of nvidia-smi, in the shape of real ones."""
+"""Small made-up reports of nvidia-smi and dcgmi, in the shape of real ones."""
+
+import json
 
 NEEDS_RESET = "<gpu_recovery_action>Reset</gpu_recovery_action>"
 UNLICENSED = (
@@ -19,3 +21,18 @@ def report(*elements, model="NVIDIA A40", memory="46068 MiB"):
         for number, more in enumerate(elements or [""], 1)
     )
     return f"<nvidia_smi_log>\n<driver_version>580.178.04</driver_version>\n{gpus}</nvidia_smi_log>\n"
+
+
+def diagnosis(version, status="Pass", warning=None, others="Pass"):
+    """What `dcgmi diag -j` prints for two GPUs. The second has `status` in the test memory."""
+
+    def result(number, status, warning=None):
+        entity = {"gpu_id": str(number)} if version == 3 else {"entity_group": "GPU", "entity_id": number}
+        return entity | {"status": status} | ({"warnings": [{"warning": "It is so."} | warning]} if warning else {})
+
+    tests = [
+        {"name": "memory", "results": [result(0, others), result(1, status, warning)]},
+        {"name": "pcie", "results": [result(0, "Skip"), result(1, "Skip")]},
+    ]
+    root = "DCGM GPU Diagnostic" if version == 3 else "DCGM Diagnostic"
+    return json.dumps({root: {"test_categories": [{"category": "Hardware", "tests": tests}]}}, indent=2)

@@ -3,23 +3,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
 import time
-from collections.abc import Iterator
 
 from ansible.module_utils.parsing.convert_bool import boolean
-from ansible.utils.display import Display
 
 from ..module_utils._core.approval import Approval
 from ..module_utils._core.errors import FleetError
 from ..module_utils._core.module import TIMEOUT_OPTION
 from ..module_utils._core.options import validated
-from ..module_utils._core.progress import BEAT_SECONDS
 from ..module_utils._core.values import Json
 from ..plugin_utils._task.module import ModuleAction
-
-display = Display()
+from ..plugin_utils._task.reboot import reboot
 
 # A reboot that has begun is worth seeing through, however little of the deadline is left.
 SHORTEST_SECONDS = 60
@@ -58,10 +52,8 @@ class ActionModule(ModuleAction):
             allowed = validated(TIMEOUT_OPTION, {"wait_timeout": options.get("wait_timeout")}, "")["wait_timeout"]
             return max(SHORTEST_SECONDS, int(allowed - (time.monotonic() - started)))
 
-        reboot = self._reboot(seconds_left(), variables)
-        if reboot.get("failed") or reboot.get("unreachable"):
-            advice = "Check the host's console, then run again."
-            return {**first, "failed": True, "msg": f"The reboot did not succeed: {reboot.get('msg')}. {advice}"}
+        if failure := reboot(self, variables, seconds_left(), "Rebooting to load the NVIDIA driver"):
+            return {**first, "failed": True, "msg": failure}
 
         self._task.args = {**options, "allow_reboot": False, "wait_timeout": seconds_left()}
         return _joined(first, super().run(tmp, variables))
@@ -71,48 +63,10 @@ class ActionModule(ModuleAction):
             return "on the machine that runs Ansible"
         return "in an async task" if self._task.async_val else None
 
-    def _reboot(self, seconds: int, variables: Json) -> Json:
-        task = self._task.copy()
-        task.args = {"reboot_timeout": seconds, "msg": "Rebooting to load the NVIDIA driver"}
-        action = self._shared_loader_obj.action_loader.get(
-            "ansible.builtin.reboot",
-            task=task,
-            connection=self._connection,
-            play_context=self._play_context,
-            loader=self._loader,
-            templar=self._templar,
-            shared_loader_obj=self._shared_loader_obj,
-        )
-        try:
-            with _announcing(f"[{variables.get('inventory_hostname')}] waiting for the host to reboot"):
-                return dict(action.run(task_vars=variables))
-        finally:
-            action.cleanup()
-
 
 def _covers_reboot(approval: Approval) -> bool:
     named = any(step["action"] == "reboot" for step in approval.steps)
     return not approval.void and (named or (approval.admitted and approval.first_setup))
-
-
-@contextlib.contextmanager
-def _announcing(activity: str) -> Iterator[None]:
-    """Print progress from the controller, since a host that is down cannot give any."""
-    done = threading.Event()
-    started = time.monotonic()
-
-    def beat() -> None:
-        while not done.is_set():
-            display.display(f"{activity} ({time.monotonic() - started:.0f} s)", stderr=True)
-            done.wait(BEAT_SECONDS)
-
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
-    try:
-        yield
-    finally:
-        done.set()
-        heart.join()
 
 
 def _joined(before: Json, after: Json) -> Json:

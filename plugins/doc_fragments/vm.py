@@ -33,6 +33,9 @@ options:
   id:
     description: Adopt the existing VM that has this id, and create none. It is ignored once the journal knows the id.
     type: str
+  faulty_id:
+    description: Replace the VM that has this id, though it is as declared. Once it has gone, the option does nothing.
+    type: str
   protected:
     description:
       - Refuse to terminate the VM. It is stored with the VM, and only a run that sets it to V(false) lifts it.

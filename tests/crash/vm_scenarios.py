@@ -74,6 +74,18 @@ class ReplaceNewFirst(Replace):
         self.options["create_before_destroy"] = True
 
 
+class ReplaceFaulty(Vm):
+    purchases, at_once = 1, 1
+
+    def declare(self):
+        self.faulty = self.existing()
+        self.options |= {"evidence": idle(self.faulty), "faulty_id": self.faulty, "allow_replace": True}
+        self.options["hardware_profile"] = self.small
+
+    def reached(self):
+        return self.ready_profiles() == [self.small] and self.faulty not in self.billing()
+
+
 class Terminate(Vm):
     def declare(self):
         self.options |= {"evidence": idle(self.existing()), "state": "absent"}
@@ -95,5 +107,5 @@ class TerminateBusy(Vm):
 SCENARIOS = [
     type(life.__name__, (life, cloud), {})
     for cloud in (OnLyceum, OnCrusoe)
-    for life in (Create, Replace, ReplaceNewFirst, Terminate, TerminateBusy)
+    for life in (Create, Replace, ReplaceNewFirst, ReplaceFaulty, Terminate, TerminateBusy)
 ]

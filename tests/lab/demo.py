@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from lab.ansible import Run
+from lab.cluster.api import is_deleting, name_of
 from lab.fleet import Lab
 from lab.system import LabError
 
@@ -25,16 +26,16 @@ def run(lab: Lab, inventory: Path) -> None:
         "\nEach line that begins with 'verified' was checked against the stand-ins' own books."
     )
 
-    def play(title: str, story: str, *arguments: str, in_full: bool = False) -> Run:
+    def play(title: str, story: str, *arguments: str, in_full: bool = False, fails: bool = False) -> Run:
         print(f"\n=== {title}\n{story}\n\n$ ansible-playbook {' '.join(arguments)}", flush=True)
         for service in services:
             service.forget_calls()
         outcome = lab.ansible.playbook(arguments[0], inventory, *arguments[1:], echo=in_full)
         if not in_full:
-            print(outcome.output if outcome.rc else _summary_of(outcome), flush=True)
+            print(outcome.output if outcome.rc and not fails else _summary_of(outcome), flush=True)
         for service in (cluster, azure, aks, crusoe, cmk):
             service.raise_crashes()
-        if outcome.rc or not outcome.recap:
+        if bool(outcome.rc) != fails or not outcome.recap:
             raise LabError(f"the playbook ended with the status {outcome.rc}")
         return outcome
 
@@ -76,8 +77,42 @@ def run(lab: Lab, inventory: Path) -> None:
     _verify("changed=0 on every host", again.changed == 0, again.recap)
     verify_no_write()
 
+    bad, good = sorted(map(name_of, cmk.list("Node")))
+    job = cmk.run_job(node=good, gpus=8)
+    cmk.kubelet.settings.load_faults[bad] = {"wrong-product": 5}
+    slow = next((host for host in lab.hosts.hosts if host.name == "gpu02"), None) if vm_hosts else None
+    if slow:
+        slow.plant({"slow": 3}, until="reset")
+    story = (
+        f"A job now runs on the Crusoe node {good}. A GPU of its neighbour begins to give wrong products"
+        f"{', and one of gpu02 loses 40% of its speed' if slow else ''}. nvidia-smi shows nothing amiss."
+    )
+    found = play("4. Find bad GPUs", story, "gpufleet.core.validate", fails=True)
+    errors = {task["host"]: task["result"]["msg"] for task in found.tasks if task["result"]["failed"]}
+    for host, error in errors.items():
+        print(f"{host}: {error}")
+    _verify("the load test found those, and nothing else", set(errors) == {"training", *["gpu02"] * bool(slow)}, errors)
+
+    story = "The repair takes each out of service, tries the lightest cure that it has, and tests again."
+    consent = ("-e", "gpufleet_allow_replace=true", "-e", f"gpu_repair_report_dir={lab.directory / 'reports'}")
+    play("5. Repair", story, "gpufleet.core.repair", *consent)
+    nodes = {name_of(node): node["spec"].get("unschedulable") for node in cmk.list("Node")}
+    _verify(
+        "the pool has two open nodes, and the bad one is gone",
+        list(nodes.values()) == [None] * 2 and bad not in nodes,
+        nodes,
+    )
+    running = cmk.get("Pod", name_of(job))
+    _verify(
+        "the job ran on", running["metadata"]["uid"] == job["metadata"]["uid"] and not is_deleting(running), running
+    )
+    if slow:
+        resets = slow.run("cat /etc/lab/resets").split()
+        _verify("only GPU 3 of gpu02 was reset", [each[-2:] for each in resets[1:]] == ["03"], resets)
+    cmk.delete("Pod", name_of(job), gracePeriodSeconds=0)
+
     story = "At the end it saves what is on the VM, and stops every bill."
-    play("4. Tear down", story, "gpufleet.core.teardown", "-e", "gpufleet_confirm=research")
+    play("6. Tear down", story, "gpufleet.core.teardown", "-e", "gpufleet_confirm=research")
     billing = [*aws.ec2.live_reservations(), *aws.ec2.live_instances()]
     _verify("EC2 has no reservation and no instance left", not billing, billing)
     kept = [*azure.pools, *azure.subnets, *osmo.pools]

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Self
 
+from lab import cuda
 from lab.commands import run
 from lab.hosts import Host, HostLab, engines
 from lab.lyceum.service import Lyceum, Vm
@@ -47,6 +48,8 @@ class VmHosts:
         # What the next VMs' image has: container engines, and a command of its own for the first boot.
         self.with_engines = False
         self.user_data = "true"
+        # For each of the next VMs: the number in its GPU's UUID, and that GPU's faults.
+        self.next_gpus: list[tuple[int, dict[str, int]]] = []
 
     def __enter__(self) -> Self:
         # In /tmp, since a socket's path must be short.
@@ -84,6 +87,10 @@ class VmHosts:
 
     def _boot(self, vm: Vm) -> tuple[str, int]:
         files = {"etc/systemd/system/vm-ssh.service": SERVER, "etc/lab/vm_login": f"{vm.public_key}\n"}
+        if self.next_gpus:
+            number, faults = self.next_gpus.pop(0)
+            files["etc/lab/uuids"] = f"GPU-{number:08d}-0000-0000-0000-000000000000\n"
+            files["etc/lab/faults"] = cuda.fault_lines(faults)
         model, image = (
             MODELS.get(vm.hardware_profile, f"NVIDIA {vm.hardware_profile.upper()}"),
             engines.IMAGE if self.with_engines else None,

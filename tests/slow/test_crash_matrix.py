@@ -33,7 +33,7 @@ def with_earlier(outcomes):
 @pytest.mark.parametrize("module", MODULES)
 def test_no_fault_breaks_a_promise(lab, warm, cluster, module):
     cluster.karpenter.install("StaticCapacity=true")
-    cluster.karpenter.settings.paused = module != "karpenter_node_pool"  # its polling costs time
+    cluster.karpenter.settings.paused = module not in ("karpenter_node_pool", "_pool_repair")  # its polling costs time
 
     found = run_cases(lab, generate(lab, [each for each in SCENARIOS if each.module == module]), at_once=AT_ONCE)
 

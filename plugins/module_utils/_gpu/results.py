@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from datetime import datetime
 
-from .._core.values import Json, format_time
+from .._core.errors import FleetError
+from .._core.values import Json, format_time, parse_time
 
 FORMAT = 1
 GPU_FIELDS = ("index", "uuid", "name", "verdict", "tflops", "memory_gb_s")
@@ -20,14 +21,22 @@ def parse_result(text: str | None) -> Json | None:
     """Read a stored result. One that cannot be read counts as none, since a new test replaces it."""
     try:
         stored = json.loads(text or "")
-        gpus = [{key: gpu[key] for key in GPU_FIELDS} for gpu in stored["gpus"]]
+        gpus = [
+            {key: gpu[key] for key in GPU_FIELDS} | {key: str(gpu[key]) for key in ("uuid", "name")}
+            for gpu in stored["gpus"]
+        ]
         health = [
             {key: str(each[key]) for key in ("check", "severity", "action", "message")}
             | {"evidence": list(map(str, each["evidence"]))}
             for each in stored["health"]
         ]
         is_sound = all(isinstance(gpu[key] or 0, (int, float)) for gpu in gpus for key in ("tflops", "memory_gb_s"))
-        result = {"at": str(stored["at"]), "status": str(stored["status"]), "health": health, "gpus": gpus}
+        result = {
+            "at": format_time(parse_time(stored["at"], "at")),
+            "status": str(stored["status"]),
+            "health": health,
+            "gpus": gpus,
+        }
         return result if is_sound and stored["format"] == FORMAT else None
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, FleetError):
         return None

@@ -114,6 +114,14 @@ class JournalEntry:
                 f"Another run took over {self.location} while this one was stalled. Run again when it has finished."
             ) from None
 
+    def replace(self, content: Json) -> None:
+        """Write the content under a lease that lasts only for that write."""
+        self.lock()
+        try:
+            self.save(content)
+        finally:
+            self.unlock()
+
     def renew(self) -> None:
         self.save(self._held.content if self._held else {})
 

@@ -10,6 +10,7 @@ from .._core.deadline import Deadline
 from .._core.marks import Mark
 from .._core.values import Json
 from .._kube.access import Access
+from .._kube.nodes.machines import PoolMachines
 
 VM, POOL, RESERVATION, BLOCK = "VM", "node pool", "reservation", "Capacity Block"
 
@@ -134,6 +135,10 @@ class Surveyor(ABC):
     def spell(self, text: str) -> str:
         """Spell a name as this provider's marks do."""
         return text
+
+    def machines(self, options: Json, pool: str, deadline: Deadline) -> PoolMachines:
+        """Open a pool for a repair, by the options of a module for any cluster. Only clusters have pools."""
+        raise NotImplementedError
 
     def confirm(self, recorded: Holding, connection: Json, deadline: Deadline) -> Holding | None:
         """Look up what only a journal shows. Return None if it has gone, or `recorded` if it is in another account."""

@@ -66,7 +66,7 @@ def plan_vm(spec: VmSpec, world: VmWorld) -> Plan:
 
 def current_vm(spec: VmSpec, world: VmWorld) -> Vm | None:
     """Choose the VM to keep. Of twins the oldest wins, so that runs with different journals agree."""
-    fitting = [vm for vm in world.billing if not world.is_leaving(vm) and not spec.differences(vm.hardware)]
+    fitting = [vm for vm in world.billing if not world.is_leaving(vm) and not spec.outdates(vm)]
     # An older twin that shows up late must not unseat the VM that people already work on.
     if any(vm.id in world.notes and not world.is_unused(vm) for vm in fitting):
         fitting = [vm for vm in fitting if not world.is_unused(vm)]
@@ -95,7 +95,7 @@ def _require_ready_successor(spec: VmSpec, world: VmWorld, current: Vm | None) -
 
 
 def _outdated(spec: VmSpec, world: VmWorld) -> list[Vm]:
-    return [vm for vm in world.billing if not world.is_leaving(vm) and spec.differences(vm.hardware)]
+    return [vm for vm in world.billing if not world.is_leaving(vm) and spec.outdates(vm)]
 
 
 def _quiet(spec: VmSpec, change: object) -> Step:
@@ -195,6 +195,7 @@ def _ids(world: VmWorld) -> set[str]:
 def _replacement(spec: VmSpec, world: VmWorld, vm: Vm) -> Plan:
     refuse_if_protected(spec, world, vm)
     reason = f"it is {vm.hardware}, which differs in {' and '.join(spec.differences(vm.hardware))}"
+    reason = "it is faulty" if vm.id == spec.faulty_id else reason
     consent = Consent("allow_replace", f"{vm.id} has to be replaced, which erases its local disk: {reason}.")
     return termination(spec, world, vm, Terminate(vm.id, Status.RELEASED), reason, consent)
 
@@ -227,7 +228,7 @@ def _adoption_by_id(spec: VmSpec, world: VmWorld) -> Plan:
 
 
 def _twins(spec: VmSpec, world: VmWorld, current: Vm) -> Plan:
-    staying = [vm for vm in world.billing if not world.is_leaving(vm) and not spec.differences(vm.hardware)]
+    staying = [vm for vm in world.billing if not world.is_leaving(vm) and not spec.outdates(vm)]
     plan: Plan = []
     # Our own twins go first, or they would bill for as long as another run's twin remains.
     for twin in sorted((vm for vm in staying if vm is not current), key=lambda vm: not world.is_unused(vm)):

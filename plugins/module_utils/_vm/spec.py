@@ -13,7 +13,7 @@ from .._core.options import SECONDS
 from .._core.ssh_keys import public_key
 from .._core.times import LONGEST_LIFETIME, seconds_in
 from .._core.values import Json, distinct, named
-from .cloud import ON_DEMAND, Hardware
+from .cloud import ON_DEMAND, Hardware, Vm
 
 VM_OPTIONS: Json = {
     **OWNER_OPTIONS,
@@ -28,6 +28,7 @@ VM_OPTIONS: Json = {
     "gpu_count": {"type": "int"},
     "ssh_public_key": {"type": "str", "no_log": False},
     "id": {"type": "str"},
+    "faulty_id": {"type": "str"},
     "protected": {"type": "bool"},
     "expires_after": {"type": "str"},
     "max_hourly_cost": {"type": "float"},
@@ -75,6 +76,7 @@ class VmSpec:
     location: str | None = None
     public_key: str | None = None
     id: str | None = None
+    faulty_id: str | None = None
     protected: bool | None = None
     # In seconds, or FOREVER.
     lifetime: float | None = None
@@ -105,6 +107,7 @@ class VmSpec:
             location=(options.get("location") or "").strip() or None,
             public_key=public_key(options["ssh_public_key"]),
             id=(options["id"] or "").strip() or None,
+            faulty_id=(options["faulty_id"] or "").strip() or None,
             protected=options["protected"],
             lifetime=parse_lifetime(options["expires_after"]),
             max_hourly_cost=options["max_hourly_cost"],
@@ -126,6 +129,10 @@ class VmSpec:
     @property
     def target(self) -> str:
         return f"VM {self.name}"
+
+    def outdates(self, vm: Vm) -> bool:
+        """Say whether a VM has to give way to another."""
+        return vm.id == self.faulty_id or bool(self.differences(vm.hardware))
 
     def differences(self, actual: Hardware) -> list[str]:
         """List the options that this hardware contradicts. A detail that the provider omits contradicts none."""

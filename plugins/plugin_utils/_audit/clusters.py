@@ -40,6 +40,12 @@ def judge_nodes(tally: Tally, cluster: Cluster) -> None:
             advice = " Give its pool one, or move its work to a pool." if cluster.pools_choose_taints else ""
             message = f"The GPU node has no GPU taint, so any pod can take its room.{advice}"
             tally.find(WARNING, "untainted_node", subject, message, playbook("site"), cluster.host)
+        tally.load_tests |= {subject: node["last_load_test"]} if node["last_load_test"] else {}
+        for fault in node["faults"]:
+            tally.find(CRITICAL, "unhealthy_gpu", subject, fault["message"], playbook("repair"), cluster.host)
+        if node["in_repair"] and not node["faults"]:
+            message = "The node is cordoned for a repair, and bills. A passed load test brings it back."
+            tally.find(WARNING, "unhealthy_gpu", subject, message, playbook("repair"), cluster.host)
         if not node["ready"]:
             tally.find(WARNING, "unhealthy_gpu", subject, "The GPU node is not Ready.", describe)
         elif not node["gpu_capacity"]:

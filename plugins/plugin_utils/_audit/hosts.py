@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...module_utils._core.errors import some
 from ...module_utils._core.values import Json
+from ...module_utils._gpu.findings import faults_in, messages
 from .._output.commands import playbook
 from .model import CRITICAL, UNKNOWN, WARNING, Member, Tally
 
@@ -81,7 +82,14 @@ def _judge_gpus(tally: Tally, host: Member, found: Json, excused: bool) -> None:
     if found["gpus"] is None and (excused or not found["driver_installed"]):
         tally.unknown(host, "the GPUs' health", "no working driver is loaded.")
         return
+    repairable = messages(faults_in(found["health"]), "fail")
     for problem in found["problems"]:
-        tally.find(CRITICAL, "unhealthy_gpu", host.host, problem, validate, host.host)
+        command = playbook("repair") if problem in repairable else validate
+        tally.find(CRITICAL, "unhealthy_gpu", host.host, problem, command, host.host)
+    if last := found["last_load_test"]:
+        tally.load_tests[host.host] = last
+        for message in (each for each in messages(last["health"], "fail") if each not in found["problems"]):
+            text = f"In the load test of {last['at']}: {message}"
+            tally.find(CRITICAL, "unhealthy_gpu", host.host, text, playbook("repair"), host.host)
     for message in (each["message"] for each in found["health"] if each["severity"] == "warn"):
         tally.find(WARNING, "unhealthy_gpu", host.host, message, validate, host.host)

@@ -120,6 +120,9 @@ class Tally:
     unread: set[str] = field(default_factory=set)
     # The ids that providers listed, whatever their state.
     seen: set[str] = field(default_factory=set)
+    # By subject: when it ends, and the last load test of each host and node.
+    ends: dict[str, str] = field(default_factory=dict)
+    load_tests: dict[str, Json] = field(default_factory=dict)
 
     def read(self, member: Member, source: str, what: str, billed: bool = False) -> Json | None:
         """Return a reading, or report it unknown if it failed or never ran. Get every reading through this."""
@@ -153,8 +156,9 @@ class Tally:
         if count:
             self.charges.append(Charge(provider, pool, resource, kind, count, cost, basis, idle_cost))
 
-    def ends_soon(self, end: str | None) -> str | None:
-        """Say when `end` is, in words, or return None if it is not within the horizon."""
+    def ends_soon(self, subject: str, end: str | None) -> str | None:
+        """Note when something ends. Say so in words, or return None if that is not within the horizon."""
+        self.ends |= {subject: end} if end else {}
         hours = (parse_time(end, "An end date") - self.now).total_seconds() / 3600 if end else None
         if hours is None or hours > self.horizon_hours:
             return None

@@ -12,6 +12,7 @@ from .clusters import judge_nodes
 from .hosts import judge_host
 from .journal import judge_journals
 from .model import CRITICAL, SEVERITIES, UNKNOWN, Charge, Fleet, Tally
+from .speeds import judge_load_tests
 from .vms import judge_vms
 
 FORMAT_VERSION = 1
@@ -27,6 +28,7 @@ def audit(fleet: Fleet, tally: Tally) -> Json:
     judge_vms(tally, fleet.vms)
     hosts = [judge_host(tally, host) for host in fleet.hosts if host.audited]
     judge_journals(tally, fleet)
+    load_tests = judge_load_tests(tally)
 
     members = [*fleet.clusters, *fleet.vms, *fleet.hosts]
     providers = {member.provider for member in members if member.audited} | tally.unread
@@ -46,6 +48,8 @@ def audit(fleet: Fleet, tally: Tally) -> Json:
         },
         "findings": [{**asdict(each), "run": limited(each.command, [each.limit])} for each in findings],
         "hosts": hosts,
+        "load_tests": load_tests,
+        "ends": [{"subject": subject, "at": end} for subject, end in sorted(tally.ends.items())],
     }
 
 

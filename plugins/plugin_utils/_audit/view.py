@@ -8,7 +8,9 @@ from collections import Counter
 import jinja2
 
 from ...module_utils._core.errors import some
-from ...module_utils._core.values import Json, counted
+from ...module_utils._core.values import Json, counted, dig
+from ...module_utils._gpu.findings import PASSED
+from ...module_utils._gpu.load.yardsticks import SPEEDS, speeds_by_model
 from .._output.commands import limited
 from .._output.text import HOURS_A_MONTH, printable, table
 from .._settings.variables import ROLES
@@ -40,6 +42,12 @@ def terminal_text(report: Json) -> str:
             for row in version_rows(report["hosts"])
         ]
         parts.append(table(["DRIVER", "TOOLKIT", "KERNEL", "HOSTS", "STATE"], rows))
+    if models := load_rows(report["load_tests"]):
+        rows = [
+            [row["model"], len(row["machines"]), *(row[key] and f"{row[key]:g}" for key in SPEEDS), len(row["failed"])]
+            for row in models
+        ]
+        parts.append(table(["LOAD TEST", "MACHINES", "TFLOP/S", "GB/S", "FAILED"], rows))
     for (severity, check), groups in finding_groups(report).items():
         for group in groups[:LONGEST_LIST]:
             lines = textwrap.wrap(printable(group["message"]), WIDTH, break_long_words=False, break_on_hyphens=False)
@@ -64,6 +72,7 @@ def page(report: Json) -> str:
         largest_cost=max(costs, default=0) or 1,
         version_rows=version_rows(report["hosts"]),
         finding_groups=finding_groups(report),
+        load_rows=load_rows(report["load_tests"]),
     )
 
 
@@ -98,6 +107,19 @@ def version_rows(hosts: list[Json]) -> list[Json]:
             "states": ", ".join(f"{count} {state}" for state, count in Counter(h["state"] for h in members).items()),
         }
         for versions, members in sorted(alike.items(), key=lambda pair: -len(pair[1]))
+    ]
+
+
+def load_rows(tests: list[Json]) -> list[Json]:
+    """Group the load tests by model, with the median speeds, and the machines that failed, the slowest first."""
+    medians = speeds_by_model(gpu for test in tests for gpu in test["gpus"])
+    alike: dict[str, list[Json]] = {}
+    for test in sorted(tests, key=lambda each: each["share"] or 0):
+        alike.setdefault(test["model"], []).append(test)
+    return [
+        {"model": model, "machines": own, "failed": [test for test in own if test["status"] != PASSED]}
+        | {key: dig(medians, model, key) for key in SPEEDS}
+        for model, own in sorted(alike.items())
     ]
 
 

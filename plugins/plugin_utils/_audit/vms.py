@@ -76,6 +76,6 @@ def _judge_vm(tally: Tally, provider: str, member: Vm | None, vm: Json, listed: 
     elif member.stopped and vm["status"] == "ready":
         message = f"The VM {vm['id']} is declared stopped, and still runs."
         tally.find(CRITICAL, "undeclared", subject, message, playbook("site", "--limit", subject))
-    elif when := tally.ends_soon(vm["expires_at"]):
+    elif when := tally.ends_soon(subject, vm["expires_at"]):
         message = f"The VM's lifetime ends {when}. To keep it, raise gpu_vm_expires_after."
         tally.find(WARNING, "ending", subject, message, playbook("site", "--tags", "capacity"), subject)

@@ -10,6 +10,7 @@ from ...module_utils._core.errors import FleetError, some, unknown_key
 from ...module_utils._core.options import about, is_blank
 from ...module_utils._core.values import Json
 from ...module_utils._gpu.health import Rules
+from ...module_utils._gpu.repair import most_out
 from ...module_utils._host.driver.dcgm import dcgm_version
 from ...module_utils._host.driver.spec import driver_version, toolkit_version
 from .._inventory.providers import CLUSTER_PROVIDERS, provider_of
@@ -162,6 +163,7 @@ def _check_pins(value: Settings) -> None:
         if value(name) is not None:
             check(value(name), name)
     compile_rules(value("validate_host_rules") or ())
+    most_out(value("gpu_repair_max_out"), 0, "gpu_repair_max_out")
     with about("In the validate_host_ variables"):
         Rules.from_options(
             {"ignore_health": []} | named_options(value, "validate_host", "ignore_health", "xid_actions")

@@ -18,6 +18,7 @@ _IRREGULAR = {
     "grow": "grew",
     "hold": "held",
     "rebuild": "rebuilt",
+    "reset": "reset",
     "run": "ran",
     "set": "set",
     "shrink": "shrank",

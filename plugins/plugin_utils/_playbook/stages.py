@@ -33,6 +33,7 @@ PLAYBOOKS = {
     "reap": Playbook((VMS,), has_plan=True, survey="report"),
     "pin_driver": Playbook((HOSTS,), has_plan=True),
     "validate": Playbook((*CLUSTER_GROUPS, HOSTS), survey="names"),
+    "repair": Playbook((*CLUSTER_GROUPS, HOSTS), has_plan=True, survey="report"),
     "validate_hosts": Playbook((HOSTS,)),
     "verify_rebuild": Playbook((VMS,)),
     "audit": Playbook((*CLUSTER_GROUPS, VMS, HOSTS), survey="names"),
@@ -54,7 +55,7 @@ def hosts_of(playbook: str, variables: Json) -> list[str]:
 def roles_for(stage: str, value: Settings) -> list[Json]:
     """List the roles that a host gets in a stage, each with its `name` and its task file, `entry`."""
     run, host = latest("run"), value("inventory_hostname")
-    if stage in ("removal", "reap", "rebuild") and not run["runs_untagged"]:
+    if stage in ("removal", "reap", "rebuild", "repair") and not run["runs_untagged"]:
         return []
     return [
         {"name": name, "entry": entry or "main"}
@@ -130,6 +131,12 @@ def _removal(host: _Host) -> Iterator[str]:
     yield from ["gpu_vm/remove"] * host.is_in(VMS)
 
 
+def _repair(host: _Host) -> Iterator[str]:
+    """Choose a role's file by the kind of host. The two never run at once, so a node is not loaded from both sides."""
+    yield from ["gpu_repair/cluster"] * host.is_in(*CLUSTER_GROUPS)
+    yield from ["gpu_repair"] * (host.is_in(HOSTS) and host.value("nvidia_driver_state") != "absent")
+
+
 def _is_plain_cluster(host: _Host) -> bool:
     return host.is_in(PLAIN_CLUSTER.group) and not isinstance(provider_of(host.value), ClusterProvider)
 
@@ -139,6 +146,7 @@ _STAGES: dict[str, Callable[[_Host], Iterable[str]]] = {
     "vm": _vm,
     "software": _software,
     "removal": _removal,
+    "repair": _repair,
     "reap": lambda host: ["gpu_vm/reap"] * host.is_in(VMS),
     "rebuild": lambda host: ["gpu_vm/rebuild"] * host.is_in(VMS),
 }

@@ -105,6 +105,14 @@ class ClusterProvider(Provider, ABC):
     def test_options(self, value: Settings, pool: str, is_only_planned: bool) -> Json:
         """Return the options by which k8s_gpu_test tests a pool. Check mode may not have changed that pool yet."""
 
+    @abstractmethod
+    def pool_selector(self, pool: str) -> str:
+        """Return the label selector of a pool's nodes."""
+
+    def declared_size(self, value: Settings, pool: str) -> int | None:
+        """Return the most machines that a repair may bring a pool back to, where it has to set the size."""
+        return None
+
     def other_roles(self) -> Mapping[str, Callable[[Task, Json], Json]]:
         """Return its further roles by name. Each is given its task, and the connection to the host's cluster."""
         return {}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
+from collections.abc import Callable
 from datetime import datetime, timezone
 from functools import cache
 from pathlib import Path
@@ -18,6 +20,7 @@ from ...module_utils._core.values import Json
 from ...module_utils._host.inspection.pins import PIN_KEYS
 from ...module_utils._providers.journals import STORE_OPTIONS
 from .._audit import report as audit_report
+from .._audit.metrics import metrics_text
 from .._audit.model import Tally
 from .._audit.view import page, terminal_text, verdict
 from .._inventory.providers import provider_of
@@ -35,9 +38,16 @@ PREFIX = "gpufleet_audit_"
 SETTINGS: Json = {
     "json": {"type": "path"},
     "html": {"type": "path"},
+    "metrics": {"type": "path"},
     "fail_on": {"type": "str", "choices": list(audit_report.FAILS_ON), "default": "never"},
     "horizon_hours": {"type": "float", "default": 24, **HOURS},
     "prices": {"type": "dict", "default": {}},
+}
+
+FILES: dict[str, Callable[[Json], str]] = {
+    "json": lambda report: json.dumps(report, indent=2) + "\n",
+    "html": page,
+    "metrics": metrics_text,
 }
 
 
@@ -81,10 +91,8 @@ def report_audit(task: Task) -> Json:
     tally = Tally(datetime.now(timezone.utc), settings["horizon_hours"], settings["prices"])
     report = audit_report.audit(_scope(task).fleet(), tally)
     Display().display(terminal_text(report))
-    if settings["json"]:
-        _save(Path(settings["json"]), json.dumps(report, indent=2) + "\n")
-    if settings["html"]:
-        _save(Path(settings["html"]), page(report))
+    for key in filter(settings.get, FILES):
+        _save(Path(settings[key]), FILES[key](report))
     fails = any(report["counts"][severity] for severity in audit_report.FAILS_ON[settings["fail_on"]])
     totals = audit_report.summary(report)
     return {
@@ -136,9 +144,10 @@ def audit_settings(task: Task) -> Json:
     settings = {name: checked[PREFIX + name] for name in SETTINGS}
     if not settings["horizon_hours"] >= 0:
         raise FleetError(f"{PREFIX}horizon_hours must be a number of hours, like 24.")
-    if settings["json"] and settings["json"] == settings["html"]:
-        raise FleetError(f"{PREFIX}json and {PREFIX}html name one file. Give each its own.")
-    for key in (each for each in ("json", "html") if settings[each]):
+    for key, other in itertools.combinations(filter(settings.get, FILES), 2):
+        if settings[key] == settings[other]:
+            raise FleetError(f"{PREFIX}{key} and {PREFIX}{other} name one file. Give each its own.")
+    for key in filter(settings.get, FILES):
         path = Path(settings[key]).absolute()
         nearest = next(parent for parent in path.parents if os.path.exists(parent))
         if os.path.isdir(path) or not nearest.is_dir() or not os.access(nearest, os.W_OK):

@@ -124,10 +124,14 @@ def tests_due(value: Settings, playbook: str, play_id: str, check_mode: bool) ->
     if not isinstance(own, ClusterProvider):
         if not tests_all and dig(value("gpu_taint_result"), "changed") is False:
             return []
-        selector = next(
-            each for each in (selector, value("gpufleet_gpu_selector"), DEFAULT_GPU_SELECTOR) if each is not None
-        )
+        selector = gpu_selector(value)
     return tests + [{"label_selector": selector}] * bool(selector)
+
+
+def gpu_selector(value: Settings) -> object:
+    """Return the selector of the GPU nodes of a cluster that declares no pools."""
+    choices = (value("validate_cluster_label_selector"), value("gpufleet_gpu_selector"), DEFAULT_GPU_SELECTOR)
+    return next(each for each in choices if each is not None)
 
 
 def _manifests(task: Task) -> list[Any]:

@@ -11,7 +11,7 @@ from ansible.errors import AnsibleError
 from ...module_utils._core.errors import FleetError
 from ...module_utils._core.files import write_json
 from ...module_utils._core.options import as_boolean, read
-from ...module_utils._core.values import Json
+from ...module_utils._core.values import Json, dig
 from .._checks.inventory import check_names
 from .._inventory.survey import guard_purchases
 from .._output.commands import playbook
@@ -28,7 +28,7 @@ from .hosts import pin_driver, pin_toolkit, validate_host
 
 def request_vm(task: Task) -> Json:
     """Find the host's VM, and send the request for any change."""
-    rental = _own_rental(task)
+    rental = own_rental(task)
     found = rental.locate(rental.listing(), before_change=True)
     options = rental.declaration.options
     if task.playbook != "teardown" and (not found.count or "moved_from" in options or "fleet_moved_from" in options):
@@ -39,14 +39,15 @@ def request_vm(task: Task) -> Json:
 
 def await_vm(task: Task) -> Json:
     """Wait for the outcome of `request_vm`, and return the module's result with the VM's login."""
-    rental = _own_rental(task)
-    result, found = rental.finish(latest(f"requested {task.host}"))
-    return result | _settle(task, rental, found, is_planned=task.check_mode and result["changed"])
+    rental = own_rental(task)
+    result, found = rental.finish(requested := latest(f"requested {task.host}"))
+    is_new = bool(found.vm) and dig(found.vm, "id") != dig(requested, "found", "vm", "id")
+    return result | _settle(task, rental, found, is_planned=task.check_mode and result["changed"], is_new=is_new)
 
 
 def find_vm(task: Task) -> Json:
     """Find the host's VM, and change nothing."""
-    rental = _own_rental(task)
+    rental = own_rental(task)
     found = rental.locate(rental.listing())
     is_due = rental.declaration.options["state"] == "present" and not (found.login or found.ended or task.check_mode)
     if is_due and task.playbook in ("validate", "validate_hosts"):
@@ -61,7 +62,7 @@ def lacks_vm(host: str) -> bool:
 
 def reap_vms(task: Task) -> Json:
     """Save the results of the host's VMs whose lifetime is over, and terminate them."""
-    model = _own_rental(task)
+    model = own_rental(task)
     expired = expired_names(model.declaration.options, model.listing(whole_fleet=True)["vms"], time.time())
     # The host's own VM is always looked up by its name, which also finds one that has a former name.
     for name in dict.fromkeys((*(each for each in expired if each != model.declaration.name), model.declaration.name)):
@@ -107,14 +108,14 @@ def verify_rebuild(task: Task) -> Json:
     return {}
 
 
-def _own_rental(task: Task) -> Rental:
+def own_rental(task: Task) -> Rental:
     check_names(task.variables)
     return Rental(task, declared(task.value))
 
 
-def _settle(task: Task, rental: Rental, found: Found, is_planned: bool) -> Json:
+def _settle(task: Task, rental: Rental, found: Found, is_planned: bool, is_new: bool = False) -> Json:
     """Note whether the host can be logged in to, and say why not if it should be."""
-    note(f"vm {task.host}", {"has_login": bool(found.login)})
+    note(f"vm {task.host}", {"has_login": bool(found.login), "is_new": is_new})
     if task.playbook and not (found.login or is_planned) and rental.declaration.options["state"] == "present":
         if found.ended:
             task.attention(

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 from ...module_utils._core.values import Json, dig
-from ...module_utils._gpu.findings import DCGM, LOAD, REPORT
+from ...module_utils._gpu.findings import DCGM, LOAD, REPORT, messages
 from .._plan.notes import latest, note
 from .._plan.session import Session
 from .._settings.reading import Settings, named_options, role_options
@@ -31,6 +31,14 @@ def pin_toolkit(task: Task, driver: Json | None = None, probe: bool = False) -> 
     return task.on_host("nvidia_toolkit", options, probe)
 
 
+def pin_host(task: Task, probe: bool = False) -> Json:
+    """Pin whichever of the driver and the toolkit the host declares, and return each one's result."""
+    results = {"driver": pin_driver(task, probe)} if pins_driver(task.value) else {}
+    if pins_toolkit(task.value):
+        results["toolkit"] = pin_toolkit(task, results.get("driver", {}), probe)
+    return results
+
+
 def pins_driver(value: Settings) -> bool:
     return value("nvidia_driver_version") is not None or value("nvidia_driver_state") == "absent"
 
@@ -39,8 +47,13 @@ def pins_toolkit(value: Settings) -> bool:
     return value("nvidia_toolkit_version") is not None or value("nvidia_toolkit_state") == "absent"
 
 
-def validate_host(task: Task, earlier: Iterable[Json | None] | None = None) -> Json:
-    """Read and judge the host's GPUs. In check mode it defers if the `earlier` results have only planned a change."""
+def validate_host(
+    task: Task, earlier: Iterable[Json | None] | None = None, screen: Callable[[list[Json]], list[Json]] | None = None
+) -> Json:
+    """Read and judge the host's GPUs. In check mode it defers if the `earlier` results have only planned a change.
+
+    `screen` is given the GPUs, and returns further findings about them.
+    """
     value = task.value
     earlier = map(value, ("nvidia_driver_result", "nvidia_toolkit_result")) if earlier is None else earlier
     has_changed = any(dig(each, "changed") for each in earlier)
@@ -49,6 +62,8 @@ def validate_host(task: Task, earlier: Iterable[Json | None] | None = None) -> J
         if not Session.current().collects:
             task.say("would validate the GPUs once the driver and the toolkit are in place [deferred]")
         return host
+    screened = screen(host["gpus"]) if screen and host["gpus"] else []
+    host |= {"health": host["health"] + screened, "problems": host["problems"] + messages(screened, "fail")}
     wanted = load_baseline(value("validate_host_baseline"))
     verdict = judge_readings(host, value("validate_host_rules"), wanted, value("validate_host_baseline_ignore"))
     for caution in verdict["cautions"]:

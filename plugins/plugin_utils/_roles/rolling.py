@@ -20,7 +20,8 @@ from .._plan.session import RECHECKING, Session
 from .._settings.reading import named_options
 from .._task.task import Failed, Task
 from .gpu_vm import lacks_vm
-from .hosts import pin_driver, pin_toolkit, pins_driver, pins_toolkit, validate_host
+from .hosts import pin_host
+from .new_vms import validate_or_rent_again
 from .rolling_rules import (
     RECORD_PATH,
     RollRecord,
@@ -51,25 +52,29 @@ def pin_or_queue(task: Task) -> Json:
         return roll | {"skipped": True}
     _stand(task, UNREAD)
     sizes = batch_sizes(value("rolling_batches"))
-    answers = _shell(task, INSPECT, "read the host's state").splitlines()
-    seen = dict(line.strip().split("=", 1) for line in answers if "=" in line)
-    record = RollRecord.parse(seen["record"]) if "record" in seen else None
-    node = node_to_drain(
-        value("rolling_drain"), value("rolling_node_name"), seen["hostname"], "kubelet" in seen, record
-    )
+    node, record = inspect_host(task)
     _stand(task, STUCK if record else READ)
 
-    results = _pin(task, probe=not task.check_mode)
+    results = pin_host(task, probe=not task.check_mode)
     if record or is_disruptive(list(results.values())):
         _require_clear_way(task, list(results.values()), node)
         _stand(task, QUEUED, unfinished=bool(record), uncordon=bool(record and record.uncordon), node=node, sizes=sizes)
         return roll | results
     if not task.check_mode and any(result["changed"] for result in results.values()):
-        results = _pin(task)
+        results = pin_host(task)
     elif not task.check_mode:
         for result in results.values():
             task.count(result)
     return roll | results | _validate(task, results)
+
+
+def inspect_host(task: Task) -> tuple[str | None, RollRecord | None]:
+    """Return the Kubernetes node that the host is, and the record of any change that it has not finished."""
+    answers = _shell(task, INSPECT, "read the host's state").splitlines()
+    seen = dict(line.strip().split("=", 1) for line in answers if "=" in line)
+    record = RollRecord.parse(seen["record"]) if "record" in seen else None
+    drain, declared = task.value("rolling_drain"), task.value("rolling_node_name")
+    return node_to_drain(drain, declared, seen["hostname"], "kubelet" in seen, record), record
 
 
 def change_in_turn(task: Task) -> Json:
@@ -122,17 +127,10 @@ def turn_of(roll: str, host: str, hosts: Sequence[str], in_round: str) -> list[s
     return [label] if _round(_queued(roll, hosts)[host]) == in_round else []
 
 
-def _pin(task: Task, probe: bool = False) -> Json:
-    results = {"driver": pin_driver(task, probe)} if pins_driver(task.value) else {}
-    if pins_toolkit(task.value):
-        results["toolkit"] = pin_toolkit(task, results.get("driver", {}), probe)
-    return results
-
-
 def _pin_drained(task: Task, our_node: str | None, was_begun: bool) -> Json:
     changed_before = task.changes
     try:
-        return _pin(task)
+        return pin_host(task)
     except Failed as failure:
         # A job began after the plan. Left on record, this untouched host would hold up every later roll.
         if failure.result.get("refused") == "busy" and task.changes == changed_before and not was_begun:
@@ -144,7 +142,7 @@ def _pin_drained(task: Task, our_node: str | None, was_begun: bool) -> Json:
 
 def _validate(task: Task, results: Json) -> Json:
     has_driver = task.value("nvidia_driver_state") != "absent"
-    return {"validation": validate_host(task, results.values())} if has_driver else {}
+    return {"validation": validate_or_rent_again(task, results.values())} if has_driver else {}
 
 
 def _require_clear_way(task: Task, results: Sequence[Json], node: str | None) -> None:

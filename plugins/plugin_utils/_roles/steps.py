@@ -11,7 +11,10 @@ from .._task.task import Task
 from .audit import prepare_audit, read_for_audit, report_audit
 from .clusters import converge_stack, get_capacity, keep_taint, validate_cluster
 from .gpu_vm import await_vm, find_vm, lacks_vm, reap_vms, request_vm, verify_rebuild
-from .hosts import pin_driver, pin_toolkit, validate_host
+from .hosts import pin_driver, pin_toolkit
+from .new_vms import validate_or_rent_again
+from .repair_clusters import examine_cluster, repair_cluster
+from .repair_hosts import examine_host, repair_host
 from .rolling import change_in_turn, pin_or_queue
 
 
@@ -29,6 +32,10 @@ STEPS: dict[str, Callable[[Task], Json]] = {
     "audit.prepare": prepare_audit,
     "audit.read": read_for_audit,
     "audit.report": report_audit,
+    "gpu_repair.examine_cluster": examine_cluster,
+    "gpu_repair.cluster": repair_cluster,
+    "gpu_repair.examine_host": examine_host,
+    "gpu_repair.host": repair_host,
     "gpu_stack": converge_stack,
     "gpu_taint": keep_taint,
     "gpu_vm.request": request_vm,
@@ -41,5 +48,7 @@ STEPS: dict[str, Callable[[Task], Json]] = {
     "rolling.pin": pin_or_queue,
     "rolling.change": change_in_turn,
     "validate_cluster": validate_cluster,
-    "validate_host": lambda task: {"skipped": True} if task.playbook and lacks_vm(task.host) else validate_host(task),
+    "validate_host": lambda task: (
+        {"skipped": True} if task.playbook and lacks_vm(task.host) else validate_or_rent_again(task)
+    ),
 }

@@ -35,6 +35,7 @@ ROLE_ONLY = (
     "missing_results",
     "known_hosts",
     "rebuild_lifetime",
+    "most_rentals",
     "when_busy",
 )
 

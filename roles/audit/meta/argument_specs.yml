@@ -27,6 +27,9 @@ argument_specs:
       audit_html:
         description: Where to write it as one web page. Defaults to C(gpufleet_audit_html).
         type: raw
+      audit_metrics:
+        description: Where to write it as Prometheus metrics. Defaults to C(gpufleet_audit_metrics).
+        type: raw
       audit_fail_on:
         description:
           - V(never), V(critical) or V(warning). The last two also fail on what is unknown.

@@ -66,9 +66,13 @@ argument_specs:
         description: In a replacement, keep the old VM until the new one answers.
         type: bool
       gpu_vm_on_failure:
-        description: What becomes of a new VM that fails or misses its deadline.
+        description: What becomes of a new VM that fails, misses its deadline, or has a faulty GPU.
         type: str
         choices: [terminate, keep]
+      gpu_vm_most_rentals:
+        description: How many VMs a run rents for one host, at the most, while each new one has a faulty GPU.
+        type: int
+        default: 3
       gpu_vm_settle_timeout:
         description: Seconds to look for a VM whose creation got no clear answer.
         type: raw

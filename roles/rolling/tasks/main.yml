@@ -17,4 +17,10 @@
     nvidia_toolkit_result: "{{ __rolling.toolkit | default(omit) }}"
     validate_host_result: "{{ __rolling.validation | default(omit) }}"
     validate_host_gpus: "{{ __rolling.validation.validated_gpus | default(omit) }}"
+    # A new VM with a faulty GPU has been exchanged for another.
+    ansible_host: "{{ __rolling.validation.login.host | default(omit) }}"
+    ansible_ssh_host: "{{ __rolling.validation.login.host | default(omit) }}"
+    ansible_port: "{{ __rolling.validation.login.port | default(omit) }}"
+    ansible_ssh_port: "{{ __rolling.validation.login.port | default(omit) }}"
+    ansible_ssh_common_args: "{{ __rolling.validation.login.ssh_options | default(omit) }}"
   when: __rolling.driver is defined or __rolling.toolkit is defined or __rolling.validation is defined

@@ -26,6 +26,8 @@ function measure(frame) {
     hosts: hosts.map(each => each.title),
     colours: new Set(hosts.map(each => frame.contentWindow.getComputedStyle(each).backgroundColor)).size,
     bars: all('.bar').map(each => each.offsetWidth),
+    slow: all('.dot.failed').map(each => [each.title.split(':')[0],
+      each.offsetLeft / each.parentNode.offsetWidth < 0.67]),
     active: all('script, img, a, link, iframe, [src], [href], [onclick]').length,
     text: page.body.innerText,
   });
@@ -58,9 +60,10 @@ def test_a_thousand_hosts_fit_on_two_screens(show):
     assert (len(set(shown["hosts"])), shown["colours"]) == (1000, 5)
     assert shown["height"] < 2000
     assert (shown["overflow"], shown["active"]) == (0, 0)
+    assert shown["slow"] == [["gpu0334", True], ["gpu0208", True]]
     # The pools cost 48, 27, 41.88 and 66.96 USD an hour.
     assert [round(66.96 * width / max(shown["bars"])) for width in shown["bars"]] == [48, 27, 42, 67]
-    for text in ("183.84 + unknown", "could not be read", "gpu0412", "gpufleet.core.validate --limit gpu0412"):
+    for text in ("183.84 + unknown", "could not be read", "gpu0334 at 43%", "gpufleet.core.validate --limit gpu0412"):
         assert text in shown["text"]
 
 

@@ -98,6 +98,9 @@ def test_pin_validate_audit_reap_and_teardown_take_their_answers_as_text(lab, aw
 
     awx.inventory["gpu_hosts"]["vars"]["nvidia_driver_version"] = DRIVER
     assert "NVIDIA L40S" in passed(awx.launch("gpufleet validate", validate_host_container_test="false"))
+    host.plant({"crawls": 0}, until="reset")
+    assert "of what its clocks allow" in refused(awx.launch("gpufleet load test", validate_host_duration="2m"))
+    assert "reset GPU-" in passed(awx.launch("gpufleet repair"))
 
     owner = {"fleet": "research", "journal": awx.credentials["gpufleet journal"]["location"], "ssh_public_key": KEY}
     connection = {"ssh_port": lab.crusoe.ssh_port}

@@ -84,6 +84,22 @@ class Pools:
         pool.operation = Operation(lambda: self._remove(pool, ignore_budgets))
         return pool.operation
 
+    def delete_machines(self, name: str, machines: list[str]) -> Operation:
+        """It does not drain, and it lowers the count."""
+        pool = self.find(name)
+        self._require_idle(pool)
+        require(set(machines) <= set(pool.machines), "Cannot find any valid machines to delete.", "InvalidParameter")
+
+        def finish() -> None:
+            for machine in machines:
+                self.machines.remove(pool, machine)
+            pool.properties = pool.properties | {"count": len(pool.machines)}
+            self._move(pool, "Succeeded")
+
+        self._move(pool, "DeletingMachines")
+        pool.operation = Operation(finish)
+        return pool.operation
+
     def autoscale(self) -> None:
         settled = [pool for pool in self.all.values() if pool.state == "Succeeded"]
         self.machines.autoscale([pool for pool in settled if pool.properties["enableAutoScaling"]])

@@ -45,6 +45,7 @@ ROUTES = [
     ("aks", "PUT", f"{CLUSTER_ID}/agentPools/{{name}}", "put_pool"),
     ("aks", "DELETE", f"{CLUSTER_ID}/agentPools/{{name}}", "delete_pool"),
     ("aks", "GET", f"{CLUSTER_ID}/agentPools/{{name}}/machines", "list_machines"),
+    ("aks", "POST", f"{CLUSTER_ID}/agentPools/{{name}}/deleteMachines", "delete_machines"),
     ("aks", "GET", f"{_OPERATIONS}/operations/{{name}}", "get_operation"),
     ("aks", "GET", f"{_OPERATIONS}/operationresults/{{name}}", "get_operation_result"),
     ("network", "GET", VNET_ID, "get_vnet"),
@@ -192,7 +193,9 @@ class Azure(CallLog):
         params = request.query | ids | {key: request.headers[key] for key in ("If-Match", "If-None-Match")}
         if request.method == "PUT":
             params["properties"] = json.loads(request.body).get("properties", {})
-        call = Call(service, operation, params, request.method in ("PUT", "DELETE", "PATCH"))
+        call = Call(
+            service, operation, params, request.method in ("PUT", "DELETE", "PATCH") or operation == "delete_machines"
+        )
         self._record(call)
         try:
             if service != "entra":
@@ -289,6 +292,9 @@ class Azure(CallLog):
     def _delete_pool(self, params: Json) -> Operation | None:
         ignore_budgets = params.get("ignore-pod-disruption-budget") == "true"
         return self._pools.delete(params["name"], params["If-Match"], ignore_budgets)
+
+    def _delete_machines(self, params: Json) -> Operation:
+        return self._pools.delete_machines(params["name"], json.loads(params["body"])["machineNames"])
 
     def _list_machines(self, params: Json) -> list[Json]:
         pool = self._pools.find(params["name"])

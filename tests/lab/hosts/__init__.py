@@ -49,7 +49,7 @@ def unavailable() -> str | None:
 
 def images() -> list[Image]:
     """Every image besides the base. Each is the `IMAGE` of a module here."""
-    modules = (name for name in ("engines", "enterprise") if Path(__file__).with_name(f"{name}.py").exists())
+    modules = ("engines", "enterprise", "slurm")
     return [importlib.import_module(f"{__name__}.{name}").IMAGE for name in modules]
 
 

@@ -53,6 +53,7 @@ def catalogue(nvidia_smi: Path, scratch: Path) -> dict[str, list[Package]]:
         "distribution": list(_distribution()),
         "debian12": [
             Package("nvlsm", "2025.10.14-1"),
+            *_dcgm(),
             *(each for version in DRIVERS for each in _debian(version, program, libraries[version])),
         ],
         "ubuntu2404": [each for version in DRIVERS for each in _ubuntu(version, program, libraries[version])],
@@ -78,6 +79,17 @@ def _distribution() -> Iterator[Package]:
     yield Package(f"linux-image-{kernel.lower()}", "1.0-1", files={f"boot/vmlinuz-{kernel}": ""})
     yield Package("infiniband-diags", "44.0-2")
     yield Package("trainer", "1.0-1", "libcuda1 (<< 590)")
+
+
+def _dcgm() -> Iterator[Package]:
+    """Its dcgmi prints /etc/lab/diagnosis, if its service runs."""
+    refusal = "echo 'Error: unable to establish a connection to the specified host: localhost'; exit 255"
+    program = f"#!/bin/sh\nsystemctl -q is-active nvidia-dcgm || {{ {refusal}; }}\ncat /etc/lab/diagnosis\n"
+    files, stem = service("nvidia-dcgm") | {"usr/bin/dcgmi": program}, "datacenter-gpu-manager"
+    yield Package(stem, "1:3.3.9", files=files)
+    for version in ("1:4.5.2-1", "1:4.6.0-1"):
+        yield Package(f"{stem}-4-core", version, conflicts=stem, files=files)
+        yield from (Package(f"{stem}-4-cuda{major}", version, f"{stem}-4-core (=)") for major in (12, 13))
 
 
 def flavours(version: str) -> list[str]:

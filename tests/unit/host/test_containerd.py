@@ -10,6 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import 
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.engines import Daemon
 from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit import engines
 from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.settings import RUNTIME_PATH, DesiredSettings
+from lab import debs
 from lab.hosts import containerds
 
 CRI = 'plugins."io.containerd.grpc.v1.cri"'
@@ -51,7 +52,7 @@ class Containerd:
 
 @pytest.fixture
 def containerd(request, monkeypatch, tmp_path):
-    if reason := containerds.unavailable():
+    if reason := debs.unavailable():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     monkeypatch.setenv("PATH", str(containerds.directory(request.param)), prepend=os.pathsep)
     return Containerd(tmp_path / "config.toml")

@@ -36,9 +36,8 @@ class DrainReconciler(Reconciler[NodesWorld]):
         return NodesWorld(nodes, pods)
 
     def plan(self, world: NodesWorld) -> Plan:
-        reason = f"it is declared {self._state}"
         if self._state == "uncordoned":
-            return plan_uncordon(world.nodes, reason)
+            return plan_uncordon(world.nodes, "it is declared uncordoned")
         lost = {pod.uid for pod in _lost(world)}
         pods = [pod for pod in world.pods if pod.uid not in lost]
         # A pod that tolerates the cordon is evicted once. Its replacement may land here again, and then stays.
@@ -49,7 +48,7 @@ class DrainReconciler(Reconciler[NodesWorld]):
             if pod.uid in staying and pod.work and pod.uid not in self._overridden
         )
         evictions = plan_evictions([pod for pod in pods if pod.uid not in staying])
-        return plan_cordon(world.nodes, reason, fence="") + evictions + staying_work
+        return self._cordons(world) + evictions + staying_work
 
     def apply(self, step: Step) -> None:
         if isinstance(step.change, NODE_CHANGES):
@@ -68,6 +67,9 @@ class DrainReconciler(Reconciler[NodesWorld]):
 
     def abandon(self) -> None:
         self._retirer.lift_cordons()
+
+    def _cordons(self, world: NodesWorld) -> Plan:
+        return plan_cordon(world.nodes, f"it is declared {self._state}", fence="")
 
 
 def _lost(world: NodesWorld) -> list[Pod]:

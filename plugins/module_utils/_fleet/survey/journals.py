@@ -82,11 +82,7 @@ def remember(journal: Journal, member: Member, names: Mapping[str, str], deadlin
         path = record_key(member.fleet, POOL_NAME, member.provider, member.cluster, key)
         entry = JournalEntry(journal.store, path, deadline)
         if entry.read().get("name") != name:
-            entry.lock()
-            try:
-                entry.save({"name": name})
-            finally:
-                entry.unlock()
+            entry.replace({"name": name})
 
 
 def _key(holding: Holding) -> tuple[str, ...]:

@@ -69,6 +69,10 @@ def start(unit: str, seconds: float, reload_first: bool) -> None:
     _systemctl(unit, ["restart" if reload_first else "start", unit], seconds)
 
 
+def stop(unit: str, seconds: float) -> None:
+    _systemctl(unit, ["stop", unit], seconds)
+
+
 def _link(unit: str) -> str:
     return f"/etc/systemd/system/{TARGET}.wants/{unit}"
 

@@ -1,12 +1,14 @@
-"""What a node's marks say of its GPUs: our tests' last results, and other repair systems' claims. Pure."""
+"""What a node's marks say of its GPUs, and the steps that take it out for repair and bring it back. Pure."""
 
 from __future__ import annotations
 
 from ..._core.marks import KUBERNETES_PREFIX
-from ..._core.values import Json
-from ..._gpu.findings import faults_in
+from ..._core.steps import Step
+from ..._core.values import Json, dig
+from ..._gpu.findings import PASSED, faults_in
 from ..._gpu.results import parse_result
-from .state import Node
+from .retire_plan import Cordon, Uncordon, scheduling_step
+from .state import FOR_REPAIR, REASON_ANNOTATION, Node
 
 # Two, since a clean report says nothing about a fault that only the load test shows.
 REPORT_ANNOTATION, LOAD_ANNOTATION = f"{KUBERNETES_PREFIX}report", f"{KUBERNETES_PREFIX}load-test"
@@ -29,3 +31,20 @@ def other_repairer(node: Node) -> str | None:
         "the condition AcceleratedHardwareReady": node.conditions.get("AcceleratedHardwareReady") == "False",
     }
     return next((mark for mark, is_there in marks.items() if is_there), None)
+
+
+def has_passed_load(node: Node) -> bool:
+    return dig(parse_result(node.annotations.get(LOAD_ANNOTATION)), "status") == PASSED and not faults_of(node)
+
+
+def taking_out(node: Node, reason: str) -> Step:
+    """Cordon a node for repair. A load test that it passed before the fault must not bring it back."""
+    is_stale = dig(parse_result(node.annotations.get(LOAD_ANNOTATION)), "status") == PASSED
+    annotations: Json = {REASON_ANNOTATION: reason, **({LOAD_ANNOTATION: None} if is_stale else {})}
+    return scheduling_step("cordon", node, reason, Cordon(node.name, FOR_REPAIR, annotations))
+
+
+def bringing_back(node: Node) -> Step:
+    """Uncordon a node that has passed the load test. If that ran on its host, the node's own faults are over too."""
+    outdated = dict.fromkeys((REPORT_ANNOTATION, LOAD_ANNOTATION) if faults_of(node) else ())
+    return scheduling_step("uncordon", node, "it passed the load test", Uncordon(node.name, outdated))

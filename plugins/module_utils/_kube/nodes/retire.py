@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from ..._core.errors import Replan, ServiceError
 from ..._core.values import Json
 from ..api import NAMESPACE_TERMINATING, NODE, Kube
 from .retire_plan import Cordon, Evict, Uncordon
-from .state import FENCE_ANNOTATION
+from .state import FENCE_ANNOTATION, REASON_ANNOTATION
 
 NODE_CHANGES = (Cordon, Uncordon, Evict)
 
@@ -20,9 +22,9 @@ class Retirer:
         if isinstance(change, Cordon):
             # Noted first, because a request whose reply is lost may still have acted.
             self._cordoned.append(change.node)
-            self._set_scheduling(change.node, cordoned=True, fence=change.fence)
+            self._set_scheduling(change.node, True, {FENCE_ANNOTATION: change.fence or None, **change.annotations})
         elif isinstance(change, Uncordon):
-            self._set_scheduling(change.node, cordoned=False)
+            self._set_scheduling(change.node, False, change.annotations)
         else:
             self._evict(change)
 
@@ -33,11 +35,11 @@ class Retirer:
     def lift_cordons(self) -> None:
         """Undo this run's cordons, and no others."""
         while self._cordoned:
-            self._set_scheduling(self._cordoned.pop(), cordoned=False)
+            self._set_scheduling(self._cordoned.pop(), False, {})
 
-    def _set_scheduling(self, node: str, cordoned: bool, fence: str = "") -> None:
+    def _set_scheduling(self, node: str, cordoned: bool, annotations: Mapping[str, str | None]) -> None:
         patch: Json = {
-            "metadata": {"annotations": {FENCE_ANNOTATION: fence or None}},
+            "metadata": {"annotations": {FENCE_ANNOTATION: None, REASON_ANNOTATION: None, **annotations}},
             "spec": {"unschedulable": cordoned or None},
         }
         try:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from ..._core.errors import some
 from ..._core.steps import DISRUPTIVE, Plan, Stage, Step, Wait, together
 from .pods import Pod, stuck_warning, work_in
-from .state import FOR_REMOVAL, FOR_REPLACEMENT, Node
+from .state import FOR_REMOVAL, FOR_REPAIR, FOR_REPLACEMENT, Node
 
 
 @dataclass(frozen=True)
@@ -16,11 +16,14 @@ class Cordon:
     node: str
     # What the cordon is for, so that a later run can deal with one that a killed run left. Empty if it is to last.
     fence: str
+    # Further annotations to set in the same request, or with None to remove.
+    annotations: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Uncordon:
     node: str
+    annotations: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -70,13 +73,13 @@ class Retirement:
 
 def plan_cordon(nodes: Iterable[Node], reason: str, fence: str = FOR_REMOVAL) -> Plan:
     """Cordon the nodes. A lasting cordon, or one for a replacement, takes the place of a temporary fence."""
-    takes_over = fence in ("", FOR_REPLACEMENT)
-    open_nodes = (node for node in nodes if not node.cordoned or (takes_over and node.fence not in ("", fence)))
-    return together(_scheduling_step("cordon", node, reason, Cordon(node.name, fence)) for node in open_nodes)
+    takes_over, kept = fence in ("", FOR_REPLACEMENT), ("", fence or FOR_REPAIR)
+    open_nodes = (node for node in nodes if not node.cordoned or (takes_over and node.fence not in kept))
+    return together(scheduling_step("cordon", node, reason, Cordon(node.name, fence)) for node in open_nodes)
 
 
 def plan_uncordon(nodes: Iterable[Node], reason: str) -> Plan:
-    return together(_scheduling_step("uncordon", node, reason, Uncordon(node.name)) for node in nodes if node.cordoned)
+    return together(scheduling_step("uncordon", node, reason, Uncordon(node.name)) for node in nodes if node.cordoned)
 
 
 def plan_drain(nodes: Collection[Node], pods: Iterable[Pod], reason: str) -> Plan:
@@ -112,6 +115,6 @@ def plan_evictions(leaving: Collection[Pod], why: str = "") -> Plan:
     return [*plan, Wait(f"pods to end: {some(map(str, leaving))}")] if leaving else []
 
 
-def _scheduling_step(action: str, node: Node, reason: str, change: Cordon | Uncordon) -> Step:
+def scheduling_step(action: str, node: Node, reason: str, change: Cordon | Uncordon) -> Step:
     before, after = {"unschedulable": node.cordoned}, {"unschedulable": action == "cordon"}
     return Step(action, f"node {node.name}", reason, change, before=before, after=after, fence=action == "cordon")

@@ -87,6 +87,10 @@ class AksCluster:
     def delete_pool(self, name: str, etag: str) -> Reply:
         return self.azure.write("DELETE", f"{self.id}/agentPools/{name}", AKS_VERSION, None, _unchanged(etag))
 
+    def delete_machine(self, pool: str, machine: str) -> Reply:
+        path = f"{self.id}/agentPools/{pool}/deleteMachines"
+        return self.azure.write("POST", path, AKS_VERSION, {"machineNames": [machine]}, {})
+
     def network(self, vnet_id: str) -> Json:
         return self.azure.get(vnet_id, NETWORK_VERSION)
 

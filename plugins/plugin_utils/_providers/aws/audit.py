@@ -130,7 +130,7 @@ def _judge_claim(tally: Tally, cluster: AuditedEks, pool: str, claim: Json, is_c
         price, basis = _price(tally, cluster, pool, kind)
         basis = AT_MOST if claim["capacity_type"] == "spot" and basis == LISTED else basis
         tally.charge("eks", f"{cluster.host}/{pool}", claim["instance_id"], kind, 1, (price, basis))
-    if not claim["terminating"] and (when := tally.ends_soon(claim["expires_at"])):
+    if not claim["terminating"] and (when := tally.ends_soon(f"{cluster.host}/{name}", claim["expires_at"])):
         message = f"Karpenter drains the node for its age {when}. See what runs on it, and save that work."
         command = kubectl(cluster, "get", "pods", "--all-namespaces", f"--field-selector=spec.nodeName={name}")
         tally.find(WARNING, "ending", f"{cluster.host}/{name}", message, command)
@@ -189,7 +189,7 @@ def _judge_reservation(tally: Tally, cluster: AuditedEks, pool: str, reservation
     elif reservation["state"] == "active" and idle:
         advice = "Give it work." if _is_block(reservation) else "Give it work, or lower instance_count."
         tally.find(WARNING, "idle_reservation", subject, f"Of {what}, {idle} idle. {advice}", converge, cluster.host)
-    if when := tally.ends_soon(reservation["end_date"]):
+    if when := tally.ends_soon(subject, reservation["end_date"]):
         advice = "Save its work, or extend it." if _is_block(reservation) else "To keep it, move its end_date."
         noun = "Capacity Block" if _is_block(reservation) else "reservation"
         tally.find(WARNING, "ending", subject, f"The {noun} of {what} ends {when}. {advice}", converge, cluster.host)

@@ -10,6 +10,7 @@ from ....module_utils._core.errors import FleetError
 from ....module_utils._core.options import about, validated
 from ....module_utils._core.values import Json, dig, distinct, format_time, parse_time
 from ....module_utils._journal.holdings import BLOCK, POOL, RESERVATION, Item
+from ....module_utils._kube.nodes.karpenter import POOL_LABEL
 from ....module_utils._kube.nodes.sharing import Sharing
 from ....module_utils._providers.aws.blocks.spec import BLOCK_OPTIONS, BlockSpec
 from ....module_utils._providers.aws.client import AWS_OPTIONS
@@ -110,6 +111,9 @@ class EksProvider(ClusterProvider):
 
     def test_options(self, value: Settings, pool: str, is_only_planned: bool) -> Json:
         return {"node_pool": pool, "overflow": value("validate_cluster_overflow")}
+
+    def pool_selector(self, pool: str) -> str:
+        return f"{POOL_LABEL}={pool}"
 
     def audit_readings(self, task: Task) -> Json:
         value, account = task.value, self.account_connection(task.value, AWS_OPTIONS)

@@ -92,9 +92,15 @@ class AksProvider(ClusterProvider):
         has_nodes = declared and not declared.can_reach_zero and (declared.min_count or declared.node_count)
         # In check mode `fail` plans a deferred test, which a pool that is about to change may well get.
         return {
-            "label_selector": f"{AGENT_POOL_LABEL}={pool}",
+            "label_selector": self.pool_selector(pool),
             "if_no_nodes": "fail" if has_nodes or is_only_planned else "warn",
         }
+
+    def pool_selector(self, pool: str) -> str:
+        return f"{AGENT_POOL_LABEL}={pool}"
+
+    def declared_size(self, value: Settings, pool: str) -> int | None:
+        return self._parsed(value)[pool].node_count
 
     def audit_readings(self, task: Task) -> Json:
         value = task.value

@@ -11,7 +11,7 @@ from ....module_utils._core.values import Json, dig
 from ....module_utils._journal.holdings import POOL, Item
 from ....module_utils._kube.nodes.taints import DEFAULT_GPU_TAINT
 from ....module_utils._providers.crusoe.config import CRUSOE_OPTIONS
-from ....module_utils._providers.crusoe.pools.pool import has_nvidia_gpus
+from ....module_utils._providers.crusoe.pools.pool import POOL_NAME_LABEL, has_nvidia_gpus
 from ....module_utils._providers.crusoe.pools.spec import POOL_OPTIONS, CrusoePoolSpec
 from ..._settings.entries import MOVED_FROM, entries_in, entry_spec
 from ..._settings.reading import Settings, fleet_options, role_options
@@ -21,7 +21,6 @@ from .audit import AuditedCmk
 
 # One GPU taint for the whole cluster, because one mechanism keeps it on every pool that cannot.
 POOL_SPEC = entry_spec(POOL_OPTIONS, "gpu_taint")
-POOL_NAME_LABEL = "crusoe.ai/nodepool.name"
 
 
 class CmkProvider(ClusterProvider):
@@ -80,7 +79,10 @@ class CmkProvider(ClusterProvider):
     def test_options(self, value: Settings, pool: str, is_only_planned: bool) -> Json:
         # With no count the autoscaler decides, and may have chosen zero.
         has_nodes = dig(self.pools(value), pool, "count")
-        return {"label_selector": f"{POOL_NAME_LABEL}={pool}", "if_no_nodes": "fail" if has_nodes else "warn"}
+        return {"label_selector": self.pool_selector(pool), "if_no_nodes": "fail" if has_nodes else "warn"}
+
+    def pool_selector(self, pool: str) -> str:
+        return f"{POOL_NAME_LABEL}={pool}"
 
     def audit_readings(self, task: Task) -> Json:
         return {"cmk": task.read("crusoe_node_pool_info", self._listing(task.value))}

@@ -22,6 +22,7 @@ from ..ec2 import Ec2, Reservation
 from ..eks import connect_eks
 from ..reservations import holding as records
 from ..reservations.holding import PHASES
+from .machines import KarpenterMachines
 from .manifests import mark_of
 
 EKS = "eks"
@@ -44,6 +45,9 @@ class EksSurveyor(Surveyor):
             elif each.id in borrowed:
                 reservations.append(_reservation(aws, each, Mark("", member.cluster, each.id)))
         return Listing((*reservations, *_karpenter_pools(member, aws, kube)), lambda: kube.access)
+
+    def machines(self, options: Json, pool: str, deadline: Deadline) -> KarpenterMachines:
+        return KarpenterMachines(options, pool, deadline)
 
     def confirm(self, recorded: Holding, connection: Json, deadline: Deadline) -> Holding | None:
         aws = Aws(with_fallbacks({**connection, "region": recorded.scope}, AWS_OPTIONS), deadline)

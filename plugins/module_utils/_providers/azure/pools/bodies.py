@@ -50,6 +50,10 @@ def resumed_properties(pool: LivePool) -> Json:
     return _echo(pool.properties) | {MUTABLE[key]: value for key, value in pool.paused.items()} | {"tags": tags}
 
 
+def resized_properties(pool: LivePool, count: int) -> Json:
+    return _echo(pool.properties) | {"count": count}
+
+
 def _echo(properties: Json) -> Json:
     """Copy the live properties to send back, since Azure does not say what leaving most of them out does."""
     dropped = (*NOT_ECHOED, *(["upgradeSettings"] if properties.get("scaleSetPriority") == "Spot" else []))

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from ...._core.deadline import Deadline
 from ...._core.options import validated
+from ...._core.values import Json
 from ...._journal.holdings import POOL, Holding, Listing, Member, Surveyor
 from ...clusters import CLUSTER_OPTIONS
 from ..aks import connect_aks
 from ..client import Azure
 from ..cluster import AksCluster
 from .live import LivePool
+from .machines import AksMachines
 
 
 class AksSurveyor(Surveyor):
     provider = "aks"
+
+    def machines(self, options: Json, pool: str, deadline: Deadline) -> AksMachines:
+        return AksMachines(options, pool, deadline)
 
     def listing(self, member: Member, deadline: Deadline) -> Listing:
         options = validated(CLUSTER_OPTIONS, member.connection, "gpufleet_connection")

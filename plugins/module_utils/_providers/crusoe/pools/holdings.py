@@ -5,11 +5,13 @@ from __future__ import annotations
 from ...._core.deadline import Deadline
 from ...._core.marks import as_label
 from ...._core.options import validated
+from ...._core.values import Json
 from ...._journal.holdings import POOL, Holding, Listing, Member, Surveyor
 from ...clusters import CLUSTER_OPTIONS
 from ..client import Crusoe
 from ..cluster import CmkCluster
 from ..cmk import connect_cmk
+from .machines import CrusoeMachines
 from .pool import Pool
 
 
@@ -18,6 +20,9 @@ class CmkSurveyor(Surveyor):
 
     def spell(self, text: str) -> str:
         return as_label(text)
+
+    def machines(self, options: Json, pool: str, deadline: Deadline) -> CrusoeMachines:
+        return CrusoeMachines(options, pool, deadline)
 
     def listing(self, member: Member, deadline: Deadline) -> Listing:
         options = validated(CLUSTER_OPTIONS, member.connection, "gpufleet_connection")

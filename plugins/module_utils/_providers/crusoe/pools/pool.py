@@ -12,7 +12,7 @@ from ...._kube.nodes.state import Node
 from ...._kube.nodes.taints import Taint
 
 VENDOR_PREFIX = "crusoe.ai/"
-POOL_ID_LABEL = f"{VENDOR_PREFIX}nodepool.id"
+POOL_ID_LABEL, POOL_NAME_LABEL = f"{VENDOR_PREFIX}nodepool.id", f"{VENDOR_PREFIX}nodepool.name"
 INSTANCE_LABEL = f"{VENDOR_PREFIX}instance.id"
 # New with every write, so that the pool itself shows whether a request arrived.
 TOKEN_LABEL = f"{KUBERNETES_PREFIX}token"

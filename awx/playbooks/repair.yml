@@ -1,0 +1,3 @@
+---
+- name: Repair faulty GPUs
+  ansible.builtin.import_playbook: gpufleet.core.repair
