@@ -143,7 +143,22 @@ releases:
           Xid 63 and 94 only warn. More Xids and SXids, a GPU that the PCI bus has and the driver lacks, a link that is
           down and an unlicensed vGPU now fail a host. ``validate_host_xid_actions`` gives a code another action.
         - A declared ``validate_host_workload_image`` that no engine can run fails the host. Unset it for that host.
+        - >-
+          ``validate``, ``validate_hosts``, ``verify_rebuild``, and ``site`` and ``pin_driver`` on what they change, run
+          a load test of up to 30 seconds on idle GPUs. On clusters it pulls a second image, and leaves its result in an
+          annotation. Set ``validate_host_level`` and ``validate_cluster_level`` to ``report`` to go without.
+        - >-
+          A VM that a run has just rented is given back if a GPU is faulty, and another is rented, up to three in all.
+          Set ``gpu_vm_on_failure`` to ``keep`` to keep the first.
+        - A job step of Slurm counts as work on a host, even before it opens a GPU. ``when_busy`` decides as for other work.
+        - >-
+          The prefix ``gpu_repair_`` is now a role's, so rename any variable of your own that has it. To repair AKS
+          pools, add the action ``agentPools/deleteMachines/action`` to the Azure role.
       minor_changes:
+        - The module ``nvidia_load_test`` and the level ``load`` check each GPU's memory, answers, speed and links.
+        - The level ``dcgm`` pins and runs NVIDIA's own diagnostics.
+        - The playbook ``repair`` resets, reboots or replaces faulty hosts, VMs and nodes. AWX has templates for both.
+        - The audit shows the last load tests, and writes Prometheus metrics. ``ops/`` has alert rules, timers and a CI job.
         - Each finding of health has its evidence and an action, and each GPU a verdict. An old alarm clears.
         - Pools on EKS, AKS and Crusoe take ``time_slicing`` and ``mig_profile``.
         - An EKS pool takes ``labels``, ``taints``, ``efa``, ``fsx`` and a Bottlerocket ``ami_alias``.
