@@ -66,7 +66,7 @@ molecule: $(TOOLS) system-packages ## Run every Molecule scenario in the lab, or
 	$(LAB) molecule $(SCENARIO)
 
 ptx: $(TOOLS) ## Compile the load test's kernels again, after a change to kernels.cu
-	.venv/bin/python tools/build_ptx.py
+	.venv/bin/python tools/build_ptx.py > .venv/ptx.py && mv .venv/ptx.py plugins/module_utils/_gpu/load/
 
 lock: .venv/bin/uv ## Lock the tools, the oldest Ansible and the benchmarks' peer; UPGRADE=1 also moves what is locked
 	.venv/bin/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \

@@ -1,4 +1,4 @@
-"""Compiles the load test's kernels into the module that carries their PTX. `make ptx` runs it."""
+"""Compiles the load test's kernels and prints the module that carries their PTX. `make ptx` runs it."""
 
 import ctypes
 import re
@@ -33,4 +33,4 @@ def module_text() -> str:
 
 
 if __name__ == "__main__":
-    (FOLDER / "ptx.py").write_text(module_text())
+    print(module_text(), end="")

@@ -36,9 +36,11 @@ groups:
 
       - alert: GpuFleetUnwatched
         expr: >-
-          time() - gpufleet_audit_timestamp_seconds > 3 * 3600
-          or absent(gpufleet_audit_timestamp_seconds)
-          or gpufleet_findings{severity="unknown"} > 0
+          count(
+            time() - gpufleet_audit_timestamp_seconds > 3 * 3600
+            or absent(gpufleet_audit_timestamp_seconds)
+            or gpufleet_findings{severity="unknown"} > 0
+          )
         for: 2h
         labels: {severity: warning}
         annotations:

@@ -32,7 +32,7 @@ def repair_cluster(task: Task) -> Json:
             failures.append(failure)
     if failures:
         needs = list(dict.fromkeys(need for each in failures for need in each.result.get("needs", ())))
-        raise Failed({"needs": needs}, " ".join(map(str, failures)))
+        raise Failed({"needs": needs}, " ".join(dict.fromkeys(map(str, failures))))
     return {}
 
 

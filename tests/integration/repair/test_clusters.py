@@ -115,8 +115,10 @@ def test_a_faulty_node_is_cordoned_and_with_consent_replaced_while_a_job_runs_on
     assert cluster.writes() == []
     done = succeeded(run(REPAIR, "-e", f"gpufleet_approved_plan={plan}"))
 
-    changes = [[(step["action"], step["target"]) for step in steps(each) if step["impact"]] for each in (planned, done)]
-    assert (changes[0][0], changes[0]) == (("replace", f"node {bad}"), changes[1])
+    changes = [(step["action"], step["target"]) for step in steps(planned) if step["impact"]]
+    # The run's own recheck of the plan comes first.
+    assert [(step["action"], step["target"]) for step in steps(done) if step["impact"]] == changes * 2
+    assert changes[0] == ("replace", f"node {bad}")
     [new] = set(gpu_nodes()) - {good}
     assert (new != bad, machines(), cordoned(cluster), is_alive(cluster, job)) == (True, 2, [], True)
     assert '"passed"' in cluster.get("Node", new)["metadata"]["annotations"]["gpufleet.core/load-test"]
@@ -132,7 +134,7 @@ def test_on_any_cluster_few_nodes_go_out_others_marks_are_respected_and_a_cured_
     settings = cluster.kubelet.settings
 
     def repair(*arguments):
-        return ansible.playbook(REPAIR, {"gpu_clusters": {"hosts": {"own": host}}}, *arguments)
+        return ansible.playbook(REPAIR, {"gpu_clusters": {"hosts": {cluster.name: host}}}, *arguments)
 
     settings.faults = {"a": NEEDS_RESET, "b": NEEDS_RESET}
     assert ("2 of 4 machines" in failure(repair()), cordoned(cluster)) == (True, [])

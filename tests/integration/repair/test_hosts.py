@@ -138,7 +138,7 @@ def test_a_host_that_is_slow_as_a_whole_is_found_by_the_fleet_and_many_failures_
 
 def test_slurm_is_drained_with_the_reason_and_its_job_is_waited_for(ansible, host_lab, request, tmp_path):
     host = host_lab.add("node1", image=slurm.IMAGE, files=slurm.files("node1"))
-    request.addfinalizer(lambda: host_lab.remove(host))
+    request.addfinalizer(lambda: (host.run("pkill -KILL slurmstepd || :"), host_lab.remove(host)))
     declared = host.variables | host_lab.variables | DRIVER | {"gpufleet_wait_timeout": 90}
     inventory = {"gpu_hosts": {"hosts": {host.name: declared}}}
     host.plant({"crawls": 0}, until="reset")
@@ -150,7 +150,9 @@ def test_slurm_is_drained_with_the_reason_and_its_job_is_waited_for(ansible, hos
 
     slurm.submit(host)
     waiting = ansible.start_playbook(REPAIR, inventory, "-e", "gpufleet_when_busy=wait")
-    wait_until(lambda: "Slurm's job 1.batch" in waiting.stderr, "the repair to wait for the job")
+    wait_until(
+        lambda: "waiting for work to finish: Slurm's job 1.batch" in waiting.stderr, "the repair to wait for the job"
+    )
     assert slurm.state(host).startswith("draining gpufleet: GPU 0 multiplies")
     waiting.kill()
     host.run("scancel 1")

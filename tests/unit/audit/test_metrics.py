@@ -66,7 +66,7 @@ def test_the_alert_rules_fire_on_a_troubled_fleets_own_metrics(promtool, tmp_pat
         "GpuFleetPaysForUndeclared": 1,
         "GpuReservationIdle": 1,
         "GpuCapacityEnds": 1,
-        "GpuFleetUnwatched": 2,
+        "GpuFleetUnwatched": 1,
     }
     fired = [{"labels": f'{{alertname="{name}"}}', "value": count} for name, count in counts.items()]
     check = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "7h", "exp_samples": fired}

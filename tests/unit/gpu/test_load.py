@@ -1,6 +1,5 @@
 """The load test's own program against the stand-in libcuda, which runs its kernels on the CPU, and its verdict."""
 
-import importlib.util
 import json
 import subprocess
 import sys
@@ -45,10 +44,9 @@ def verdicts(result):
 
 
 def test_the_ptx_is_what_the_kernels_compile_to():
-    spec = importlib.util.spec_from_file_location("build_ptx", ROOT / "tools/build_ptx.py")
-    spec.loader.exec_module(tool := importlib.util.module_from_spec(spec))
+    done = subprocess.run([sys.executable, ROOT / "tools/build_ptx.py"], capture_output=True, text=True, check=True)
 
-    assert tool.module_text() == Path(ptx.__file__).read_text(), "run make ptx"
+    assert done.stdout == Path(ptx.__file__).read_text(), "run make ptx"
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

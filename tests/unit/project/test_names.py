@@ -23,12 +23,14 @@ EXCEPTIONS = {
     },
     "default": {
         "image": ("gpu_taint", "its agent needs Python, while a GPU test needs only a base system"),
+        "level": ("nvidia_load_test", "it is the test of the levels above report"),
         "purge": ("osmo_pools", "OSMO's pools mirror the map and hold no machine; the role follows aks_purge"),
         "settle_timeout": ("fragment vm, crusoe_node_pool", "each provider's listings lag by their own time"),
         "state": ("k8s_node_drain", "a node is drained, not made"),
         "wait_timeout": ("aks_node_pools", "one task makes, drains and deletes pools"),
     },
     "choices": {
+        "level": ("nvidia_load_test", "it is the test of the levels above report"),
         "state": ("crusoe_vm, role gpu_vm, journal_entry, k8s_node_drain", "each has states of its own"),
     },
     "returned type": {
