@@ -140,7 +140,8 @@ class Awx:
         about = {"job_id": number, "job_template_name": template["name"], "user_name": "admin"}
         about = {f"{prefix}_{key}": value for key, value in about.items() for prefix in ("awx", "tower")}
         untrusted = yaml.dump(variables | about, Dumper=_UnsafeDumper)
-        (private / "env/extravars").write_text(f"{template.get('extra_vars', '')}\n{untrusted}")
+        own = yaml.safe_load(template.get("extra_vars", ""))
+        (private / "env/extravars").write_text((yaml.safe_dump(own) if own else "") + untrusted)
         flags = {"--check": template["job_type"] == "check", "--diff": template["diff_mode"]}
         (private / "env/cmdline").write_text(" ".join(flag for flag, wanted in flags.items() if wanted))
 

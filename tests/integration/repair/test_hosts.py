@@ -157,6 +157,8 @@ def test_slurm_is_drained_with_the_reason_and_its_job_is_waited_for(ansible, hos
     waiting.kill()
     host.run("scancel 1")
 
-    assert taken(succeeded(ansible.playbook(REPAIR, inventory, "-e", "gpufleet_when_busy=wait"))) == ["reset", "resume"]
+    # The killed run's module lives on, so either run may be the one that resets.
+    assert taken(succeeded(ansible.playbook(REPAIR, inventory, "-e", "gpufleet_when_busy=wait")))[-1] == "resume"
+    assert host.run("cat /etc/lab/resets").count("--gpu-reset") == 1
     assert slurm.state(host).startswith("idle")
     assert json.loads(host.run("cat /var/lib/gpufleet/repair.json"))["out_since"] is None

@@ -23,7 +23,7 @@ class TryPool:
 
     @property
     def trial_name(self) -> str:
-        return f"try{hashlib.sha256(self.name.encode()).hexdigest()[:9]}"
+        return _trial_name(self.name)
 
 
 def plan_trial(world: AksWorld, fleet: str, name: str, properties: Json) -> Plan:
@@ -39,10 +39,12 @@ def plan_trial(world: AksWorld, fleet: str, name: str, properties: Json) -> Plan
 
 def plan_trials_end(world: AksWorld) -> Plan:
     """Delete this fleet's trial pools, also one that a killed run left."""
+    own = set(map(_trial_name, world.tried))
     return [
         Step(
             "delete",
-            f"trial pool {pool.name}",
+            # This run's trial has the same name, and deleting it is another step.
+            f"{'trial' if pool.name in own else 'leftover trial'} pool {pool.name}",
             "it has served",
             DeletePool(pool.name, world.attempt, pool.etag),
             fence=True,
@@ -51,3 +53,7 @@ def plan_trials_end(world: AksWorld) -> Plan:
         for pool in world.trials
         if not pool.in_progress
     ]
+
+
+def _trial_name(pool: str) -> str:
+    return f"try{hashlib.sha256(pool.encode()).hexdigest()[:9]}"
