@@ -21,6 +21,7 @@ action_groups:
     - crusoe_vm_availability_info
     - crusoe_vm_info
   k8s:
+    - _load_fence
     - _node_repair
     - _pool_repair
     - gpu_stack

@@ -51,7 +51,7 @@ def told(run):
 
 
 def run_workload(cluster, kind, name, container=None, namespace="default", wait=True, **spec):
-    """Create a Job or a Deployment with one pod, and return that pod."""
+    """Create a Job, a Deployment or a DaemonSet with one pod, and return that pod."""
     wait_until(lambda: cluster.get("ServiceAccount", "default", namespace), f"the namespace {namespace}")
     pod = {"containers": [{"name": "job", "image": "lab.test/training", **(container or {})}]}
     pod |= {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]} | spec

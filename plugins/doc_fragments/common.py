@@ -169,7 +169,7 @@ options:
     type: int
     default: 30
   hang_timeout:
-    description: A GPU that has not finished after this many seconds has hung. Defaults to two minutes over O(duration).
+    description: A GPU that takes no step for this many seconds has hung. Defaults to two minutes over O(duration).
     type: int
   if_not_tested:
     description: What to do if the test cannot run. GPUs that are in use always get only a warning.

@@ -24,6 +24,10 @@ options:
     type: list
     elements: dict
     default: []
+  speeds:
+    description: The fleet's speeds by model, which the host must reach to come back.
+    type: dict
+    default: {}
   uuids:
     description: The GPUs to reset.
     type: list

@@ -30,6 +30,11 @@ options:
     description: The RV(speeds) of a good machine. A GPU of the same model must reach 80% of them.
     type: dict
     default: {}
+  slurm_node:
+    description:
+      - The host's name in Slurm. Defaults to its short hostname, if it runs C(slurmd).
+      - The node is drained during the test, so that no job starts beside it.
+    type: str
 """
 
 EXAMPLES = r"""
@@ -90,6 +95,7 @@ from ..module_utils._host.inspection.load import load_host
 OPTIONS = {
     "level": {"type": "str", "choices": [LOAD, DCGM], "default": LOAD},
     "speeds": {"type": "dict", "default": {}},
+    "slurm_node": {"type": "str"},
 }
 
 

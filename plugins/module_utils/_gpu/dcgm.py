@@ -15,6 +15,8 @@ LONGEST_SECONDS = {1: 120, 2: 600, 3: 3600, 4: 4 * 3600}
 # Values of error_severity that do not condemn a GPU: something to watch, and a matter of configuration.
 MONITOR, CONFIGURATION = 1, 5
 PERSISTENCE_MODE_IS_OFF = 29
+# Its tests look only at the software, and are all that run 1 has.
+SETUP_CATEGORY = "Deployment"
 
 
 def arguments(run: int) -> list[str]:
@@ -32,14 +34,22 @@ def judge_dcgm(output: str, rules: Rules) -> Json:
             for test in category["tests"]
             for result in test.get("results") or ()
         ]
+        setup = {
+            test["name"]
+            for category in root.get("test_categories") or ()
+            for test in category["tests"]
+            if category.get("category") == SETUP_CATEGORY
+        }
         found = [each for name, result in results for each in _of_result(name, result)]
     except (ValueError, StopIteration, TypeError, KeyError, AttributeError):
         return outcome([], f"dcgmi said: {' '.join(output.split())[-300:] or 'nothing'}") | {"skipped_tests": []}
     ran = {name for name, result in results if result.get("status") in ("Pass", "Fail", "Warn")}
+    skipped = {name for name, _result in results} - ran
+    is_empty = not ran or (skipped - setup and ran <= setup)
     # DCGM being out of reach says nothing about a GPU.
-    reason = root.get("runtime_error") or ("" if ran else "DCGM skipped every test")
+    reason = root.get("runtime_error") or ("DCGM skipped every test of the hardware" if is_empty else "")
     findings = grouped([each for each in found if not rules.ignores(each[1].check)])
-    return outcome(findings, str(reason)) | {"skipped_tests": sorted({name for name, _result in results} - ran)}
+    return outcome(findings, str(reason)) | {"skipped_tests": sorted(skipped)}
 
 
 def _of_result(test: str, result: Json) -> Iterator[tuple[str, Finding]]:

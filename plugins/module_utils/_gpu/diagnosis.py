@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+# With these, nvidia-smi says that a GPU has an interrupt fault, a damaged infoROM, or has left the bus.
+LOST_STATUSES = (10, 14, 15)
 # The exit status, the words that go with it (a log has only those), and what both mean.
 FAILURES = (
     (

@@ -61,6 +61,12 @@ def suspects(gpus: Sequence[Json]) -> list[str]:
     return list(dict.fromkeys(gpu["uuid"] for gpu in failed or gpus if gpu["uuid"]))
 
 
+def proven_bad(gpus: Sequence[Json]) -> list[str]:
+    """List the UUIDs of the GPUs that are themselves at fault. When several all fail, the machine or its image is."""
+    failed = {gpu["uuid"] for gpu in gpus if gpu["verdict"] == FAILED and gpu["uuid"]}
+    return [] if len(failed) == len({gpu["uuid"] for gpu in gpus}) > 1 else sorted(failed)
+
+
 def reason_for(faults: Sequence[Json]) -> str:
     """Say in one line what is wrong, without the advice that is meant for a person."""
     return some(dict.fromkeys(fault["message"].partition(". ")[0].rstrip(".") for fault in faults), limit=3)

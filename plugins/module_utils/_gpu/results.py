@@ -9,7 +9,7 @@ from .._core.errors import FleetError
 from .._core.values import Json, format_time, parse_time
 
 FORMAT = 1
-GPU_FIELDS = ("index", "uuid", "name", "verdict", "tflops", "memory_gb_s")
+GPU_FIELDS = ("index", "uuid", "name", "verdict", "tflops", "memory_gb_s", "is_compared")
 
 
 def result_text(status: str, health: list[Json], gpus: list[Json], now: datetime) -> str:
@@ -22,7 +22,7 @@ def parse_result(text: str | None) -> Json | None:
     try:
         stored = json.loads(text or "")
         gpus = [
-            {key: gpu[key] for key in GPU_FIELDS} | {key: str(gpu[key]) for key in ("uuid", "name")}
+            {key: gpu.get(key) for key in GPU_FIELDS} | {key: str(gpu[key]) for key in ("uuid", "name")}
             for gpu in stored["gpus"]
         ]
         health = [

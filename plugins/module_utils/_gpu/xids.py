@@ -6,7 +6,7 @@ The actions are the immediate ones of NVIDIA's Xid catalogue.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from .._core.options import as_choice, as_whole, read
@@ -90,6 +90,16 @@ def read_events(kernel_log: str) -> list[Event]:
             key = (event.pci, event.name, _meaning(event)[0] == NONE)
             events[key] = replace(event, count=events[key].count + 1) if key in events else event
     return list(events.values())
+
+
+def after_reset(events: Iterable[Event], seconds: float) -> list[Event]:
+    """Clear the errors that a reset at this time since the boot has cured. Not every driver logs that itself."""
+    return [
+        replace(each, cleared=True)
+        if each.seconds is not None and each.seconds <= seconds and _meaning(each)[0] != REBOOT
+        else each
+        for each in events
+    ]
 
 
 def parse_actions(given: Mapping[object, object] | None) -> dict[int, str]:

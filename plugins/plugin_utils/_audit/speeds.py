@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...module_utils._core.values import Json
 from ...module_utils._gpu.findings import FAILED, PASSED
-from ...module_utils._gpu.load.yardsticks import SPEEDS, fleet_outliers, speeds_by_model
+from ...module_utils._gpu.load.yardsticks import SPEEDS, fleet_outliers, is_compared, speeds_by_model
 from .._output.commands import playbook
 from .model import CRITICAL, Tally
 
@@ -19,7 +19,7 @@ def judge_load_tests(tally: Tally) -> list[Json]:
     medians = speeds_by_model(gpu for test in tests.values() for gpu in test["gpus"])
     rows = []
     for machine, test in sorted(tests.items()):
-        known = [gpu for gpu in test["gpus"] if gpu["name"] in medians]
+        known = [gpu for gpu in test["gpus"] if gpu["name"] in medians and is_compared(gpu)]
         shares = [gpu[key] / medians[gpu["name"]][key] for gpu in known for key in SPEEDS if gpu[key]]
         rows.append(
             {

@@ -115,7 +115,8 @@ def own_rental(task: Task) -> Rental:
 
 def _settle(task: Task, rental: Rental, found: Found, is_planned: bool, is_new: bool = False) -> Json:
     """Note whether the host can be logged in to, and say why not if it should be."""
-    note(f"vm {task.host}", {"has_login": bool(found.login), "is_new": is_new})
+    is_unused = dig(found.vm, "id") in rental.created
+    note(f"vm {task.host}", {"has_login": bool(found.login), "is_new": is_new, "is_unused": is_unused})
     if task.playbook and not (found.login or is_planned) and rental.declaration.options["state"] == "present":
         if found.ended:
             task.attention(

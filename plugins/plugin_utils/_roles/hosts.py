@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from ...module_utils._core.errors import some
 from ...module_utils._core.values import Json, dig
-from ...module_utils._gpu.findings import DCGM, LOAD, REPORT, messages
+from ...module_utils._gpu.findings import DCGM, LOAD, REPORT, messages, outcome
 from .._plan.notes import latest, note
 from .._plan.session import Session
 from .._settings.reading import Settings, named_options, role_options
 from .._task.task import Failed, Task
 from .._validation.verdict import judge_readings, load_baseline, load_speeds, save_baseline
+from .host_state import inspect_host
 
 HEALTH_RULES = ("ignore_health", "xid_actions")
 # These prove the GPUs whether or not anything has changed.
@@ -84,7 +86,7 @@ def validate_host(
     return host | verdict | {"validated_gpus": gpus}
 
 
-def load_test(task: Task, host: Json, level: str) -> Json:
+def load_test(task: Task, host: Json, level: str, fleet_speeds: Json | None = None) -> Json:
     """Load the GPUs of a host that nvidia_gpu_info has described, and return the result even if they fail."""
     value = task.value
     if level == DCGM and value("validate_host_dcgm_version") and host["cuda_version"]:
@@ -98,14 +100,31 @@ def load_test(task: Task, host: Json, level: str) -> Json:
     if task.check_mode:
         return {}
     options = named_options(value, "validate_host", "duration", "hang_timeout", "dcgm_run", *HEALTH_RULES)
-    options |= {"level": level, "speeds": load_speeds(value("validate_host_baseline"))}
+    options |= {"level": level, "speeds": (fleet_speeds or {}) | load_speeds(value("validate_host_baseline"))}
     options["if_not_tested"] = "fail" if value("validate_host_level") in (LOAD, DCGM) else "warn"
+    options["slurm_node"] = value("gpu_repair_slurm_node")
+    node, connection = inspect_host(task)[0], value("rolling_connection")
+    if node and not connection:
+        cause = f"a pod could land on the Kubernetes node {node} meanwhile. Name its cluster in rolling_connection"
+        return _not_tested(task, f"{cause}, or set rolling_drain to 'never'", options["if_not_tested"] == "fail")
     try:
+        if node and (users := task.on_controller("_load_fence", connection | {"node": node})["users"]):
+            return _not_tested(task, f"{some(users, limit=3)} may use a GPU", is_problem=False)
         result = task.on_host("nvidia_load_test", options)
     except Failed as failure:
         if "status" not in (result := failure.result):
             raise
+    finally:
+        if node:
+            task.on_controller("_load_fence", connection | {"node": node, "state": "absent"})
     return {key: result[key] for key in ("status", "reason", "health", "gpus", "pairs", "speeds", "problems")}
+
+
+def _not_tested(task: Task, cause: str, is_problem: bool) -> Json:
+    message = f"The load test did not run: {cause}."
+    if not is_problem:
+        task.warn(message)
+    return outcome([], cause) | {"gpus": [], "pairs": [], "speeds": {}, "problems": [message] * is_problem}
 
 
 def _validation_options(value: Settings) -> Json:

@@ -9,7 +9,7 @@ from ...module_utils._core.deadline import Deadline
 from ...module_utils._core.errors import FleetError
 from ...module_utils._core.values import Json, counted, dig
 from ...module_utils._gpu.findings import FAILED, faults_in
-from ...module_utils._gpu.repair import reason_for, suspects
+from ...module_utils._gpu.repair import proven_bad, reason_for
 from ...module_utils._journal.bad_gpus import BadGpus
 from ...module_utils._journal.entry import JournalEntry, record_key
 from ...module_utils._providers.journals import open_journal
@@ -55,16 +55,16 @@ class VmJournal:
         }
         save_report(task, machine["VM"], machine, faults, gpus, tried)
         if new := [each for each in faults if each["check"] != "known_bad"]:
-            self.bad_gpus.remember(suspects(gpus), f"{machine['provider']} VM {machine['VM']}", reason_for(new))
+            self.bad_gpus.remember(proven_bad(gpus), f"{machine['provider']} VM {machine['VM']}", reason_for(new))
 
 
 def validate_or_rent_again(task: Task, earlier: Iterable[Json | None] | None = None) -> Json:
     """Validate a host. If this run has rented it and a GPU is faulty, try other VMs, whose `login` is then returned."""
-    if task.check_mode or not latest(f"vm {task.host}").get("is_new"):
+    if task.check_mode or not latest(f"vm {task.host}").get("is_unused"):
         return validate_host(task, earlier)
     vm, login = declared(task.value), dict[str, object]()
     journal, most = VmJournal(task, vm), task.value("gpu_vm_most_rentals")
-    rentals = 1
+    rentals, shared_fault = 1, ""
     while True:
         try:
             return validate_host(task, earlier, journal.screen) | login
@@ -80,23 +80,33 @@ def validate_or_rent_again(task: Task, earlier: Iterable[Json | None] | None = N
         )
         rental = Rental(task, unused)
         journal.condemn(task, found := rental.locate(rental.listing(), before_change=True), faults, gpus)
-        if rentals >= most:
+        # A fault of the whole machine that a second VM has too comes with the image or the driver.
+        is_repeated = shared_fault == reason_for(faults)
+        shared_fault = "" if proven_bad(gpus) or faults[-1]["check"] == "known_bad" else reason_for(faults)
+        if rentals >= most or is_repeated:
             Rental(task, replace(unused, options=vm.options | {"state": "absent"})).converge(found)
+            advice = "Check the image and the driver" if is_repeated else "Try another type or provider"
             raise FleetError(
                 f"No VM is left: each of {counted(rentals, 'new VM')} had a faulty GPU, and was given back. The last: "
-                f"{reason_for(faults)}. Try another type or provider, or set gpu_vm_on_failure to keep to look at one."
+                f"{reason_for(faults)}. {advice}, or set gpu_vm_on_failure to keep to look at one."
             )
         allowed = replace(unused, options=vm.options | {"allow_replace": True})
         login, rentals = {"login": rent_successor(task, allowed, found, dig(found.vm, "id")).login}, rentals + 1
         earlier = pin_host(task).values()
+        if not latest(f"vm {task.host}")["is_unused"]:
+            return validate_host(task, earlier, journal.screen) | login
 
 
 def rent_successor(task: Task, vm: Declaration, found: Found, faulty_id: str) -> Found:
     """Replace a VM, and point the task at the new one."""
-    successor = Rental(task, replace(vm, options=vm.options | {"faulty_id": faulty_id})).converge(found)
+    rental = Rental(task, replace(vm, options=vm.options | {"faulty_id": faulty_id}))
+    successor = rental.converge(found)
     if not (successor.login or task.check_mode):
         raise FleetError("The faulty VM has gone, and the host has no other that runs. Run site to rent one.")
-    note(f"vm {task.host}", {"has_login": bool(successor.login), "is_new": True})
+    note(
+        f"vm {task.host}",
+        {"has_login": bool(successor.login), "is_new": True, "is_unused": dig(successor.vm, "id") in rental.created},
+    )
     return successor
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...module_utils._core.errors import some
 from ...module_utils._core.values import Json
-from ...module_utils._gpu.findings import DCGM, FAILED, LOAD, faults_in
+from ...module_utils._gpu.findings import DCGM, FAILED, LOAD, PASSED, faults_in
 from .._inventory.providers import provider_of
 from .._output.commands import playbook
 from .._plan.notes import latest, note
@@ -64,6 +64,9 @@ def _test(task: Task, selection: Json) -> list[str]:
             return [str(failure)]
     failed = {node["name"]: node["detail"] for node in result["nodes"] if node["status"] == FAILED}
     note_gpus(task, {key: [gpu for gpu in result[key] if gpu["node"] not in failed] for key in ("gpus", "loaded_gpus")})
+    if "names" in selection:
+        for node in (each for each in result["nodes"] if each["status"] not in (PASSED, FAILED)):
+            task.attention(f"The new node {node['name']} has not had a load test. Once it is idle:", playbook("repair"))
     faulty = {each["node"] for each in faults_in(result["health"])}
     return [] if task.check_mode else [detail for name, detail in failed.items() if name not in faulty]
 

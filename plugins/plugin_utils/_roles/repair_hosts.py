@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import datetime, timezone
+from typing import Any
 
 from ...module_utils._core.errors import FleetError
 from ...module_utils._core.values import Json, dig, format_time
 from ...module_utils._gpu.findings import DCGM, FAILED, LOAD, PASSED, REBOOT, REPLACE, faults_in, grouped
-from ...module_utils._gpu.load.yardsticks import fleet_outliers
+from ...module_utils._gpu.health import Rules
+from ...module_utils._gpu.load.yardsticks import fleet_medians, fleet_outliers
 from ...module_utils._gpu.repair import reason_for, require_few, suspects
 from .._inventory.providers import HOSTS, VMS
 from .._output.commands import playbook
@@ -17,10 +20,10 @@ from .._settings.reading import named_options
 from .._task.reboot import reboot
 from .._task.task import Task
 from .._vm.rules import Found
-from .gpu_vm import own_rental
+from .gpu_vm import lacks_vm, own_rental
+from .host_state import inspect_host
 from .hosts import HEALTH_RULES, load_test, pin_host
 from .new_vms import VmJournal, judged_gpus, rent_successor, validate_or_rent_again
-from .rolling import inspect_host
 from .rolling_rules import obstacles
 
 
@@ -34,6 +37,7 @@ def examine_host(task: Task) -> Json:
             _note(task, {"host": task.host, "faults": [], "speeds": [], "is_out": True, "faulty_id": faulty_id})
             return {}
         if not found.login:
+            note(f"vm {task.host}", {"has_login": False})
             return {"skipped": True}
     _note(task, _examine(task))
     return {}
@@ -49,6 +53,8 @@ def repair_host(task: Task) -> Json:
         return {}
     if own["faults"] and not own["is_out"] and not own["claimed_by"]:
         out = [host for host, each in fleet.items() if each["faults"] or each["is_out"]]
+        # One that could not be examined serves nobody either.
+        out += [host for host in task.hosts_in(HOSTS, VMS) if host not in fleet and not lacks_vm(host)]
         require_few(out, len(task.variables["groups"].get(HOSTS) or fleet), task.value("gpu_repair_max_out"))
     rental = own_rental(task) if _is_vm(task) else None
     found = rental.locate(rental.listing(), before_change=True) if rental else Found()
@@ -63,7 +69,7 @@ def repair_host(task: Task) -> Json:
         if rung == REPLACE:
             return _give_up(task, found, own)
         if task.check_mode:
-            then = " and replace the VM if all else fails" * bool(rental and task.value("gpu_vm_allow_replace"))
+            then = " and replace the VM if all else fails" * bool(rental and _for_vm(task, "allow_replace"))
             task.say(f"would run the load test, return the host to service if it passes{then} [deferred]")
             return {}
         own = _with_outliers(_examined(task) | {task.host: _examine(task)})[task.host]
@@ -74,19 +80,21 @@ def repair_host(task: Task) -> Json:
 def _examine(task: Task) -> Json:
     """Read the host, and load it if it looks sound. Where that cannot be done, the last result still holds."""
     state = _stage(task, "read", probe=True)
-    options = {"expect": {}, "find_sources": False} | named_options(task.value, "validate_host", *HEALTH_RULES)
+    options = {"expect": named_options(task.value, "validate_host", "gpu_count"), "find_sources": False}
+    options |= named_options(task.value, "validate_host", *HEALTH_RULES)
     host = task.on_host("nvidia_gpu_info", options)
     level = DCGM if task.value("validate_host_level") == DCGM else LOAD
-    loaded = {} if host["problems"] else load_test(task, host, level)
+    loaded = {} if host["problems"] else load_test(task, host, level, state["speeds"])
     last_rung = format_time(
         datetime.fromtimestamp(max((each["at"] for each in state["tried"]), default=0), timezone.utc)
     )
     stored = host["last_load_test"] if dig(host, "last_load_test", "at", default="") > last_rung else None
     known = loaded if loaded.get("status") in (PASSED, FAILED) else stored or {}
+    missing = [] if Rules.from_options(options).ignores("count") else state["missing"]
     return {
         "host": task.host,
         **{key: state[key] for key in ("is_out", "tried", "claimed_by")},
-        "faults": faults_in([*host["health"], *known.get("health", ())]),
+        "faults": faults_in([*missing, *host["health"], *known.get("health", ())]),
         "problems": host["problems"] + loaded.get("problems", []),
         "has_passed": (known if task.check_mode else loaded).get("status") == PASSED,
         "why_untested": loaded.get("reason"),
@@ -98,23 +106,25 @@ def _examine(task: Task) -> Json:
 
 def _with_outliers(fleet: dict[str, Json]) -> dict[str, Json]:
     sound = {host: each["speeds"] for host, each in fleet.items() if not each["faults"]}
+    medians = fleet_medians(sound)
     for host, slow in fleet_outliers(sound).items():
         uuids = {gpu["uuid"] for gpu, _finding in slow}
         gpus = [gpu | {"verdict": FAILED} if gpu["uuid"] in uuids else gpu for gpu in fleet[host]["gpus"]]
         fleet[host] |= {"faults": grouped([(f"GPU {gpu['index']}", each) for gpu, each in slow]), "gpus": gpus}
+        fleet[host]["fleet_speeds"] = medians
     return fleet
 
 
 def _climb(task: Task, node: str | None, own: Json) -> str:
     """Close the host to new work, and take one rung. Returns it, and leaves a replacement to the caller."""
     faults = {"faults": own["faults"], "uuids": suspects(own["gpus"])}
-    _stage(task, "out", **faults)
+    _stage(task, "out", **faults, speeds=own.get("fleet_speeds"))
     if node:
         _set_node(task, node, "cordoned", reason_for(own["faults"]))
     # A job is evicted only for a rung that is allowed.
     planned = _stage(task, "climb", probe=True, **faults)
     if planned["rung"] == REPLACE:
-        is_allowed = _is_vm(task) and (task.value("gpu_vm_allow_replace") or task.approval())
+        is_allowed = _is_vm(task) and _may_replace(task)
     else:
         is_allowed = all(set(step.get("needs", ())) <= {"when_busy"} for step in planned["plan"])
     if node and (is_allowed or task.check_mode):
@@ -143,17 +153,43 @@ def _give_up(task: Task, found: Found, own: Json) -> Json:
 
 
 def _replace(task: Task, found: Found, faulty_id: str) -> Json:
-    vm = own_rental(task).declaration
-    successor = rent_successor(task, vm, found, faulty_id)
+    rental = own_rental(task)
+    options = rental.declaration.options | {"allow_replace": _for_vm(task, "allow_replace")}
+    vm = replace(rental.declaration, options=options, when_busy=_for_vm(task, "when_busy"))
+    if not (found.count or _may_replace(task)):
+        task.attention("Its faulty VM has gone, and it has no other. To rent one:", playbook("site"))
+        return {}
     if task.check_mode:
+        rent_successor(task, vm, found, faulty_id)
         task.say("would pin the new VM, and run the load test on it [deferred]")
         return {}
-    # After a killed run somebody may have begun to use the successor, which is then no longer ours to give back.
-    if dig(found.vm, "id") == dig(successor.vm, "id"):
-        note(f"vm {task.host}", {"has_login": True})
-    validate_or_rent_again(task, pin_host(task).values())
-    VmJournal(task, vm).replacement.replace({})
+    record = VmJournal(task, vm).replacement
+    try:
+        rent_successor(task, vm, found, faulty_id)
+    except FleetError:
+        # A replacement that never began must not make a later repair rent a VM that was removed on purpose.
+        if [each["id"] for each in rental.listing()["vms"]] == [faulty_id]:
+            record.replace({})
+        raise
+    try:
+        tested = validate_or_rent_again(task, pin_host(task).values())["load_test"]
+    finally:
+        record.replace({})
+    if dig(tested, "status") != PASSED:
+        task.attention(
+            "The new VM has not had a load test. To give it one:",
+            playbook("validate", "-e", "validate_host_level=load"),
+        )
     return {}
+
+
+def _may_replace(task: Task) -> bool:
+    return bool(_for_vm(task, "allow_replace") or task.approval())
+
+
+def _for_vm(task: Task, name: str) -> Any:
+    """Read a consent for a VM's replacement. What the user has set for VMs comes before what is set for repairs."""
+    return task.value(f"gpu_vm_{name}" if f"gpu_vm_{name}" in task.variables_of(task.host) else f"gpu_repair_{name}")
 
 
 def _return_to_service(task: Task, node: str | None, own: Json) -> None:

@@ -14,12 +14,12 @@ from ...module_utils._core.errors import FleetError, NotAllowed, some
 from ...module_utils._core.values import Json, dig
 from .._output.commands import consent_flags, limited, this_run_again
 from .._output.summary import item
-from .._output.text import printable
 from .._plan.notes import note, notes
 from .._plan.session import RECHECKING, Session
 from .._settings.reading import named_options
 from .._task.task import Failed, Task
 from .gpu_vm import lacks_vm
+from .host_state import inspect_host, run_script
 from .hosts import pin_host
 from .new_vms import validate_or_rent_again
 from .rolling_rules import (
@@ -29,18 +29,10 @@ from .rolling_rules import (
     batches_of,
     is_disruptive,
     needs_of,
-    node_to_drain,
     obstacles,
     reason_to_stop,
 )
 
-# Each answer is labelled, because a login or sudo may print lines of its own.
-INSPECT = f"""
-echo "hostname=$(uname -n)"
-if [ -d /var/lib/kubelet/pods ] || grep -qsxE 'kubelet|kubelite|k3s-agent|k3s-server' /proc/[0-9]*/comm
-then echo kubelet=yes; fi
-if [ -e {RECORD_PATH} ]; then echo "record=$(cat {RECORD_PATH})"; fi
-""".strip()
 # Where a host stands in the roll.
 UNREAD, STUCK, READ, QUEUED, CHANGING, DONE = "unread", "stuck", "read", "queued", "changing", "done"
 
@@ -66,15 +58,6 @@ def pin_or_queue(task: Task) -> Json:
         for result in results.values():
             task.count(result)
     return roll | results | _validate(task, results)
-
-
-def inspect_host(task: Task) -> tuple[str | None, RollRecord | None]:
-    """Return the Kubernetes node that the host is, and the record of any change that it has not finished."""
-    answers = _shell(task, INSPECT, "read the host's state").splitlines()
-    seen = dict(line.strip().split("=", 1) for line in answers if "=" in line)
-    record = RollRecord.parse(seen["record"]) if "record" in seen else None
-    drain, declared = task.value("rolling_drain"), task.value("rolling_node_name")
-    return node_to_drain(drain, declared, seen["hostname"], "kubelet" in seen, record), record
 
 
 def change_in_turn(task: Task) -> Json:
@@ -215,17 +198,9 @@ def _record(task: Task, record: RollRecord | None) -> None:
     if task.check_mode:
         return
     if record is None:
-        _shell(task, f"rm -f {RECORD_PATH}", f"remove {RECORD_PATH}")
+        run_script(task, f"rm -f {RECORD_PATH}", f"remove {RECORD_PATH}")
         return
     # Through the shell, which costs no module, and synced, since it must outlast a reboot that goes wrong.
     draft, directory = f"{RECORD_PATH}.new", posixpath.dirname(RECORD_PATH)
     write = f"mkdir -p {directory} && printf '%s\\n' {shlex.quote(record.text())} > {draft}"
-    _shell(task, f"{write} && sync {draft} && mv {draft} {RECORD_PATH} && sync {directory}", f"write {RECORD_PATH}")
-
-
-def _shell(task: Task, script: str, purpose: str) -> str:
-    outcome = task.shell(script)
-    if outcome["rc"]:
-        words = printable((outcome["stderr"].strip() or outcome["stdout"].strip())[-300:])
-        raise FleetError(f"Could not {purpose}: {words}. Check that the login can become root, then run again.")
-    return str(outcome["stdout"])
+    run_script(task, f"{write} && sync {draft} && mv {draft} {RECORD_PATH} && sync {directory}", f"write {RECORD_PATH}")

@@ -27,6 +27,8 @@ class Rental:
         for name in addresses.intersection(task.extra_variables):
             raise FleetError(f"-e {name} would lead to another machine than the VM. Drop it.")
         self._task, self.declaration = task, declaration
+        # The ids of the VMs that this run's own requests have made, which nobody else can have used.
+        self.created: list[str] = []
 
     def listing(self, whole_fleet: bool = False) -> Json:
         declaration = self.declaration
@@ -68,11 +70,18 @@ class Rental:
         if change.is_needed and not task.check_mode:
             self._call(wait=False, **guard)
         planned = preview if task.check_mode else {}
-        return {"found": asdict(found), "change": asdict(change), "guard": guard, "preview": planned}
+        return {
+            "found": asdict(found),
+            "change": asdict(change),
+            "guard": guard,
+            "preview": planned,
+            "created": self.created,
+        }
 
     def finish(self, requested: Json) -> tuple[Json, Found]:
         """Wait for the outcome of `request`. Returns the module's result, and the VM that the name now has."""
         task, found, change = self._task, Found(**requested["found"]), Change(**requested["change"])
+        self.created = list(requested["created"])
         if task.check_mode and not change.is_needed:
             task.count(result := requested["preview"])
         else:
@@ -105,7 +114,9 @@ class Rental:
 
     def _call(self, probe: bool = False, **more: object) -> Json:
         options = self._task.value("gpu_vm_connection") | self.declaration.options | more
-        return self._task.on_controller(f"{self.declaration.cloud.provider}_vm", options, probe)
+        result = self._task.on_controller(f"{self.declaration.cloud.provider}_vm", options, probe)
+        self.created += [each["id"] for each in result.get("candidates", ()) if each["outcome"] == "created"]
+        return result
 
     def _await_login(self, vm_id: str) -> None:
         """Wait until SSH lets us in. Its port answers before the provider has installed the key."""

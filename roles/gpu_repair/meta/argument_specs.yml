@@ -16,15 +16,15 @@ argument_specs:
         type: path
         default: repair-reports
       gpu_repair_slurm_node:
-        description: The host's name in Slurm. Defaults to its short hostname, if it runs C(slurmd).
+        description: The host's name in Slurm, for load tests too. Defaults to its short hostname, if it runs C(slurmd).
         type: str
       gpu_repair_allow_reboot:
         description: Whether a host may reboot. Defaults to C(gpufleet_allow_reboot).
         type: bool
       gpu_repair_allow_replace:
         description:
-          - Whether a pool's node may be replaced. Defaults to C(gpufleet_allow_replace).
-          - A VM needs C(gpu_vm_allow_replace), which has the same default.
+          - Whether a VM or a pool's node may be replaced. Defaults to C(gpufleet_allow_replace).
+          - For a VM, C(gpu_vm_allow_replace) and C(gpu_vm_when_busy) come first if you have set them.
         type: bool
       gpu_repair_when_busy:
         description: What to do about work on a faulty machine. Defaults to C(gpufleet_when_busy), then V(fail).

@@ -18,7 +18,7 @@ argument_specs:
         description: About how long the load test takes, in seconds or like V(2m). Defaults to 30.
         type: raw
       validate_host_hang_timeout:
-        description: After how many seconds of it a GPU has hung. Defaults to two minutes over its duration.
+        description: After how many seconds with no step a GPU has hung. Defaults to two minutes over the duration.
         type: raw
       validate_host_dcgm_run:
         description: The run of C(dcgmi diag), from 1 to 4. Defaults to 2.

@@ -3,8 +3,9 @@
 import pytest
 from fleets import is_alive, run_workload
 from gpu_reports import NEEDS_RESET, UNLICENSED
+from lab.cluster.api import timestamp
 
-GPU = "nvidia.com/gpu"
+GPU, HOSTNAME = "nvidia.com/gpu", "kubernetes.io/hostname"
 
 
 @pytest.fixture
@@ -52,6 +53,24 @@ def test_a_node_with_fewer_gpus_than_its_capacity_or_its_type_fails(run, cluster
 
     assert "calls 1 GPU of marked unhealthy" in message
     assert "short offers 7 GPUs, and its instance type has 8" in message
+
+
+def test_a_lost_gpu_is_a_fault_to_repair_and_a_plugin_that_is_down_or_reconfigured_is_none(run, cluster):
+    cluster.add_node("lost", gpus=2)
+    cluster.kubelet.settings.lost.add("lost")
+    for name in ("dead", "starting", "no-plugin"):
+        cluster.patch(cluster.add_node(name), {"status": {"allocatable": {GPU: "0"}}}, "status")
+    for name, since in (("dead", "2020-01-01T00:00:00Z"), ("starting", timestamp())):
+        plugin = run_workload(cluster, "DaemonSet", f"{name}-device-plugin", {}, nodeSelector={HOSTNAME: name})
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": since}
+        cluster.patch(plugin, {"status": {"conditions": [ready]}}, "status")
+    former = {"capacity": {"nvidia.com/mig-1g.10gb": "7"}, "allocatable": {"nvidia.com/mig-1g.10gb": "0"}}
+    cluster.patch(cluster.add_node("whole-again"), {"status": former}, "status")
+
+    result = run(label_selector="kubernetes.io/os")
+
+    assert [name for name, status in statuses(result).items() if status != "failed"] == ["whole-again"]
+    assert {each["node"]: each["action"] for each in result["health"]} == {"lost": "reboot", "dead": "reboot"}
 
 
 def test_a_node_with_69_of_70_shares_free_is_tested_with_one(run, cluster):

@@ -1,6 +1,12 @@
 """The load test in pods, and the playbook repair on each provider's pools."""
 
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
+from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import steps_in
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.retire import Retirer
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.retire_plan import plan_cordon
+from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.state import read_nodes
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.clusters import CLUSTER_OPTIONS, connect
 from fleets import EVERY_GPU, GATES, eks_fleet, failure, is_alive, run_workload, steps, succeeded
 from gpu_reports import NEEDS_RESET, diagnosis
 from lab.cluster.api import name_of
@@ -62,6 +68,14 @@ def test_a_pod_that_cannot_run_the_test_condemns_no_node_and_dcgm_needs_a_pinned
     assert "an exact tag" in load(level="dcgm", dcgm_image="lab.test:5000/dcgm:latest")["msg"]
     cluster.kubelet.settings.dcgm_output = diagnosis(3, "Fail")
     assert "On gpu: GPU 1 fails DCGM's test memory" in load(level="dcgm", dcgm_image="lab.test/dcgm:3.3.9")["msg"]
+
+
+def test_a_hang_is_reported_though_its_container_never_ends(load, cluster):
+    cluster.add_node("gpu")
+    cluster.kubelet.settings.load_faults["gpu"] = {"hang": 0}
+    cluster.kubelet.settings.stuck.add("gpu")
+
+    assert "GPU 0 hung while it was multiplying" in load(duration=1, hang_timeout=3)["msg"]
 
 
 @pytest.fixture
@@ -136,6 +150,7 @@ def test_on_any_cluster_few_nodes_go_out_others_marks_are_respected_and_a_cured_
     def repair(*arguments):
         return ansible.playbook(REPAIR, {"gpu_clusters": {"hosts": {cluster.name: host}}}, *arguments)
 
+    cluster.patch(cluster.get("Node", "d"), {"metadata": {"annotations": {"karpenter.sh/do-not-repair": "true"}}})
     settings.faults = {"a": NEEDS_RESET, "b": NEEDS_RESET}
     assert ("2 of 4 machines" in failure(repair()), cordoned(cluster)) == (True, [])
 
@@ -150,3 +165,19 @@ def test_on_any_cluster_few_nodes_go_out_others_marks_are_respected_and_a_cured_
     assert ("a stays cordoned" in succeeded(repair()).stdout, cordoned(cluster)) == (True, ["a"])
     settings.unpullable_images = set()
     assert (succeeded(repair()).changed, cordoned(cluster)) == (1, [])
+
+
+def test_undoing_a_cordon_for_a_replacement_leaves_a_faulty_node_out_for_repair(cluster):
+    defaults = {name: option.get("default") for name, option in CLUSTER_OPTIONS.items()}
+    kube = connect(defaults | {"kubeconfig": str(cluster.kubeconfig)}, Deadline(30))
+    marks = {"gpufleet.core/fenced": "repair", "gpufleet.core/reason": "GPU 0 is slow"}
+    cluster.patch(cluster.add_node("bad"), {"metadata": {"annotations": marks}, "spec": {"unschedulable": True}})
+    retirer = Retirer(kube)
+    for step in steps_in(plan_cordon(read_nodes(kube), "it is outdated", fence="replacement")):
+        retirer.apply(step.change)
+    assert read_nodes(kube)[0].fence == "replacement"
+
+    retirer.lift_cordons()
+
+    [node] = read_nodes(kube)
+    assert (node.is_in_repair, marks.items() <= node.annotations.items()) == (True, True)

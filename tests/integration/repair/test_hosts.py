@@ -89,10 +89,15 @@ def test_a_fault_climbs_the_ladder_with_each_consent_and_the_node_opens_only_aft
     [host] = fleet.add()
     host.run("mkdir -p /var/lib/kubelet/pods")
     cluster.add_node(host.name, gpus=2)
-    job, boot = cluster.run_job(), host.boot_id()
     own = {"rolling_connection": {"kubeconfig": cluster.kubeconfig}}
     host.plant({"flipped-bit": 1}, until="reboot")
-    assert "gpufleet.core.repair" in fleet(VALIDATE).stdout
+    assert "Name its cluster in rolling_connection" in told(succeeded(fleet(VALIDATE)))
+    cluster.forget_calls()
+    assert "gpufleet.core.repair" in fleet(VALIDATE, **own).stdout
+    assert (len(cluster.writes()), cluster.get("Node", host.name)["spec"].get("unschedulable")) == (2, None)
+    job, boot = cluster.run_job(), host.boot_id()
+    assert "default/training may use a GPU" in told(succeeded(fleet(VALIDATE, **own)))
+    cluster.forget_calls()
 
     untouched, planned = host.written(), succeeded(fleet(REPAIR, "--check", **own))
     assert (taken(planned)[-2:], host.written(), cluster.writes()) == (["evict", "reset"], untouched, [])
@@ -132,8 +137,27 @@ def test_a_host_that_is_slow_as_a_whole_is_found_by_the_fleet_and_many_failures_
     assert ("2 of 3 machines" in failure(refused), refused.changed) == (True, 0)
 
     second.plant({}, until="reset")
-    first.plant({"slow": -1}, until="reset")
-    assert taken(succeeded(fleet(REPAIR))) == ["reset"]
+    gone = {"ansible_port": "{{ 1 if inventory_hostname == 'gpu2' else 22 }}", "ansible_ssh_retries": 0}
+    first.plant({"crawls": -1}, until="reset")
+    assert "2 of 3 machines" in fleet(REPAIR, "-e", json.dumps(gone)).output
+
+    first.plant({}, until="reset")
+    first.plant({"slow": -1}, until="reboot")
+    assert taken(fleet(REPAIR)) == ["reset"]
+    assert "allow_reboot" in failure(fleet(REPAIR, "--limit", first.name)), (
+        "alone, it is still held to the fleet's speed"
+    )
+    assert taken(succeeded(fleet(REPAIR, *REBOOT))) == ["reboot"]
+
+
+def test_a_gpu_that_has_left_the_bus_since_the_repair_began_keeps_its_host_out(fleet):
+    [host] = fleet.add()
+    host.plant({"flipped-bit": 1}, until="reboot")
+    assert "allow_reboot" in failure(fleet(REPAIR))
+    host.plant({}, until="reboot")
+    host.run("sed -i 's/^2 /1 /' /etc/lab/gpus && lab-pci")
+
+    assert "has 1 GPU, and had 2 when the repair began" in failure(fleet(REPAIR))
 
 
 def test_slurm_is_drained_with_the_reason_and_its_job_is_waited_for(ansible, host_lab, request, tmp_path):
@@ -143,6 +167,11 @@ def test_slurm_is_drained_with_the_reason_and_its_job_is_waited_for(ansible, hos
     inventory = {"gpu_hosts": {"hosts": {host.name: declared}}}
     host.plant({"crawls": 0}, until="reset")
     assert "its clocks allow" in failure(ansible.playbook("site.yml", inventory))
+
+    assert ("set to: gpufleet: load test" in host.run("cat /var/log/slurm*/slurmctld.log"), slurm.state(host)[:4]) == (
+        True,
+        "idle",
+    )
 
     host.run("scontrol update NodeName=node1 State=DRAIN Reason='new disks'")
     assert "Left alone, since it has Slurm's reason 'new disks" in succeeded(ansible.playbook(REPAIR, inventory)).stdout

@@ -6,7 +6,7 @@ from gpu_reports import uuid_of
 from lab.system import wait_until
 
 REPAIR = "gpufleet.core.repair"
-CONSENTS = ("-e", "gpufleet_allow_reboot=true", "-e", "gpufleet_allow_replace=true")
+CONSENTS = ("-e", "gpufleet_allow_reboot=true", "-e", "gpu_repair_allow_replace=true")
 BROKEN = {"flipped-bit": 0}
 
 
@@ -62,3 +62,29 @@ def test_a_vm_that_no_reboot_cures_is_emptied_and_replaced_and_a_killed_run_resu
     [new] = cloud.live_vms()
     assert (new.id != old.id, rentals(cloud), "TFLOP/S" in resumed.stdout) == (True, 2, True)
     assert [path.read_text() for path in vm_hosts.results.rglob("training.log")] == ["loss 0.02\n"]
+
+
+def test_a_fault_that_comes_with_the_image_ends_the_renting_and_condemns_no_gpu(ansible, cloud, vm_hosts, play, own):
+    vm_hosts.next_gpus = [(number, {"802": -1}) for number in (1, 2, 3)]
+
+    assert "Check the image and the driver" in failure(play("site.yml", **own))
+    assert (rentals(cloud), cloud.live_vms(), list(ansible.journal.glob("*/bad-gpu/*"))) == (2, [], [])
+
+
+def test_a_vm_that_an_earlier_run_rented_is_never_given_back_and_a_refused_repair_rents_nothing_later(
+    cloud, vm_hosts, play, own
+):
+    vm_hosts.next_gpus = [(1, BROKEN), (2, {})]
+
+    def kill(job):
+        wait_until(lambda: rentals(cloud) == 1, "the VM to be rented")
+        job.kill()
+
+    play("site.yml", meanwhile=kill, **own)
+    assert "does not keep" in failure(play("site.yml", **own))
+    [vm] = cloud.live_vms()
+
+    assert "allow_replace" in failure(play(REPAIR, *CONSENTS, gpu_vm_allow_replace=False, **own))
+    cloud.terminate(vm)
+    succeeded(play(REPAIR, *CONSENTS, **own))
+    assert rentals(cloud) == 1

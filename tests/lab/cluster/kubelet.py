@@ -45,6 +45,10 @@ class KubeletSettings:
     # By node: the cards that nvidia-smi sees, if fewer than it offers, and elements for its last GPU's report.
     cards: dict[str, int] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
+    # The nodes on which a GPU has left the bus.
+    lost: set[str] = field(default_factory=set)
+    # The nodes on which a container outlives its program, whose child is stuck in the driver.
+    stuck: set[str] = field(default_factory=set)
     # By node: faults of lab.cuda, each with its GPU's index.
     load_faults: dict[str, dict[str, int]] = field(default_factory=dict)
     # What dcgmi prints.
@@ -150,6 +154,8 @@ class Kubelet:
         gpus = min(gpus, self.settings.cards.get(name_of(node), gpus))
         if not gpus:
             return 127, "nvidia-smi: not found\n"  # the runtime mounts it only along with a GPU
+        if name_of(node) in self.settings.lost:
+            return 15, "Unable to determine the device handle for GPU0000:31:00.0: Unknown Error\n"
         if self.settings.nvidia_smi_fails:
             return 9, NO_DRIVER
         report = self.report(name_of(node), node["metadata"]["annotations"][MODEL_ANNOTATION], gpus)
@@ -159,7 +165,7 @@ class Kubelet:
         )
         return None if "sleep" in words else 0, report.replace(last, last + field_xml)
 
-    def _run_python(self, container: Json, node: Json) -> tuple[int, str]:
+    def _run_python(self, container: Json, node: Json) -> tuple[int | None, str]:
         """Really run a pod's program, with the stand-in libcuda and the GPUs that the pod has asked for."""
         if container["image"].endswith("minimal"):
             return 128, 'exec: "python3": executable file not found in $PATH'
@@ -171,7 +177,7 @@ class Kubelet:
             environment = cuda.machine(Path(directory), GPU_MODELS[model][0], uuids, report, faults)
             command = [sys.executable, *container["command"][1:]]
             done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-        return done.returncode, done.stdout + done.stderr
+        return None if name in self.settings.stuck else done.returncode, done.stdout + done.stderr
 
     def report(self, node: str, model: str, count: int) -> str:
         """What `nvidia-smi -q -x` prints in a container with that many GPUs."""

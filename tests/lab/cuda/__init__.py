@@ -18,6 +18,7 @@ from lab.system import REPOSITORY
 FAULTS = (
     *("flipped-bit", "wrong-product", "wrong-everywhere", "slow", "crawls", "slow-memory", "narrow"),
     *("dead-link", "lossy-link", "802", "ecc", "illegal-address", "hang", "hangs-at-start", "hidden", "old-driver"),
+    *("copy-hangs", "slow-link"),
 )
 KERNELS = REPOSITORY / "plugins/module_utils/_gpu/load/kernels.cu"
 HEADERS = Path(sysconfig.get_path("purelib"), "nvidia/cuda_runtime/include")

@@ -261,7 +261,8 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr target, CUcontext to, CUdeviceptr source,
     NEEDS_MEMORY(receiver, target, size);
     NEEDS_MEMORY(sender, source, size);
     if (!has(sender, "lossy-link") && !has(receiver, "lossy-link")) memcpy((void *)target, (void *)source, size);
-    spend(size, sender->peers[receiver - gpus] ? 370e9 : 20e9);
+    while (has(sender, "copy-hangs")) sleep(1);
+    spend(size, !sender->peers[receiver - gpus] ? 20e9 : has(sender, "slow-link") ? 40e9 : 370e9);
     return CUDA_SUCCESS;
 }
 

@@ -1,5 +1,7 @@
 """The JSON of dcgmi diag, made up in the shapes of versions 3 and 4."""
 
+import json
+
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._gpu.dcgm import judge_dcgm
 from ansible_collections.gpufleet.core.plugins.module_utils._gpu.health import Rules
@@ -47,3 +49,13 @@ def test_dcgm_out_of_reach_condemns_no_gpu(output, cause):
     result = judge_dcgm(output, Rules())
 
     assert (result["status"], result["health"], cause in result["reason"]) == ("not tested", [], True)
+
+
+@pytest.mark.parametrize(("has_hardware_tests", "status"), [(True, "not tested"), (False, "passed")])
+def test_the_software_test_alone_passes_only_a_run_that_has_no_other(has_hardware_tests, status):
+    document = json.loads(diagnosis(4, "Skip", others="Skip"))
+    categories = document["DCGM Diagnostic"]["test_categories"]
+    software = {"category": "Deployment", "tests": [{"name": "software", "results": [{"status": "Pass"}]}]}
+    categories[:] = [software, *categories * has_hardware_tests]
+
+    assert judge_dcgm(json.dumps(document), Rules())["status"] == status

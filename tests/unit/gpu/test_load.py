@@ -4,12 +4,14 @@ import json
 import subprocess
 import sys
 import sysconfig
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._gpu.health import Rules
 from ansible_collections.gpufleet.core.plugins.module_utils._gpu.load import program, ptx, yardsticks
 from ansible_collections.gpufleet.core.plugins.module_utils._gpu.load.verdict import judge_load
+from ansible_collections.gpufleet.core.plugins.module_utils._gpu.results import parse_result, result_text
 from gpu_reports import report, uuid_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVIDIA's compilers are for Linux")
@@ -22,20 +24,31 @@ ARCHITECTURES = (75, 80, 86, 87, 89, 90, 100, 101, 103, 120, 121)
 def load(tmp_path):
     from lab import cuda
 
-    def run(faults=None, gpus=3, model=H100, elements=None, listing="", hang_timeout=60, baseline=None, **changed):
+    def run(
+        faults=None,
+        gpus=3,
+        model=H100,
+        elements=None,
+        listing="",
+        hang_timeout=60,
+        baseline=None,
+        ignored=(),
+        **changed,
+    ):
         text = report(*elements or [""] * gpus, model=model)
         uuids = [uuid_of(number) for number in range(1, len(elements or range(gpus)) + 1)]
         environment = cuda.machine(tmp_path, model, uuids, text, faults or {}, listing) | changed
         command = program.LoadTest(3, hang_timeout).command(sys.executable)
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=True)
-        return judge_load(program.document_in(done.stdout), Rules(), baseline)
+        return judge_load(program.document_in(done.stdout), Rules(ignored), baseline)
 
     return run
 
 
-def link(width, replays=0):
+def link(width, replays=0, generation=5):
     widths = f"<max_link_width>16x</max_link_width><current_link_width>{width}x</current_link_width>"
-    info = f"<pcie_gen><max_link_gen>5</max_link_gen></pcie_gen><link_widths>{widths}</link_widths>"
+    generations = f"<max_link_gen>5</max_link_gen><current_link_gen>{generation}</current_link_gen>"
+    info = f"<pcie_gen>{generations}</pcie_gen><link_widths>{widths}</link_widths>"
     return f"<pci><pci_gpu_link_info>{info}</pci_gpu_link_info><replay_counter>{replays}</replay_counter></pci>"
 
 
@@ -125,6 +138,8 @@ def test_a_machine_on_which_jobs_could_not_start_needs_a_reboot(load, faults, wo
         ({"faults": {"wrong-everywhere": -1}}, "the same wrong products"),
         ({"faults": {"wrong-everywhere": -1}, "gpus": 1}, "the same wrong products"),
         ({"faults": {"illegal-address": -1}}, "on every GPU"),
+        ({"faults": {"illegal-address": -1}, "gpus": 1}, "on every GPU"),
+        ({"faults": {"hang": -1}, "gpus": 2, "hang_timeout": 3}, "every GPU hung while it was multiplying"),
         ({"faults": {"old-driver": -1}}, "cuModuleLoadData gave error 222"),
         ({"model": "Tesla V100-SXM2-16GB"}, "older than Turing"),
         ({"elements": ["<mig_mode><current_mig>Enabled</current_mig></mig_mode>"]}, "MIG on and no slices"),
@@ -152,10 +167,46 @@ def test_a_narrow_link_fails_unless_clouds_sell_the_model_so(load, model, widths
     assert load({"narrow": 1}, model=model, elements=list(map(link, widths)))["status"] == status
 
 
+@pytest.mark.parametrize(
+    ("faults", "generation", "verdict"), [({"narrow": 1}, 1, "warned"), ({"narrow": 1}, 2, "failed"), ({}, 2, "passed")]
+)
+def test_an_old_pcie_generation_fails_only_if_the_copies_show_it(load, faults, generation, verdict):
+    # 6 GB/s is more than generation 1 can carry, so that reading is of a link at rest.
+    assert verdicts(load(faults, elements=[link(16), link(16, generation=generation)])) == ["passed", verdict]
+
+
+def test_a_whole_board_whose_links_are_all_slow_fails(load):
+    assert "40 GB/s, where a sound link makes 100" in load({"slow-link": -1}, gpus=8)["health"][0]["evidence"][0]
+
+
+@pytest.mark.parametrize(("model", "action"), [(H100, "reset"), (L40S, "none")])
+def test_a_copy_that_hangs_over_pcie_is_a_matter_of_settings(load, model, action):
+    [finding] = load({"copy-hangs": -1}, gpus=2, model=model, hang_timeout=4)["health"]
+
+    assert (finding["action"], "IOMMU" in finding["message"]) == (action, action == "none")
+
+
+VGPU = "<gpu_virtualization_mode><virtualization_mode>VGPU</virtualization_mode></gpu_virtualization_mode>"
+
+
+@pytest.mark.parametrize("options", [{"elements": [VGPU] * 2}, {"ignored": ["slow"], "gpus": 2}])
+def test_a_vgpu_and_a_gpu_whose_speed_is_ignored_are_compared_with_nothing(load, options):
+    result = load({"crawls": 1}, **options)
+    stored = parse_result(result_text("passed", [], result["gpus"], datetime.now(UTC)))["gpus"]
+    fast = [{"name": H100, "tflops": 480, "memory_gb_s": 3000}]
+
+    assert (result["status"], yardsticks.fleet_outliers({"a": fast, "b": fast, "c": fast, "d": stored})) == (
+        "passed",
+        {},
+    )
+
+
 def test_cards_without_direct_copies_pass_and_hardware_slowdown_does_not(load):
     assert load({"dead-link": -1}, model=L40S)["status"] == "passed"
     hot = "<clocks_event_reason_hw_thermal_slowdown>Active</clocks_event_reason_hw_thermal_slowdown>"
     assert verdicts(load(elements=["", f"<clocks_event_reasons>{hot}</clocks_event_reasons>"])) == ["passed", "failed"]
+    fleeting = hot.replace("thermal_", "")
+    assert verdicts(load(elements=[f"<clocks_event_reasons>{fleeting}</clocks_event_reasons>"])) == ["warned"]
 
 
 def test_each_mig_slice_is_tested_in_a_process_of_its_own_beside_the_whole_gpus(load):

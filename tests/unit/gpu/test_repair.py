@@ -2,7 +2,8 @@
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils._gpu.repair import Attempt, most_out, next_rung
+from ansible_collections.gpufleet.core.plugins.module_utils._gpu import xids
+from ansible_collections.gpufleet.core.plugins.module_utils._gpu.repair import Attempt, most_out, next_rung, proven_bad
 from ansible_collections.gpufleet.core.plugins.module_utils._gpu.results import parse_result
 
 DAY, NOW, BOOT = 86400, 10 * 86400, "this boot"
@@ -51,3 +52,19 @@ def test_any_other_limit_is_refused(limit):
 )
 def test_a_stored_result_that_cannot_be_read_counts_as_none(text):
     assert parse_result(text) is None
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "bad"),
+    [(["failed"], ["0"]), (["passed", "failed"], ["1"]), (["failed", "failed"], []), (["passed"], [])],
+)
+def test_a_fault_of_the_whole_machine_condemns_no_gpu(verdicts, bad):
+    assert proven_bad([{"uuid": str(number), "verdict": each} for number, each in enumerate(verdicts)]) == bad
+
+
+def test_a_reset_clears_the_earlier_errors_that_a_reset_cures():
+    lines = (f"[{at}.0] NVRM: Xid (PCI:0000:3b:00): {code}, pid=1" for at, code in ((10, 119), (10, 79), (90, 48)))
+
+    events = xids.after_reset(xids.read_events("\n".join(lines)), 50)
+
+    assert {event.code: event.cleared for event in events} == {119: True, 79: False, 48: False}

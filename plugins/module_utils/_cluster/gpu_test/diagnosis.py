@@ -42,6 +42,10 @@ def why_pending(pod: Json, warnings: Iterable[Json], claims: Iterable[Claim]) ->
     return "; ".join(dict.fromkeys(cause.rstrip(". ") for cause in causes if cause)) or "no reason is given yet"
 
 
+def exit_code(pod: Json) -> int | None:
+    return _container_state(pod, "terminated").get("exitCode")
+
+
 def why_failed(pod: Json, log: str) -> str:
     ended = _container_state(pod, "terminated")
     code = f"exit code {ended['exitCode']}" if ended else ""

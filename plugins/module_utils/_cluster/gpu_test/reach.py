@@ -16,6 +16,8 @@ from .spec import GpuTestSpec
 
 # No machine has more cards, so a higher count is one of shares.
 MOST_CARDS = 16
+# A device plugin that has been Ready for this long has told the kubelet of its GPUs.
+REGISTERING_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Reach:
 
 
 def reach_on(spec: GpuTestSpec, node: Node, pods: Sequence[Pod]) -> Reach:
-    if problem := _problem(spec, node):
+    if problem := _problem(spec, node, pods):
         return Reach(outcome=problem)
     holders = [pod for pod in pods if pod.node == node.name and pod.gpus]
     is_divided = _is_divided(node)
@@ -49,7 +51,7 @@ def cards_of(labels: Mapping[str, str]) -> int | None:
     return next((int(each) for each in counts if each.isdigit() and int(each)), None)
 
 
-def _problem(spec: GpuTestSpec, node: Node) -> Outcome | None:
+def _problem(spec: GpuTestSpec, node: Node, pods: Sequence[Pod]) -> Outcome | None:
     if not node.ready:
         return Outcome(FAILED, f"{node.name} is not Ready. Check its kubelet.")
     if node.cordoned and not node.is_in_repair:
@@ -63,7 +65,9 @@ def _problem(spec: GpuTestSpec, node: Node) -> Outcome | None:
         detail = f"{lack}. Look for Xid errors in its 'dmesg'. Then reboot it, or have it replaced."
         finding = {"check": "count", "severity": "fail", "action": REBOOT, "message": detail, "evidence": [lack]}
         # A device plugin that is down leaves no GPU allocatable, and that is no fault of the hardware.
-        return Outcome(FAILED, detail, findings=(finding | {"node": node.name},) * bool(node.gpus))
+        plugins = (pod for pod in pods if pod.node == node.name and pod.stays and "device-plugin" in pod.name)
+        is_hardware = bool(node.gpus) or any(pod.ready_for > REGISTERING_SECONDS for pod in plugins)
+        return Outcome(FAILED, detail, findings=(finding | {"node": node.name},) * is_hardware)
     if node.gpus < spec.most_gpus:
         lack = f"{node.name} offers {node.gpus} GPUs, and the test needs {spec.most_gpus}"
         return Outcome(FAILED, f"{lack}. Check its driver and device plugin, or ask for fewer.")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 
 from ..._core.errors import FleetError
-from ..._core.values import Json, counted, dig
+from ..._core.values import Json, counted, dig, parse_time
 from ..._gpu import health
 from ..._gpu.dcgm import judge_dcgm
-from ..._gpu.findings import DCGM, FAILED, LOAD, NOT_TESTED, PASSED, grouped, outcome
+from ..._gpu.diagnosis import LOST_STATUSES
+from ..._gpu.findings import DCGM, FAILED, LOAD, NOT_TESTED, PASSED, REBOOT, Finding, grouped, outcome
 from ..._gpu.load.program import document_in
 from ..._gpu.load.verdict import judge_load
 from ..._gpu.load.yardsticks import fleet_outliers
@@ -16,7 +18,7 @@ from ..._gpu.report import parse_report
 from ..._kube.nodes.karpenter import CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, ZONE_LABEL
 from ..._kube.nodes.state import GPU_RESOURCE
 from ..._providers.clusters import SERVICES
-from .diagnosis import hopeless, no_room, why_failed
+from .diagnosis import exit_code, hopeless, no_room, why_failed
 from .plan import BUSY, LOOK, WORKLOAD, Outcome, Probe
 from .reach import cards_of
 from .spec import GpuTestSpec
@@ -34,6 +36,12 @@ def judge_pod(
     node, phase = pod["spec"].get("nodeName"), dig(pod, "status", "phase")
     if probe.kind in (LOAD, DCGM):
         return _judge_load(spec, probe, pod, read_log)
+    if probe.kind != WORKLOAD and (status := exit_code(pod)) in LOST_STATUSES:
+        lost = Finding(
+            "lost", True, f"has lost a GPU (nvidia-smi's status is {status})", REBOOT, why_failed(pod, read_log(True))
+        )
+        if not spec.rules.ignores(lost.check):
+            return _outcome_on(node, outcome(grouped([("The driver", lost)])))
     if probe.kind == LOOK and (phase == "Failed" or no_room(pod) or hopeless(pod)):
         return Outcome(BUSY, "its runtime shows GPUs only to a pod that takes them")
     if probe.node and (lack := no_room(pod)):
@@ -66,7 +74,7 @@ def with_outliers(probes: Iterable[Probe], outcomes: Mapping[str, Outcome]) -> d
         failed = [gpu for gpu, _finding in slow]
         gpus = [gpu | {"verdict": FAILED} if gpu in failed else gpu for gpu in outcomes[name].gpus]
         health = grouped([(f"GPU {gpu['index']}", finding) for gpu, finding in slow])
-        judged[name] = _outcome_of(loads[name], outcome(health) | {"gpus": gpus})
+        judged[name] = _outcome_on(loads[name].node, outcome(health) | {"gpus": gpus})
     return judged
 
 
@@ -78,20 +86,23 @@ def _judge_load(spec: GpuTestSpec, probe: Probe, pod: Json, read_log: Callable[[
     if cause := hopeless(pod):
         return untested(probe.node, f"{cause}. Set {probe.kind}_image to one that the node can pull")
     if phase not in ("Succeeded", "Failed"):
-        return None
+        # A process that is stuck in the driver keeps its container running, after the test has reported the hang.
+        age = time.time() - parse_time(pod["metadata"]["creationTimestamp"], "creationTimestamp").timestamp()
+        document = document_in(read_log(True)) if phase == "Running" and age > spec.load.hang_timeout else None
+        return _outcome_on(probe.node, judge_load(document, spec.rules)) if document else None
     log = read_log(True)
     if probe.kind == DCGM:
-        return _outcome_of(probe, judge_dcgm(log, spec.rules))
+        return _outcome_on(probe.node, judge_dcgm(log, spec.rules))
     if not (document := document_in(log)):
         return untested(probe.node, f"{why_failed(pod, log)}. Check that load_image has python3")
-    return _outcome_of(probe, judge_load(document, spec.rules))
+    return _outcome_on(probe.node, judge_load(document, spec.rules))
 
 
-def _outcome_of(probe: Probe, result: Json) -> Outcome:
+def _outcome_on(node: str | None, result: Json) -> Outcome:
     if result["status"] == NOT_TESTED:
-        return untested(probe.node, result["reason"])
-    gpus, findings = (tuple(each | {"node": probe.node} for each in result.get(key, ())) for key in ("gpus", "health"))
-    return Outcome(result["status"], result["reason"] and f"On {probe.node}: {result['reason']}", gpus, findings)
+        return untested(node, result["reason"])
+    gpus, findings = (tuple(each | {"node": node} for each in result.get(key, ())) for key in ("gpus", "health"))
+    return Outcome(result["status"], result["reason"] and f"On {node}: {result['reason']}", gpus, findings)
 
 
 def _judge_report(spec: GpuTestSpec, probe: Probe, log: str, node: str, read_labels: Callable[[str], Json]) -> Outcome:

@@ -7,6 +7,7 @@ from ..._core.steps import Plan, together
 from ..._core.values import Json
 from ..._kube.nodes.health import bringing_back, other_repairer, taking_out
 from ..._kube.nodes.pods import NodesWorld
+from ..._kube.nodes.state import FOR_LOAD_TEST
 from .drain import DrainReconciler
 
 
@@ -29,4 +30,6 @@ class NodeRepair(DrainReconciler):
         """Keep the cordon, since no job should land on a bad GPU."""
 
     def _cordons(self, world: NodesWorld) -> Plan:
-        return together(taking_out(node, self._reason) for node in world.nodes if not node.cordoned)
+        return together(
+            taking_out(node, self._reason) for node in world.nodes if not node.cordoned or node.fence == FOR_LOAD_TEST
+        )

@@ -77,7 +77,8 @@ def plan_pool_repair(options: Json, world: PoolWorld) -> Plan:
         out = {
             _machine(world, node) for node in world.nodes if node in faulty or (node.is_in_repair and node not in cured)
         }
-        out |= {_machine(world, node) for node in world.nodes if other_repairer(node)} | set(world.begun.machines)
+        claimed = (node for node in world.nodes if other_repairer(node) and (node.cordoned or world.faults(node)))
+        out |= {_machine(world, node) for node in claimed} | set(world.begun.machines)
         require_few(out, max(len(world.nodes), len(world.begun.nodes)), options["max_out"])
         plan += together(taking_out(node, reason_for(world.faults(node))) for node in newly)
     if options["stage"] == CORDON:

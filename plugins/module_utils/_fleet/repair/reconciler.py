@@ -11,7 +11,7 @@ from ..._core.runner import Reconciler
 from ..._core.steps import Plan, Step, unpriced_saving
 from ..._core.values import Json
 from ..._gpu.findings import FAILED
-from ..._gpu.repair import most_out, reason_for, suspects
+from ..._gpu.repair import most_out, proven_bad, reason_for
 from ..._journal.bad_gpus import BadGpus
 from ..._journal.entry import JournalEntry, record_key
 from ..._kube.nodes.health import faults_of, results_of
@@ -129,7 +129,7 @@ class PoolRepair(NodesRepair):
     def _send(self, change: Terminate | Resize) -> None:
         self._entry.renew()
         if isinstance(change, Terminate) and (faults := faults_of(node := self._nodes[change.node])):
-            self._bad_gpus.remember(suspects(_gpus_of(node)), f"node {node.name}", reason_for(faults))
+            self._bad_gpus.remember(proven_bad(_gpus_of(node)), f"node {node.name}", reason_for(faults))
         try:
             if isinstance(change, Resize):
                 self._machines.resize(change.size)

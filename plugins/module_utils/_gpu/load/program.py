@@ -48,7 +48,7 @@ class LoadTest:
     @property
     def longest_seconds(self) -> int:
         """Return how long the command takes at the most, which is if nvidia-smi hangs too."""
-        return self.hang_timeout + 4 * supervisor.ANSWER_SECONDS
+        return 2 * self.hang_timeout + 4 * supervisor.ANSWER_SECONDS
 
     def command(self, python: str) -> list[str]:
         # Each comes after those that it imports.

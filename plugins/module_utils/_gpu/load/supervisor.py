@@ -27,7 +27,8 @@ MULTIPLYING_SHARE = 1 / 3
 class Child:
     """One worker. CUDA shows a process only one MIG slice, so each slice has a worker of its own."""
 
-    def __init__(self, visible: str | None, duration: float) -> None:
+    def __init__(self, visible: str | None, duration: float, timeout: float) -> None:
+        self._timeout, self._last_step = timeout, time.monotonic()
         self.state: dict[str, Any] = {"stage": "", "gpus": [], "pairs": []}
         self._visible = visible or ""
         self._pipe, writing = os.pipe()
@@ -47,11 +48,15 @@ class Child:
         return self.follower.is_alive() and not self.state.get("is_finished")
 
     @property
+    def hangs(self) -> bool:
+        return self.is_running and time.monotonic() - self._last_step > self._timeout
+
+    @property
     def is_multiplying(self) -> bool:
         return any(gpu["stage"] == MULTIPLYING for gpu in self.state["gpus"])
 
     def end(self) -> dict[str, Any]:
-        outcome = self.state | {"is_slice": self._visible.startswith("MIG-"), "hangs": self.is_running}
+        outcome = self.state | {"is_slice": self._visible.startswith("MIG-"), "hangs": self.hangs}
         os.kill(self._pid, signal.SIGKILL)
         # The next test must find the GPUs idle. A process that is stuck in the driver may never end.
         _wait_until(lambda: os.waitpid(self._pid, os.WNOHANG)[0] != 0, time.monotonic() + 15)
@@ -60,19 +65,20 @@ class Child:
     def _follow(self) -> None:
         for line in os.fdopen(self._pipe):
             with contextlib.suppress(ValueError):
-                self.state = json.loads(line)
+                self.state, self._last_step = json.loads(line), time.monotonic()
 
 
 def main(duration: float, timeout: float) -> None:
     before = _report()
     # All are forked before any thread starts.
-    children = [Child(visible, duration) for visible in _groups(before)]
-    end = time.monotonic() + timeout
+    children = [Child(visible, duration, timeout) for visible in _groups(before)]
+    # A large machine that is slow but takes its steps does not hang. It is cut short here, and is not tested.
+    end = time.monotonic() + 2 * timeout
     for child in children:
         child.follower.start()
 
     def are_done() -> bool:
-        return not any(child.is_running for child in children)
+        return all(child.hangs or not child.is_running for child in children)
 
     _wait_until(lambda: are_done() or any(child.is_multiplying for child in children), end)
     _wait_until(are_done, min(end, time.monotonic() + duration * MULTIPLYING_SHARE / 2))

@@ -10,8 +10,8 @@ from ..._core.values import Json, counted
 from ..details import at, read_details
 from ..findings import FAILED, NONE, NOT_TESTED, REBOOT, RESET, Finding, grouped, heaviest, outcome, verdict_on
 from ..health import Readings, Rules, judge
-from .links import judge_pairs, judge_readings, readings_under_load
-from .worker import IDLE, OPENING, STARTING, is_supported
+from .links import cure_for_copies, judge_pairs, judge_readings, readings_under_load
+from .worker import CHECKING, IDLE, MULTIPLYING, OPENING, SHARING, STARTING, is_supported
 from .yardsticks import judge_speed, rated_speeds, rounded, speeds_by_model
 
 MEASURES = ("tflops", "memory_gb_s", "from_host_gb_s", "to_host_gb_s")
@@ -33,11 +33,11 @@ def judge_load(
     reports = [_by_uuid(document[moment]) for moment in ("before", "during", "after")]
     runs, indexes = document["runs"], {uuid: index for index, uuid in enumerate(reports[0])}
     raw = [gpu | {"is_slice": run["is_slice"], "hangs": run["hangs"]} for run in runs for gpu in run["gpus"]]
-    gpus = [_described(gpu, indexes.get(gpu["uuid"], number), reports) for number, gpu in enumerate(raw)]
+    gpus = [_described(gpu, indexes.get(gpu["uuid"], number), reports, rules) for number, gpu in enumerate(raw)]
     pairs = [pair | {"gb_s": rounded(pair["gb_s"])} for run in runs for pair in run["pairs"]]
 
     own_fault = _own_fault(raw)
-    found = [] if own_fault else [list(_of_gpu(raw, gpus, number, reports[0], baseline)) for number in range(len(raw))]
+    found = [] if own_fault else [list(_of_gpu(own, gpu, gpus, baseline)) for own, gpu in zip(raw, gpus)]
     for uuid, finding in () if own_fault else judge_pairs(pairs, [gpu for gpu in gpus if not gpu["is_slice"]]):
         found[[gpu["uuid"] for gpu in gpus].index(uuid)].append(finding)
     found = [[each for each in own if not rules.ignores(each.check)] for own in found or [[]] * len(gpus)]
@@ -67,9 +67,12 @@ def _by_uuid(report: str) -> dict[str, Json]:
         return {}
 
 
-def _described(gpu: Json, index: int, reports: Sequence[Mapping[str, Json]]) -> Json:
+def _described(gpu: Json, index: int, reports: Sequence[Mapping[str, Json]], rules: Rules) -> Json:
+    is_virtual = at(reports[0], gpu["uuid"], "gpu_virtualization_mode", "virtualization_mode") == "VGPU"
     return {
         "index": index,
+        # A vGPU's speed depends on what its neighbours do.
+        "is_compared": not (is_virtual or rules.ignores("slow")),
         **{key: gpu[key] for key in ("uuid", "name", "is_slice")},
         **{key: gpu.get(key) and rounded(gpu[key]) for key in MEASURES},
         "checked_mib": gpu.get("checked_bytes", 0) >> 20,
@@ -89,25 +92,22 @@ def _own_fault(gpus: Sequence[Json]) -> str:
     # Four patterns go over each word.
     if all(gpu.get("wrong_words", 0) > gpu.get("checked_bytes", 0) // 4 for gpu in gpus):
         return f"most of every GPU's memory read back wrong, {excuse}"
-    is_alike = len(gpus) > 1 and all((g.get("error"), g["stage"]) == (first.get("error"), first["stage"]) for g in gpus)
+    is_alike = all((gpu.get("error"), gpu["stage"]) == (first.get("error"), first["stage"]) for gpu in gpus)
     if is_alike and at(first, "error", "code") in KERNEL_ERRORS and first["error"]["stage"] != OPENING:
         return f"on every GPU {first['error']['text']}, {excuse}"
+    if is_alike and len(gpus) > 1 and first["hangs"] and first["stage"] in (CHECKING, MULTIPLYING):
+        return f"every GPU hung while it was {first['stage']}, {excuse}"
     return ""
 
 
-def _of_gpu(
-    raw: Sequence[Json],
-    gpus: Sequence[Json],
-    number: int,
-    report: Mapping[str, Json],
-    baseline: Mapping[str, Json] | None,
-) -> Iterator[Finding]:
-    own, gpu = raw[number], gpus[number]
+def _of_gpu(own: Json, gpu: Json, gpus: Sequence[Json], baseline: Mapping[str, Json] | None) -> Iterator[Finding]:
+    stage = at(own, "error", "stage") or own["stage"]
+    action, advice = cure_for_copies([gpu]) if stage == SHARING else (RESET, "")
     if own["hangs"] and own["stage"] != IDLE:
-        yield Finding("hang", True, f"hung while it was {own['stage']}", RESET, "it did not finish before hang_timeout")
+        yield Finding("hang", True, f"hung while it was {stage}", action, "it took no step for hang_timeout", advice)
     if at(own, "error", "code") in (*HARDWARE_ERRORS, *KERNEL_ERRORS, SYSTEM_NOT_READY):
-        advice = FABRIC_ADVICE if own["error"]["code"] == SYSTEM_NOT_READY else ""
-        yield Finding("cuda", True, f"failed while it was {own['error']['stage']}", RESET, own["error"]["text"], advice)
+        advice = FABRIC_ADVICE if own["error"]["code"] == SYSTEM_NOT_READY else advice
+        yield Finding("cuda", True, f"failed while it was {stage}", action, own["error"]["text"], advice)
     if words := own.get("wrong_words"):
         evidence = f"{counted(words, 'word')} read back wrong, the last at byte {own['wrong_offset']:#x}"
         yield Finding("memory", True, "does not keep what is written to its memory", RESET, evidence)
@@ -117,9 +117,8 @@ def _of_gpu(
         yield Finding("products", True, "computes wrong products", RESET, evidence)
 
     siblings = [other for other in gpus if other is not gpu and other["name"] == gpu["name"]]
-    # A slice or a vGPU reports the attributes of the whole card, and gets a part of it.
-    mode = at(report, gpu["uuid"], "gpu_virtualization_mode", "virtualization_mode")
-    rated = {} if own["is_slice"] or mode == "VGPU" else rated_speeds(own)
+    # A slice reports the attributes of the whole card, and gets a part of it.
+    rated = {} if own["is_slice"] else rated_speeds(own)
     yield from judge_speed(gpu, rated, {"its siblings": speeds_by_model(siblings), "the baseline": baseline or {}})
     yield from judge_readings(gpu, siblings)
 
@@ -146,7 +145,7 @@ def _of_machine(runs: Sequence[Json], report: Mapping[str, Json]) -> Iterator[tu
 def _why_untested(runs: Sequence[Json], gpus: Sequence[Json], report: Mapping[str, Json]) -> str:
     causes = [each["error"]["text"] for each in (*runs, *gpus) if "error" in each]
     causes += [f"the {gpu['name']} is older than Turing" for gpu in gpus if not is_supported(gpu)]
-    causes += ["its process ended early" for run in runs if not run.get("is_finished")]
+    causes += ["it did not finish" for run in runs if not run.get("is_finished")]
     unseen = report.keys() - {gpu["uuid"] for gpu in gpus}
     if not causes and (unseen or not gpus):
         causes.append("a GPU has MIG on and no slices" if unseen else "CUDA shows no GPU")

@@ -21,7 +21,7 @@ OLDEST_CAPABILITY = (7, 5)
 # What a GPU is doing. Each completes "while it was ...".
 STARTING, OPENING, IDLE = "starting CUDA", "getting a context", "idle"
 CHECKING, MULTIPLYING = "having its memory checked", "multiplying"
-COPYING, SHARING = "copying to and from the host", "copying between GPUs"
+COPYING, SHARING = "having its copies timed", "copying between GPUs"
 # As in kernels.cu: four products of 16 x 8 x 8 in each step of each warp.
 STEPS, FLOPS_A_STEP = 1 << 14, 4 * 2 * 16 * 8 * 8
 WARPS_A_BLOCK, BLOCKS_A_MULTIPROCESSOR = 4, 8
@@ -50,10 +50,10 @@ class Worker:
             thread.start()
         for thread in threads:
             thread.join()
-        # One at a time, since GPUs share their way to the host.
+        # One at a time, since GPUs share their way to the host, and threads wait for one another in the driver.
         for device, gpu in (each for each in fit if "error" not in each[1]):
             with self._stage(COPYING, gpu):
-                self._publish(gpu, **_host_copies(device))
+                self._publish(gpu, **_host_copies(device), memory_gb_s=_memory_rate(device))
         for (sender, source), (receiver, target) in itertools.permutations(fit, 2):
             if "error" not in source and "error" not in target:
                 with self._stage(SHARING, source, target):
@@ -105,10 +105,7 @@ def _check_memory(device: Device) -> dict[str, Any]:
             _pass_over(device, "fill", memory, size, seed, inversion)
             _pass_over(device, "verify", memory, size, seed, inversion, errors)
         words, offset = ERRORS.unpack(device.read(errors, ERRORS.size))
-        # Far larger than any cache. This is the call behind PyTorch's copy_, and counts both reading and writing.
-        half = min(1024 * MIB, size // 2)
-        rate = _rate(device, lambda: device.copy(c_uint64(memory.value + half), memory, half), 2 * half, times=20)
-    return {"checked_bytes": size, "wrong_words": words, "wrong_offset": offset, "memory_gb_s": rate}
+    return {"checked_bytes": size, "wrong_words": words, "wrong_offset": offset}
 
 
 def _multiply(device: Device, seconds: float) -> dict[str, Any]:
@@ -145,6 +142,13 @@ def _host_copies(device: Device) -> dict[str, float]:
             "from_host_gb_s": _rate(device, lambda: device.copy(there, here, size), size),
             "to_host_gb_s": _rate(device, lambda: device.copy(here, there, size), size),
         }
+
+
+def _memory_rate(device: Device) -> float:
+    """Time the call behind PyTorch's copy_, over far more than any cache holds. Reading and writing both count."""
+    size = min(1024 * MIB, device.free_bytes() // 4) // 4096 * 4096
+    with device.memory(size) as source, device.memory(size) as target:
+        return _rate(device, lambda: device.copy(target, source, size), 2 * size, times=20)
 
 
 def _peer_copy(sender: Device, receiver: Device) -> dict[str, Any]:

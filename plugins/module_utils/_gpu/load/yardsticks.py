@@ -32,9 +32,13 @@ def rated_speeds(gpu: Json) -> Json:
     return {"tflops": tflops, "memory_gb_s": memory}
 
 
+def is_compared(gpu: Json) -> bool:
+    return gpu.get("is_compared") is not False
+
+
 def speeds_by_model(gpus: Iterable[Json]) -> dict[str, Json]:
     """Return each model's median speeds. This is what a baseline keeps."""
-    measured = [gpu for gpu in gpus if all(gpu.get(key) for key in SPEEDS)]
+    measured = [gpu for gpu in gpus if is_compared(gpu) and all(gpu.get(key) for key in SPEEDS)]
     return {
         model: {key: rounded(statistics.median(g[key] for g in measured if g["name"] == model)) for key in SPEEDS}
         for model in sorted({gpu["name"] for gpu in measured})
@@ -53,7 +57,7 @@ def parse_speeds(given: object, origin: str) -> dict[str, Json]:
 
 def judge_speed(gpu: Json, rated: Json, references: Mapping[str, Mapping[str, Json]]) -> Iterator[Finding]:
     """Find the worst shortfall of each speed. `references` has speeds by model, under the name of their source."""
-    for key in (each for each in SPEEDS if gpu.get(each)):
+    for key in (each for each in SPEEDS if gpu.get(each) and is_compared(gpu)):
         known = {source: speeds[gpu["name"]][key] for source, speeds in references.items() if gpu["name"] in speeds}
         source = max(known, key=known.__getitem__, default="")
         if source and gpu[key] < FAILS_BELOW * known[source]:
@@ -64,12 +68,17 @@ def judge_speed(gpu: Json, rated: Json, references: Mapping[str, Mapping[str, Js
             yield _shortfall(gpu, key, known[source], source, is_fatal=False)
 
 
-def fleet_outliers(machines: Mapping[str, Sequence[Json]]) -> dict[str, list[tuple[Json, Finding]]]:
-    """Find, for each machine, the GPUs that are far slower than the fleet's median for their model."""
+def fleet_medians(machines: Mapping[str, Sequence[Json]]) -> dict[str, Json]:
+    """Return the median speeds of each model that enough machines have."""
     own = [speeds_by_model(gpus) for gpus in machines.values()]
     medians = [speeds | {"name": model} for each in own for model, speeds in each.items()]
     common = {name for name in {m["name"] for m in medians} if sum(name in each for each in own) >= SMALLEST_FLEET}
-    fleet = {"the fleet's median": speeds_by_model(each for each in medians if each["name"] in common)}
+    return speeds_by_model(each for each in medians if each["name"] in common)
+
+
+def fleet_outliers(machines: Mapping[str, Sequence[Json]]) -> dict[str, list[tuple[Json, Finding]]]:
+    """Find, for each machine, the GPUs that are far slower than the fleet's median for their model."""
+    fleet = {"the fleet's median": fleet_medians(machines)}
     found = {
         name: [(gpu, each) for gpu in gpus for each in judge_speed(gpu, {}, fleet) if each.fatal]
         for name, gpus in machines.items()

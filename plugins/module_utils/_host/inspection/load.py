@@ -17,7 +17,7 @@ from ..._gpu.load.program import LoadTest, document_in
 from ..._gpu.load.verdict import judge_load
 from ..._gpu.load.yardsticks import parse_speeds, speeds_by_model
 from ..._gpu.results import result_text
-from ..system import host
+from ..system import host, slurm
 from ..system.work import find_work
 from .readings import RESULT_PATH, with_kernel_log
 
@@ -29,9 +29,16 @@ def load_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
         return _skipped("check mode puts no load on a GPU")
     if work := find_work(deadline):
         return _skipped(f"the GPUs may be in use: {some(work)}")
-    result = _load(test, rules, baseline, deadline)
-    if options["level"] == DCGM and result["status"] != FAILED:
-        result = joined(result, _diagnose(options["dcgm_run"], rules, deadline))
+    with contextlib.ExitStack() as stack:
+        try:
+            has_jobs = stack.enter_context(slurm.closed_for_test(slurm.read_node(options["slurm_node"])))
+        except FleetError as error:
+            return _concluded(_untested(f"Slurm could start a job meanwhile. {str(error).rstrip('.')}"), options)
+        if has_jobs:
+            return _skipped("Slurm has jobs on the node")
+        result = _load(test, rules, baseline, deadline)
+        if options["level"] == DCGM and result["status"] != FAILED:
+            result = joined(result, _diagnose(options["dcgm_run"], rules, deadline))
     # A job that began meanwhile took its share of the speed. A process of ours that hangs would look like one.
     if all(each["check"] != "hang" for each in result["health"]) and (work := find_work(deadline)):
         return _skipped(f"work began during the test: {some(work)}")
@@ -40,6 +47,10 @@ def load_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
         with contextlib.suppress(FleetError):
             stored = result_text(result["status"], result["health"], result["gpus"], datetime.now(timezone.utc))
             host.write_file(RESULT_PATH, stored.encode())
+    return _concluded(result, options)
+
+
+def _concluded(result: Json, options: Json) -> Json:
     untested = [f"The load test did not run: {result['reason']}."] * (result["status"] == NOT_TESTED)
     problems = messages(result["health"], "fail") + untested * (options["if_not_tested"] == "fail")
     warnings = messages(result["health"], "warn") + untested * (not problems)

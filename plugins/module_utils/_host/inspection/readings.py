@@ -15,8 +15,9 @@ from ..._core.errors import FleetError, TimedOut
 from ..._core.values import Json
 from ..._gpu import health, nvlink, xids
 from ..._gpu.details import at, read_details
-from ..._gpu.diagnosis import diagnose
+from ..._gpu.diagnosis import LOST_STATUSES, diagnose
 from ..._gpu.results import parse_result
+from ..repair.plan import RECORD_PATH, RepairRecord
 from ..system import gpus, host
 from ..system.engines import QUERY_SECONDS, read_daemon
 from ..system.hardware import read_hardware
@@ -26,8 +27,6 @@ ANSWER_SECONDS = 90
 # For this long after a boot, a link that is down may still be training.
 TRAINING_SECONDS = 600
 RESULT_PATH = "/var/lib/gpufleet/load-test.json"
-# With these, nvidia-smi says that a GPU has an interrupt fault, a damaged infoROM, or has left the bus.
-LOST_STATUSES = (10, 14, 15)
 
 
 class GpuLost(FleetError):
@@ -60,7 +59,11 @@ def with_kernel_log(readings: health.Readings) -> health.Readings:
             outcome = programs.run(command, QUERY_SECONDS)
             if outcome.status == 0:
                 logs.append(xids.read_events(outcome.output))
-    return replace(readings, events=max(logs, key=len, default=None), uptime=_uptime())
+    events = max(logs, key=len, default=None)
+    with contextlib.suppress(FleetError):
+        if events and (moment := RepairRecord.parse(host.read_text(RECORD_PATH)).last_reset(host.boot_id())):
+            events = xids.after_reset(events, _uptime() - (time.time() - moment))
+    return replace(readings, events=events, uptime=_uptime())
 
 
 def last_result() -> Json | None:

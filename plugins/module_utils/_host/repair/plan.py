@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from ..._core.errors import FleetError, some
 from ..._core.steps import DISRUPTIVE, Consent, Plan, Step
-from ..._core.values import Json
-from ..._gpu.findings import REBOOT, RESET
+from ..._core.values import Json, counted
+from ..._gpu.findings import REBOOT, RESET, Finding, grouped
 from ..._gpu.repair import MEMORY_SECONDS, Attempt, next_rung, reason_for
 from ..system.slurm import SlurmNode
 
@@ -28,6 +28,10 @@ class RepairRecord:
     slurm_node: str | None = None
     # Services that were stopped for a reset, which the next run starts if this one is killed.
     stopped: Sequence[str] = ()
+    # How many GPUs the PCI bus had when the host went out. After a reboot, a dead one may be missing even there.
+    gpus: int = 0
+    # The fleet's speeds by model at that time, which a later run on this host alone could not know.
+    speeds: Json = field(default_factory=dict)
 
     @classmethod
     def parse(cls, text: str | None) -> RepairRecord:
@@ -40,6 +44,12 @@ class RepairRecord:
             pass
         raise FleetError(f"This version cannot read {RECORD_PATH}. Delete it to begin the repair afresh.")
 
+    def last_reset(self, boot: str) -> float | None:
+        """Say when the GPUs were last reset with success in this boot."""
+        return max(
+            (each.at for each in self.tried if (each.rung, each.boot, each.error) == (RESET, boot, "")), default=None
+        )
+
     def text(self) -> str:
         return json.dumps({"format": RECORD_FORMAT, **asdict(self)})
 
@@ -51,6 +61,7 @@ class RepairWorld:
     work: tuple[str, ...]
     boot: str
     now: float
+    gpus: int
     # This run has reset the GPUs, and only a test can tell what comes next.
     has_climbed: bool = False
 
@@ -87,8 +98,12 @@ def plan_repair(options: Json, world: RepairWorld) -> Plan:
     if options["stage"] == OUT:
         if record.out_since is None:
             recent = tuple(each for each in record.tried if world.now - each.at < MEMORY_SECONDS)
-            plan.append(_recording(RepairRecord(world.now, recent, slurm.name if slurm else None)))
-        if slurm and not slurm.is_closed:
+            plan.append(
+                _recording(
+                    RepairRecord(world.now, recent, slurm.name if slurm else None, (), world.gpus, options["speeds"])
+                )
+            )
+        if slurm and (slurm.is_in_test or not slurm.is_closed):
             plan.append(Step("drain", f"Slurm's node {slurm.name}", reason, SetSlurm(slurm.name, reason), fence=True))
     elif options["stage"] == CLIMB and not world.has_climbed:
         plan += _climb(options, world, reason)
@@ -98,8 +113,16 @@ def plan_repair(options: Json, world: RepairWorld) -> Plan:
                 Step("resume", f"Slurm's node {slurm.name}", "it passed the load test", SetSlurm(slurm.name, ""))
             )
         if record.out_since is not None:
-            plan.append(_recording(replace(record, out_since=None, slurm_node=None, stopped=())))
+            plan.append(_recording(RepairRecord(tried=record.tried)))
     return plan
+
+
+def missing_gpus(world: RepairWorld) -> list[Json]:
+    if world.gpus >= world.record.gpus:
+        return []
+    text = f"has {counted(world.gpus, 'GPU')}, and had {world.record.gpus} when the repair began"
+    advice = f"Have the machine replaced. If a card was taken out on purpose, delete {RECORD_PATH}."
+    return grouped([("The PCI bus", Finding("count", True, text, REBOOT, text, advice))])
 
 
 def attempt(rung: str, options: Json, world: RepairWorld, error: str = "") -> Attempt:

@@ -15,6 +15,7 @@ from ..._core.steps import Plan, Step
 from ..._core.values import Json
 from ..._gpu.findings import RESET
 from ..system import gpus, host, services, slurm
+from ..system.hardware import read_hardware
 from ..system.work import find_work
 from .plan import (
     CLIMB,
@@ -26,6 +27,7 @@ from .plan import (
     Restart,
     SetSlurm,
     attempt,
+    missing_gpus,
     plan_repair,
     rung_for,
 )
@@ -34,6 +36,7 @@ REPAIR_OPTIONS: Json = {
     "stage": {"type": "str", "choices": list(STAGES), "required": True},
     "faults": {"type": "list", "elements": "dict", "default": []},
     "uuids": {"type": "list", "elements": "str", "default": []},
+    "speeds": {"type": "dict", "default": {}},
     "slurm_node": {"type": "str"},
     "allow_reboot": {"type": "bool", "default": False},
 }
@@ -58,8 +61,8 @@ class HostRepair(Reconciler[RepairWorld]):
         work = find_work(self._deadline) if self._options["stage"] == CLIMB else ()
         if node and node.has_jobs and not work:
             work = (f"the jobs that Slurm has on {node.name}",)
-        boot = (host.read_text("/proc/sys/kernel/random/boot_id") or "").strip()
-        self._world = RepairWorld(record, node, work, boot, time.time(), self._has_climbed)
+        on_the_bus = len(read_hardware().gpus)
+        self._world = RepairWorld(record, node, work, host.boot_id(), time.time(), on_the_bus, self._has_climbed)
         return self._world
 
     def plan(self, world: RepairWorld) -> Plan:
@@ -83,6 +86,8 @@ class HostRepair(Reconciler[RepairWorld]):
         return {
             "is_out": world.record.out_since is not None,
             "tried": [asdict(each) for each in world.record.tried if each.rung == RESET or each.boot != world.boot],
+            "missing": missing_gpus(world),
+            "speeds": world.record.speeds,
             "rung": RESET if world.has_climbed else rung_for(self._options, world),
             "claimed_by": f"Slurm's reason '{node.reason}'" if node and node.is_closed and not node.is_ours else None,
         }

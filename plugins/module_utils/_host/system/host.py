@@ -98,3 +98,7 @@ def _explained(verb: str, path: str | Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise FleetError(f"Cannot {verb} {path}: {error.strerror}. Put that right, then run again.") from None
+
+
+def boot_id() -> str:
+    return (read_text("/proc/sys/kernel/random/boot_id") or "").strip()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..._core import programs
@@ -12,6 +14,7 @@ from . import processes
 
 # Our drains begin so, and we resume no others.
 OUR_REASON = "gpufleet: "
+TEST_REASON = "load test"
 ANSWER_SECONDS = 60
 
 
@@ -29,6 +32,10 @@ class SlurmNode:
     @property
     def is_ours(self) -> bool:
         return self.is_closed and self.reason.startswith(OUR_REASON)
+
+    @property
+    def is_in_test(self) -> bool:
+        return self.is_closed and self.reason.startswith(OUR_REASON + TEST_REASON)
 
     @property
     def has_jobs(self) -> bool:
@@ -54,6 +61,21 @@ def drain(node: str, reason: str) -> None:
 
 def resume(node: str) -> None:
     _scontrol("update", f"NodeName={node}", "State=RESUME")
+
+
+@contextlib.contextmanager
+def closed_for_test(node: SlurmNode | None) -> Iterator[bool]:
+    """Keep new jobs off the node meanwhile, and yield whether it has any. A drain that a killed test left is lifted."""
+    if node is None or node.has_jobs or (node.is_closed and not node.is_in_test):
+        yield bool(node and node.has_jobs)
+        return
+    drain(node.name, TEST_REASON)
+    try:
+        now = read_node(node.name)
+        yield bool(now and now.has_jobs)
+    finally:
+        if (now := read_node(node.name)) and now.is_in_test:
+            resume(node.name)
 
 
 def _scontrol(*arguments: str) -> str:

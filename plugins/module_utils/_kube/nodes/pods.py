@@ -12,7 +12,7 @@ from ..._core.marks import KUBERNETES_PREFIX
 from ..._core.values import Json, dig, parse_time
 from ..api import POD, Kind, Kube
 from .devices import claim_names, device_access, gpus_asked, held_device, is_admin_claim
-from .state import FEW_NODES, Node
+from .state import FEW_NODES, Node, condition
 from .taints import Taint
 
 TEST_LABEL = f"{KUBERNETES_PREFIX}test"
@@ -53,6 +53,8 @@ class Pod:
     terminating: bool = False
     # Its grace period is long over. Only the kubelet confirms a pod's end, so on a dead node the object remains.
     stuck: bool = False
+    # For how many seconds it has been Ready.
+    ready_for: float = 0
 
     @classmethod
     def parse(cls, item: Json, admin_claims: frozenset[str] = frozenset()) -> Pod:
@@ -76,6 +78,7 @@ class Pod:
             stays=stays,
             terminating=bool(deleted),
             stuck=bool(deleted) and time.time() > parse_time(deleted, "deletionTimestamp").timestamp() + STUCK_SECONDS,
+            ready_for=_ready_for(item),
         )
 
     def __str__(self) -> str:
@@ -159,3 +162,9 @@ def _is_node_agent(item: Json) -> bool:
     owner = controller_of(item)
     is_mirror = "kubernetes.io/config.mirror" in dig(item, "metadata", "annotations", default={})
     return is_mirror or bool(owner and owner.is_one_of("DaemonSet"))
+
+
+def _ready_for(item: Json) -> float:
+    ready = condition(item, "Ready")
+    since = ready.get("lastTransitionTime") if ready.get("status") == "True" else None
+    return time.time() - parse_time(since, "lastTransitionTime").timestamp() if since else 0

@@ -8,7 +8,7 @@ from ..._core.errors import Replan, ServiceError
 from ..._core.values import Json
 from ..api import NAMESPACE_TERMINATING, NODE, Kube
 from .retire_plan import Cordon, Evict, Uncordon
-from .state import FENCE_ANNOTATION, REASON_ANNOTATION
+from .state import FENCE_ANNOTATION, FOR_REPAIR, REASON_ANNOTATION
 
 NODE_CHANGES = (Cordon, Uncordon, Evict)
 
@@ -16,12 +16,12 @@ NODE_CHANGES = (Cordon, Uncordon, Evict)
 class Retirer:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._cordoned: list[str] = []
+        self._cordoned: list[Cordon] = []
 
     def apply(self, change: Cordon | Uncordon | Evict) -> None:
         if isinstance(change, Cordon):
             # Noted first, because a request whose reply is lost may still have acted.
-            self._cordoned.append(change.node)
+            self._cordoned.append(change)
             self._set_scheduling(change.node, True, {FENCE_ANNOTATION: change.fence or None, **change.annotations})
         elif isinstance(change, Uncordon):
             self._set_scheduling(change.node, False, change.annotations)
@@ -35,7 +35,10 @@ class Retirer:
     def lift_cordons(self) -> None:
         """Undo this run's cordons, and no others."""
         while self._cordoned:
-            self._set_scheduling(self._cordoned.pop(), False, {})
+            cordon = self._cordoned.pop()
+            is_in_repair = cordon.repair_reason is not None
+            marks = {FENCE_ANNOTATION: FOR_REPAIR, REASON_ANNOTATION: cordon.repair_reason} if is_in_repair else {}
+            self._set_scheduling(cordon.node, is_in_repair, marks)
 
     def _set_scheduling(self, node: str, cordoned: bool, annotations: Mapping[str, str | None]) -> None:
         patch: Json = {

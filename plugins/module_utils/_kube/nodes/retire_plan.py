@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from ..._core.errors import some
 from ..._core.steps import DISRUPTIVE, Plan, Stage, Step, Wait, together
 from .pods import Pod, stuck_warning, work_in
-from .state import FOR_REMOVAL, FOR_REPAIR, FOR_REPLACEMENT, Node
+from .state import FOR_REMOVAL, FOR_REPAIR, FOR_REPLACEMENT, REASON_ANNOTATION, Node
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Cordon:
     fence: str
     # Further annotations to set in the same request, or with None to remove.
     annotations: Mapping[str, str | None] = field(default_factory=dict)
+    # Why the node is out for repair, if it is. Undoing this cordon then puts that one back.
+    repair_reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,12 @@ def plan_cordon(nodes: Iterable[Node], reason: str, fence: str = FOR_REMOVAL) ->
     """Cordon the nodes. A lasting cordon, or one for a replacement, takes the place of a temporary fence."""
     takes_over, kept = fence in ("", FOR_REPLACEMENT), ("", fence or FOR_REPAIR)
     open_nodes = (node for node in nodes if not node.cordoned or (takes_over and node.fence not in kept))
-    return together(scheduling_step("cordon", node, reason, Cordon(node.name, fence)) for node in open_nodes)
+
+    def cordon(node: Node) -> Cordon:
+        repair_reason = node.annotations.get(REASON_ANNOTATION, "") if node.is_in_repair else None
+        return Cordon(node.name, fence, repair_reason=repair_reason)
+
+    return together(scheduling_step("cordon", node, reason, cordon(node)) for node in open_nodes)
 
 
 def plan_uncordon(nodes: Iterable[Node], reason: str) -> Plan:

@@ -14,7 +14,8 @@ from .devices import gpus_in
 GPU_RESOURCE = "nvidia.com/gpu"
 # Marks a cordon as ours. Its value says what the cordon is for, so that only the module that set it lifts it.
 FENCE_ANNOTATION = f"{KUBERNETES_PREFIX}fenced"
-FOR_REMOVAL, FOR_REPLACEMENT, FOR_GPU_STACK, FOR_REPAIR = "true", "replacement", "gpu-stack", "repair"
+FOR_REMOVAL, FOR_REPLACEMENT, FOR_GPU_STACK = "true", "replacement", "gpu-stack"
+FOR_REPAIR, FOR_LOAD_TEST = "repair", "load-test"
 # Says, for people, why we cordoned a node.
 REASON_ANNOTATION = f"{KUBERNETES_PREFIX}reason"
 # Up to this many nodes, a query for each is cheaper than reading every pod of the cluster.
@@ -56,7 +57,7 @@ class Node:
             cordoned=dig(item, "spec", "unschedulable", default=False),
             fence=dig(item, "metadata", "annotations", FENCE_ANNOTATION, default=""),
             gpus=gpus_in(allocatable),
-            unhealthy_gpus=max(0, gpus_in(capacity) - gpus_in(allocatable)),
+            unhealthy_gpus=_unhealthy(capacity, allocatable),
             gpu_amounts={name: amount for name, amount in allocatable.items() if gpus_in({name: amount})},
             annotations=dig(item, "metadata", "annotations", default={}),
             conditions={each["type"]: each["status"] for each in dig(item, "status", "conditions", default=())},
@@ -83,6 +84,12 @@ def read_nodes(kube: Kube, selector: str = "") -> tuple[Node, ...]:
 def condition(item: Json | None, name: str) -> Json:
     """Return an object's status condition of this type, or an empty one."""
     return next((each for each in dig(item, "status", "conditions", default=()) if each.get("type") == name), {})
+
+
+def _unhealthy(capacity: Mapping[str, str], allocatable: Mapping[str, str]) -> int:
+    # After a change of MIG or sharing, the former resource keeps its capacity for a while, with nothing allocatable.
+    offered = {name: amount for name, amount in capacity.items() if gpus_in({name: allocatable.get(name, "0")})}
+    return max(0, gpus_in(offered or capacity) - gpus_in(allocatable))
 
 
 def _gpus_among(resources: Mapping[str, str]) -> dict[str, str]:
