@@ -137,9 +137,9 @@ def test_a_host_that_is_slow_as_a_whole_is_found_by_the_fleet_and_many_failures_
     assert ("2 of 3 machines" in failure(refused), refused.changed) == (True, 0)
 
     second.plant({}, until="reset")
-    gone = {"ansible_port": "{{ 1 if inventory_hostname == 'gpu2' else 22 }}", "ansible_ssh_retries": 0}
-    first.plant({"crawls": -1}, until="reset")
-    assert "2 of 3 machines" in fleet(REPAIR, "-e", json.dumps(gone)).output
+    second.run("echo damaged > /var/lib/gpufleet/repair.json")
+    assert "2 of 3 machines" in fleet(REPAIR).output, "a host that cannot be examined counts as out"
+    second.run("rm /var/lib/gpufleet/repair.json")
 
     first.plant({}, until="reset")
     first.plant({"slow": -1}, until="reboot")

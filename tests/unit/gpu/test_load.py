@@ -96,7 +96,7 @@ def test_sound_gpus_pass_with_the_speeds_that_they_have(load):
         ("wrong-everywhere", "products", "on multiprocessor 0, 1, 2, 3 of 4"),
         ("slow", "slow", "8.92 TFLOP/s, against 14.6"),
         ("slow-memory", "slow", "1200 GB/s, against 3000"),
-        ("dead-link", "peer", "20 GB/s, where direct copies make 370"),
+        ("dead-link", "peer", "20 GB/s, where a sound link makes 185 or more"),
         ("lossy-link", "peer", "arrived wrong"),
         ("ecc", "cuda", "error 214"),
         ("illegal-address", "cuda", "error 700"),

@@ -131,7 +131,7 @@ def attempt(rung: str, options: Json, world: RepairWorld, error: str = "") -> At
 
 def _climb(options: Json, world: RepairWorld, reason: str) -> Plan:
     rung, record = rung_for(options, world), world.record
-    consent = Consent("allow_reboot", "Only a reboot can cure that.")
+    consent = Consent("allow_reboot", f"Only a reboot can cure this: {reason}.")
     reboot = Step(
         "reboot", "the host", reason, None, (DISRUPTIVE,), consents=(consent,), busy=world.work, handed_over=True
     )
