@@ -104,10 +104,12 @@ def _replacing(options: Json, world: PoolWorld, pool: PoolState) -> Plan:
     plan += [] if begun == world.begun else [_recording(target, begun)]
     plan += plan_evictions(to_evict(_pods_on(world, doomed)))
     plan += [_termination(world, node) for node in doomed]
-    if going := [each for each in begun.machines if each in pool.going]:
+    # A provider's listing lags, so one whose node has gone is going, whatever that says.
+    staying = {_machine(world, node) for node in world.nodes}.intersection(pool.machines).difference(pool.going)
+    if going := [each for each in begun.machines if each in pool.machines and each not in staying]:
         plan.append(Wait(f"the provider to end {some(going)}, which may be billing"))
     # One that was spared, such as by a person's uncordon, needs no successor.
-    lost = sum(each not in pool.machines or each in pool.going for each in begun.machines) + len(doomed)
+    lost = sum(each not in staying for each in begun.machines) + len(doomed)
     if pool.size is not None and begun.size is not None:
         plan += _restoring(options, world, begun, pool.size - (0 if world.refills else len(doomed)), lost)
     return [*plan, _recording(target, Replacement())]
@@ -124,7 +126,9 @@ def _restoring(options: Json, world: PoolWorld, begun: Replacement, size: int, l
         reason = f"{counted(goal - size, 'machine')} in place of those that failed"
         step = Step("grow", f"node pool {options['pool']}", reason, Resize(goal), (BILLABLE,))
         plan.append(replace(step, before={"count": size}, after={"count": goal}))
-    working = [node for node in world.nodes if node.ready and node.gpus and _machine(world, node) not in begun.machines]
+    # A node can outlast its machine.
+    others = set(world.pool.machines if world.pool else ()).difference(begun.machines)
+    working = [node for node in world.nodes if node.ready and node.gpus and _machine(world, node) in others]
     if len(working) < goal and sum(node.name not in begun.nodes for node in working) < lost:
         plan.append(Wait(f"a new node with GPUs in the node pool {options['pool']}"))
     return plan

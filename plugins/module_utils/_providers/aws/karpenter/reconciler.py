@@ -8,11 +8,11 @@ from ...._core.deadline import Deadline
 from ...._core.errors import FleetError, ServiceError, some
 from ...._core.runner import Reconciler, Settled
 from ...._core.steps import DISRUPTIVE, Plan, Step, unpriced_saving
-from ...._core.values import Json
+from ...._core.values import Json, dig
 from ...._kube.api import Kube
 from ...._kube.nodes.karpenter import NODE_POOL, target
 from ...._kube.nodes.retire import NODE_CHANGES, Retirer
-from ...._kube.objects import OBJECT_CHANGES, carry_out
+from ...._kube.objects import OBJECT_CHANGES, Apply, carry_out
 from ...journals import open_journal
 from ..client import Aws
 from ..compute import AUTO_MODE, BUILT_IN_POOLS, MANAGED_CLASS
@@ -56,6 +56,7 @@ class PoolReconciler(Reconciler[PoolWorld]):
         self.records = self._reservation.records
         self._retirer = Retirer(kube)
         self._own_fence: Fence | None = None
+        self._may_launch = False
 
     def observe(self) -> PoolWorld:
         return self._observer.observe()
@@ -68,6 +69,7 @@ class PoolReconciler(Reconciler[PoolWorld]):
         if isinstance(change, NODE_CHANGES):
             self._retirer.apply(change)
         elif isinstance(change, OBJECT_CHANGES):
+            self._may_launch |= isinstance(change, Apply) and bool(dig(change.manifest, "spec", "replicas"))
             carry_out(self._kube, change)
             if DISRUPTIVE in step.impact:
                 self._retirer.keep_cordons()
@@ -100,10 +102,11 @@ class PoolReconciler(Reconciler[PoolWorld]):
         # The reservation's lease covers the whole pool, so that two runs cannot pull it two ways.
         return self._reservation.lock()
 
-    def abandon(self) -> None:
+    def abandon(self) -> str | None:
         self._retirer.lift_cordons()
         if self._own_fence:
             self._set_cpu_limit(self._own_fence.previous_limit or None, remembered=None)
+        return "A static pool launches its nodes by itself, so they may be billing." if self._may_launch else None
 
     def unlock(self) -> None:
         self._reservation.unlock()
