@@ -68,6 +68,34 @@ credential_types:
         CRUSOE_API_ENDPOINT: "{{ api_endpoint }}"
     natural_key: {type: credential_type, name: Crusoe, kind: cloud}
 
+  - name: Verda
+    kind: cloud
+    inputs:
+      fields:
+        - {id: client_id, label: Client ID, type: string}
+        - {id: client_secret, label: Client secret, type: string, secret: true}
+        - {id: api_url, label: API address, type: string, help_text: Leave it empty for Verda's own.}
+      required: [client_id, client_secret]
+    injectors:
+      env:
+        VERDA_CLIENT_ID: "{{ client_id }}"
+        VERDA_CLIENT_SECRET: "{{ client_secret }}"
+        VERDA_API_URL: "{{ api_url }}"
+    natural_key: {type: credential_type, name: Verda, kind: cloud}
+
+  - name: Lambda
+    kind: cloud
+    inputs:
+      fields:
+        - {id: api_key, label: API key, type: string, secret: true}
+        - {id: api_url, label: API address, type: string, help_text: Leave it empty for Lambda's own.}
+      required: [api_key]
+    injectors:
+      env:
+        LAMBDA_API_KEY: "{{ api_key }}"
+        LAMBDA_API_URL: "{{ api_url }}"
+    natural_key: {type: credential_type, name: Lambda, kind: cloud}
+
   - name: OSMO
     kind: cloud
     inputs:

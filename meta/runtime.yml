@@ -9,6 +9,8 @@ action_groups:
     - ec2_capacity_reservation
     - ec2_capacity_reservation_info
     - ec2_price_info
+    - ec2_vm
+    - ec2_vm_info
     - karpenter_node_pool
     - karpenter_node_pool_info
   azure:
@@ -32,6 +34,9 @@ action_groups:
     - k8s_manifests
     - k8s_node_drain
     - k8s_node_taints
+  lambda:
+    - lambda_vm
+    - lambda_vm_info
   lyceum:
     - lyceum_vm
     - lyceum_vm_availability_info
@@ -39,6 +44,9 @@ action_groups:
   osmo:
     - osmo_pools
     - osmo_pools_info
+  verda:
+    - verda_vm
+    - verda_vm_info
 
 # One action plugin gives every module its live progress and prints its plan.
 plugin_routing:
@@ -56,6 +64,9 @@ plugin_routing:
     ec2_capacity_reservation: {action_plugin: gpufleet.core._run}
     ec2_capacity_reservation_info: {action_plugin: gpufleet.core._run}
     ec2_price_info: {action_plugin: gpufleet.core._run}
+    ec2_vm: {action_plugin: gpufleet.core._run}
+    ec2_vm_info: {action_plugin: gpufleet.core._run}
+    gpu_offer_info: {action_plugin: gpufleet.core._run}
     gpu_stack: {action_plugin: gpufleet.core._run}
     gpu_taint: {action_plugin: gpufleet.core._run}
     helm_release: {action_plugin: gpufleet.core._run}
@@ -68,6 +79,8 @@ plugin_routing:
     k8s_node_taints: {action_plugin: gpufleet.core._run}
     karpenter_node_pool: {action_plugin: gpufleet.core._run}
     karpenter_node_pool_info: {action_plugin: gpufleet.core._run}
+    lambda_vm: {action_plugin: gpufleet.core._run}
+    lambda_vm_info: {action_plugin: gpufleet.core._run}
     lyceum_vm: {action_plugin: gpufleet.core._run}
     lyceum_vm_availability_info: {action_plugin: gpufleet.core._run}
     lyceum_vm_info: {action_plugin: gpufleet.core._run}
@@ -77,3 +90,5 @@ plugin_routing:
     nvidia_toolkit: {action_plugin: gpufleet.core._run}
     osmo_pools: {action_plugin: gpufleet.core._run}
     osmo_pools_info: {action_plugin: gpufleet.core._run}
+    verda_vm: {action_plugin: gpufleet.core._run}
+    verda_vm_info: {action_plugin: gpufleet.core._run}

@@ -206,6 +206,15 @@ def vms(request, tmp_path, monkeypatch):
         yield Driver(request.param, service, tmp_path / "journal")
 
 
+@pytest.fixture
+def clouds(tmp_path, monkeypatch):
+    """Stand-ins of its own for all the VM clouds. It needs no lab."""
+    from clouds import Clouds
+
+    with Clouds(tmp_path, monkeypatch) as together:
+        yield together
+
+
 def use_cluster(request, lab, name):
     cluster = lab.cluster(name)
     if request.node.get_closest_marker("cluster_admin"):

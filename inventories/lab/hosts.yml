@@ -3,6 +3,7 @@
 all:
   vars:
     gpufleet_name: research
+    gpufleet_prices: {h100-80gb-sxm-ib.8x: 31.2}
   children:
     eks_clusters:
       hosts:
@@ -41,9 +42,12 @@ all:
       hosts:
         train-01:
       vars:
-        gpu_vm_provider: lyceum
-        gpu_vm_hardware_profile: h100
-        gpu_vm_gpu_count: 2
+        gpu_vm_gpus: 2 x H100
+        gpu_vm_providers: [verda, lambda, lyceum]
+        gpu_vm_provider_options: {lyceum: {country: de}}
+        gpu_vm_countries: [eu]
+        gpu_vm_max_hourly_cost: 7
+        gpu_vm_expires_after: 3 days
         gpu_vm_results: [/home/lyceum]
     gpu_hosts:
       children:

@@ -6,9 +6,10 @@ from __future__ import annotations
 from ..module_utils._core.values import Json
 from ..plugin_utils._playbook.begin import begin
 from ..plugin_utils._playbook.finish import finish
+from ..plugin_utils._playbook.offers import show_offers
 from ..plugin_utils._task.task import Task
 
 
 class ActionModule(Task):
     def perform(self) -> Json:
-        return {"begin": begin, "finish": finish}[self._task.args["step"]](self)
+        return {"begin": begin, "finish": finish, "offers": show_offers}[self._task.args["step"]](self)

@@ -202,3 +202,19 @@ options:
     type: bool
     default: false
 """
+
+    PRICES = r"""
+options:
+  prices:
+    description: USD for one machine and one hour, by machine type. It counts where the provider publishes no price.
+    type: dict
+    default: {}
+"""
+
+    WITH_COST = r"""
+options:
+  with_cost:
+    description: Also look up the provider's prices, in USD an hour. One that is not known is null.
+    type: bool
+    default: false
+"""

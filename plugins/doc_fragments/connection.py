@@ -147,6 +147,41 @@ options:
     type: str
 """
 
+    VERDA = r"""
+options:
+  client_id:
+    description: The id of Verda's Cloud API credentials. Defaults to E(VERDA_CLIENT_ID).
+    type: str
+  client_secret:
+    description: Their secret. Defaults to E(VERDA_CLIENT_SECRET).
+    type: str
+  api_url:
+    description: Another address for Verda's API, without a path. Defaults to E(VERDA_API_URL).
+    type: str
+"""
+
+    LAMBDA_AI = r"""
+options:
+  api_key:
+    description: A Lambda Cloud API key. Defaults to E(LAMBDA_API_KEY).
+    type: str
+  api_url:
+    description: Another address for Lambda's API, without a path. Defaults to E(LAMBDA_API_URL).
+    type: str
+"""
+
+    EC2_VMS = r"""
+options:
+  regions:
+    description: Several Regions, in place of O(region).
+    type: list
+    elements: str
+  private_address:
+    description: Give a new VM no public address, and reach every VM by its private one.
+    type: bool
+    default: false
+"""
+
     _CLUSTER_NAMES = r"""
 options:
   aks_cluster:

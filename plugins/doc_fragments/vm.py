@@ -11,27 +11,12 @@ options:
     description: The VM's name in the fleet. The provider shows a name made from it, with our mark and a token.
     type: str
     required: true
-  hardware_profile:
-    description:
-      - The hardware, or several kinds in order of preference. It is needed to create a VM.
-      - A VM of any of them is left alone, and any other is replaced.
-    type: list
-    elements: str
-  capacity_types:
-    description:
-      - How to pay, in order of preference. Each is tried for one profile before the next profile.
-      - If unset, a new VM is on-demand and an existing one may be either.
-    type: list
-    elements: str
-    choices: [spot, on-demand]
-  gpu_count:
-    description: The number of GPUs. If unset, a new VM has one, or what its profile implies, and an existing one any.
-    type: int
+  wait_for_stock:
+    description: If nothing can be had, ask again every 30 seconds until O(wait_timeout).
+    type: bool
+    default: false
   ssh_public_key:
     description: One OpenSSH public key, needed to create a VM. Changing it does nothing to an existing VM.
-    type: str
-  id:
-    description: Adopt the existing VM that has this id, and create none. It is ignored once the journal knows the id.
     type: str
   faulty_id:
     description: Replace the VM that has this id, though it is as declared. Once it has gone, the option does nothing.
@@ -39,19 +24,13 @@ options:
   protected:
     description:
       - Refuse to terminate the VM. It is stored with the VM, and only a run that sets it to V(false) lifts it.
-      - Crusoe cannot rename a VM, so there one that the journal does not know is protected.
+      - Where the provider cannot rename a VM, one that the journal does not know is protected.
     type: bool
   expires_after:
     description:
       - The lifetime from the VM's creation, with its unit, like V(90m), V(8h) or V(2d). C(reap) enforces it.
       - It is stored in the journal and in the VM's name, and V(never) removes it.
     type: str
-  max_hourly_cost:
-    description: A ceiling in USD for the whole VM. A candidate that costs more, or has no known price, is passed over.
-    type: float
-  hourly_price:
-    description: The price in USD to assume for the whole VM where the provider gives none.
-    type: float
   create_before_destroy:
     description: In a replacement, terminate the old VM only once the new one is ready. Both bill meanwhile.
     type: bool
@@ -100,6 +79,79 @@ options:
         description: The id by which an approved plan knows each entry of O(evidence.work). Defaults to its text.
         type: list
         elements: str
+"""
+
+    OF_ONE_CLOUD = r"""
+options:
+  hardware_profile:
+    description:
+      - The hardware, or several kinds in order of preference. It is needed to create a VM.
+      - A VM of any of them is left alone, and any other is replaced.
+    type: list
+    elements: str
+  gpu_count:
+    description: The number of GPUs. If unset, a new VM has one, or what its profile implies, and an existing one any.
+    type: int
+  id:
+    description: Adopt the existing VM that has this id, and create none. It is ignored once the journal knows the id.
+    type: str
+  hourly_price:
+    description: The price in USD to assume for the whole VM where the provider gives none.
+    type: float
+"""
+
+    CHOICE = r"""
+options:
+  gpus:
+    description:
+      - The GPUs of one VM, like V(8 x H100), V(H100:8) or V(4 x A100 80GB SXM), or several in order of preference.
+      - The cheapest offer of the first that can be had is taken. A VM with any of them is left alone.
+    type: list
+    elements: str
+  countries:
+    description: Where the VM may be, as ISO codes, V(eu), V(eea) or V(europe). An unknown country is none of them.
+    type: list
+    elements: raw
+  capacity_types:
+    description:
+      - The ways to pay. For a hardware profile each is tried in turn, and for O(gpus) the price decides.
+      - If unset, a new VM takes a free reserved slot or else is on-demand, and an existing one may be any.
+    type: list
+    elements: str
+    choices: [spot, on-demand, reserved]
+  max_hourly_cost:
+    description: A ceiling in USD for the whole VM. An offer that costs more, or has no known price, is passed over.
+    type: float
+"""
+
+    SELLERS = r"""
+options:
+  providers:
+    description: The clouds to ask, of V(crusoe), V(ec2), V(lambda), V(lyceum) and V(verda).
+    type: list
+    elements: str
+  provider_options:
+    description:
+      - By provider, the options that only its own module has, such as its credentials.
+      - C(country) states where a provider's VMs are, if its API does not say.
+    type: dict
+    default: {}
+"""
+
+    SSH_PORT = r"""
+options:
+  ssh_port:
+    description: The port on which the image's SSH server listens.
+    type: int
+    default: 22
+"""
+
+    DISK = r"""
+options:
+  disk_gib:
+    description: The size of a new VM's disk, which is billed apart and goes with the VM.
+    type: int
+    default: 200
 """
 
     INFO = r"""

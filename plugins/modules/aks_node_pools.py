@@ -19,6 +19,7 @@ extends_documentation_fragment:
   - gpufleet.core.common
   - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.when_busy
+  - gpufleet.core.common.prices
   - gpufleet.core.azure
   - gpufleet.core.azure.cluster
   - gpufleet.core.connection.kubernetes
@@ -126,6 +127,7 @@ plan:
 """
 
 from ..module_utils._core.module import FleetModule
+from ..module_utils._core.prices import PRICES_OPTION
 from ..module_utils._kube.connection import KUBE_OPTIONS
 from ..module_utils._providers.azure.login import AZURE_OPTIONS
 from ..module_utils._providers.azure.pools.reconciler import AksReconciler
@@ -133,7 +135,7 @@ from ..module_utils._providers.azure.pools.spec import POOLS_OPTIONS, find_secre
 
 
 def main() -> None:
-    FleetModule(POOLS_OPTIONS | AZURE_OPTIONS | KUBE_OPTIONS, find_secrets).converge(AksReconciler)
+    FleetModule(POOLS_OPTIONS | PRICES_OPTION | AZURE_OPTIONS | KUBE_OPTIONS, find_secrets).converge(AksReconciler)
 
 
 if __name__ == "__main__":

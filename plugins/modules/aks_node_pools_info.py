@@ -12,6 +12,7 @@ description:
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common.info
+  - gpufleet.core.common.with_cost
   - gpufleet.core.azure
   - gpufleet.core.azure.cluster
 """
@@ -29,18 +30,20 @@ pools:
   description:
     - The pools by name, each with the keys that M(gpufleet.core.aks_node_pools) takes for it.
     - Each also has C(provisioning_state), C(error) with Azure's reason for a failure, and C(fleet) if it has a mark.
+    - With O(with_cost), C(hourly_price) is that of one node.
   returned: success
   type: dict
   sample: {gpu: {vm_size: Standard_NV36ads_A10_v5, priority: Spot, node_count: 1, provisioning_state: Succeeded}}
 """
 
 from ..module_utils._core.module import FleetModule
+from ..module_utils._core.prices import COST_OPTION
 from ..module_utils._providers.azure.login import AZURE_OPTIONS
 from ..module_utils._providers.azure.pools.info import CLUSTER_NAME_OPTIONS, list_pools
 
 
 def main() -> None:
-    FleetModule(CLUSTER_NAME_OPTIONS | AZURE_OPTIONS).report(list_pools)
+    FleetModule(CLUSTER_NAME_OPTIONS | COST_OPTION | AZURE_OPTIONS).report(list_pools)
 
 
 if __name__ == "__main__":

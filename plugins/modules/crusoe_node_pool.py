@@ -21,6 +21,7 @@ extends_documentation_fragment:
   - gpufleet.core.common.state
   - gpufleet.core.common.when_busy
   - gpufleet.core.common.pool_sharing
+  - gpufleet.core.common.prices
   - gpufleet.core.connection.crusoe
   - gpufleet.core.connection.kubernetes
   - gpufleet.core.connection.aws
@@ -138,6 +139,7 @@ plan:
 from collections.abc import Iterator
 
 from ..module_utils._core.module import FleetModule
+from ..module_utils._core.prices import PRICES_OPTION
 from ..module_utils._core.ssh_keys import misplaced_secrets
 from ..module_utils._core.values import Json
 from ..module_utils._kube.connection import KUBE_OPTIONS, kubeconfig_secrets
@@ -153,7 +155,9 @@ def find_secrets(options: Json) -> Iterator[str]:
 
 
 def main() -> None:
-    FleetModule(POOL_OPTIONS | CRUSOE_OPTIONS | KUBE_OPTIONS | AWS_OPTIONS, find_secrets).converge(CrusoePoolReconciler)
+    FleetModule(POOL_OPTIONS | PRICES_OPTION | CRUSOE_OPTIONS | KUBE_OPTIONS | AWS_OPTIONS, find_secrets).converge(
+        CrusoePoolReconciler
+    )
 
 
 if __name__ == "__main__":

@@ -22,9 +22,13 @@ extends_documentation_fragment:
   - gpufleet.core.common.wait
   - gpufleet.core.common.when_busy
   - gpufleet.core.common.allow_replace
+  - gpufleet.core.common.prices
   - gpufleet.core.vm
+  - gpufleet.core.vm.choice
+  - gpufleet.core.vm.of_one_cloud
   - gpufleet.core.connection.crusoe
   - gpufleet.core.vm.crusoe
+  - gpufleet.core.vm.ssh_port
 options:
   state:
     description: Whether the VM should run, be stopped or be terminated. A stopped VM's disks still bill.
@@ -40,10 +44,6 @@ options:
   transport_partition_id:
     description: The InfiniBand or RoCE partition of a new VM. Without it, the VM joins none.
     type: str
-  ssh_port:
-    description: The port on which the image's SSH server listens.
-    type: int
-    default: 22
 """
 
 EXAMPLES = r"""

@@ -42,12 +42,12 @@ offers:
       hourly_cost: null
 """
 
-from ..module_utils._providers.crusoe.vms import CrusoeCloud
+from ..module_utils._providers.crusoe.vms import OFFER_OPTIONS, CrusoeCloud
 from ..module_utils._providers.vm_modules import run_availability_module
 
 
 def main() -> None:
-    run_availability_module(CrusoeCloud)
+    run_availability_module(CrusoeCloud, OFFER_OPTIONS)
 
 
 if __name__ == "__main__":

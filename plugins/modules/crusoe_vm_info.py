@@ -15,14 +15,11 @@ extends_documentation_fragment:
   - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.moved_from
   - gpufleet.core.common.owner
+  - gpufleet.core.common.with_cost
   - gpufleet.core.vm.info
   - gpufleet.core.connection.crusoe
   - gpufleet.core.vm.crusoe
-options:
-  ssh_port:
-    description: The port on which the image's SSH server listens.
-    type: int
-    default: 22
+  - gpufleet.core.vm.ssh_port
 """
 
 EXAMPLES = r"""

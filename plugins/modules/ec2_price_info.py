@@ -5,10 +5,10 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: ec2_price_info
-short_description: Look up the On-Demand prices of EC2 instance types
+short_description: Look up the prices of EC2 instance types
 version_added: 0.1.0
 description:
-  - Reads the Region's list prices for Linux. It needs C(pricing:GetProducts).
+  - Reads the Region's list prices for Linux. It needs C(pricing:GetProducts) and C(ec2:DescribeSpotPriceHistory).
 author: The gpufleet.core developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.core.common.info
@@ -34,6 +34,11 @@ prices:
   returned: success
   type: dict
   sample: {g6e.4xlarge: 3.0042}
+spot_prices:
+  description: The present Spot prices in USD, by type and then by zone.
+  returned: success
+  type: dict
+  sample: {g6e.4xlarge: {us-east-2a: 1.12}}
 """
 
 from ..module_utils._core.module import FleetModule

@@ -22,7 +22,10 @@ extends_documentation_fragment:
   - gpufleet.core.common.wait
   - gpufleet.core.common.when_busy
   - gpufleet.core.common.allow_replace
+  - gpufleet.core.common.prices
   - gpufleet.core.vm
+  - gpufleet.core.vm.choice
+  - gpufleet.core.vm.of_one_cloud
   - gpufleet.core.connection.lyceum
 """
 

@@ -42,7 +42,7 @@ from ..module_utils._providers.vm_modules import run_availability_module
 
 
 def main() -> None:
-    run_availability_module(LyceumCloud)
+    run_availability_module(LyceumCloud, LyceumCloud.connection_options)
 
 
 if __name__ == "__main__":

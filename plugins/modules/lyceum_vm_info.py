@@ -15,6 +15,7 @@ extends_documentation_fragment:
   - gpufleet.core.common.fleet_moved_from
   - gpufleet.core.common.moved_from
   - gpufleet.core.common.owner
+  - gpufleet.core.common.with_cost
   - gpufleet.core.vm.info
   - gpufleet.core.connection.lyceum
 """

@@ -84,6 +84,10 @@ options:
     description: Which kernel module to use. Unset, it is the one that the GPUs need, else the host's, else V(open).
     type: str
     choices: [open, proprietary]
+  allow_uninstall:
+    description: Consent to remove a driver that came from NVIDIA's C(.run) installer, so that packages take its place.
+    type: bool
+    default: false
   allow_reboot:
     description: Consent to reboot when another module or kernel is running. Without it, RV(reboot_required) tells you.
     type: bool
@@ -173,6 +177,7 @@ OPTIONS = {
     "epel_key_fingerprint": {"type": "str", "no_log": False},
     "package_versions": {"type": "dict"},
     "module_flavour": {"type": "str", "choices": ["open", "proprietary"]},
+    "allow_uninstall": {"type": "bool", "default": False},
     "allow_reboot": {"type": "bool", "default": False},
 }
 

@@ -6,6 +6,7 @@ import os
 import shutil
 from functools import cached_property
 
+from lab import lambda_ai, verda
 from lab.aws.service import Aws
 from lab.azure import catalog as azure_catalog
 from lab.azure.service import Azure
@@ -33,7 +34,14 @@ class Bench(contextlib.ExitStack):
         self.callback(shutil.rmtree, self.directory)
         self.services = []
         self._secrets = [Aws.account.secret_key, API_KEY, signing.SECRET_KEY, azure_catalog.SECRET]
-        self._secrets += ["lab-entra-", "k8s-aws-v1.", "PRIVATE KEY"]
+        self._secrets += [
+            "lab-entra-",
+            "k8s-aws-v1.",
+            "PRIVATE KEY",
+            verda.SECRET,
+            verda.JUPYTER_TOKEN,
+            lambda_ai.API_KEY,
+        ]
         # Karpenter launches its machines in the lab's own books.
         self.aws = self._start(Aws(lab.aws.ec2 if on_cluster else None))
         self.aws.eks_clusters |= lab.aws.eks_clusters
@@ -54,6 +62,14 @@ class Bench(contextlib.ExitStack):
     @cached_property
     def crusoe(self):
         return self._start_cloud(Crusoe())
+
+    @cached_property
+    def verda(self):
+        return self._start_cloud(verda.Verda())
+
+    @cached_property
+    def lambda_ai(self):
+        return self._start_cloud(lambda_ai.Lambda())
 
     @cached_property
     def azure(self):

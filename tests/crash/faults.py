@@ -16,7 +16,7 @@ EXPIRED = {
     "s3": ("ExpiredToken", 400),
     "sts": ("ExpiredToken", 403),
     "eks": ("ExpiredTokenException", 403),
-    **dict.fromkeys(("pricing", "servicequotas"), ("ExpiredTokenException", 400)),
+    **dict.fromkeys(("pricing", "servicequotas", "ssm"), ("ExpiredTokenException", 400)),
     **dict.fromkeys(("aks", "network", "compute"), ("ExpiredAuthenticationToken", 401)),
     "entra": ("invalid_client", 401),
 }

@@ -9,14 +9,17 @@ from lab.web import Instead
 
 JOURNAL = "s3"
 # S3, and Kubernetes without a resourceVersion, promise that a read shows every earlier write.
-MAY_LAG = ("ec2", "lyceum", "crusoe", "aks", "network")
+MAY_LAG = ("ec2", "lyceum", "crusoe", "verda", "lambda", "aks", "network")
 # Reads by id, and their answer while the id has not spread yet.
 NOT_YET = {
     "lyceum:get_vm": ("404", "VM not found", 404),
+    "verda:get_vm": ("not_found", "Instance not found", 404),
+    "lambda:get_vm": ("global/object-does-not-exist", "Specified instance does not exist.", 404),
     "crusoe:get_vm": ("404", "not_found", 404),
     "crusoe:get_operation": ("403", "unauthorized", 403),
     "aks:get_operation": ("NotFound", "The operation was not found.", 404),
 }
+NO_SUCH_INSTANCE = ("InvalidInstanceID.NotFound", "The ID does not exist", 400)
 NO_SUCH_RESERVATION = ("InvalidCapacityReservationId.NotFound", "The ID was not found", 400)
 
 
@@ -74,4 +77,5 @@ class Trace:
             if (old.name, old.params) == (call.name, call.params) and old.reply:
                 return Instead(old.reply)
         unknown = NO_SUCH_RESERVATION if "CapacityReservationIds" in call.params else NOT_YET.get(call.name)
+        unknown = NO_SUCH_INSTANCE if "InstanceIds" in call.params else unknown
         return Refusal(*unknown) if unknown and "Extension" not in call.name else None

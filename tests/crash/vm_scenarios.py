@@ -1,4 +1,4 @@
-"""A VM's life, on Lyceum and on Crusoe."""
+"""A VM's life, on each cloud and across several."""
 
 from lab.crusoe.catalog import PROJECT_ID
 from vm_driver import PUBLIC_KEY, idle
@@ -29,8 +29,63 @@ class OnCrusoe(Scenario):
         return [vm.state == "STATE_RUNNING" and vm.type for vm in self.cloud.live_vms()]
 
 
+class OnMachines(Scenario):
+    def ready_profiles(self):
+        return [vm.phase == "running" and vm.hardware_profile for vm in self.cloud.live_vms()]
+
+
+class OnVerda(OnMachines):
+    module = "verda_vm"
+    small, large = "1L40S.20V", "8H100.80S.176V"
+
+    def connect(self):
+        self.cloud = self.bench.verda
+        self.options["ssh_port"] = self.cloud.ssh_port
+
+
+class OnLambda(OnMachines):
+    module = "lambda_vm"
+    small, large = "gpu_1x_a10", "gpu_8x_h100_sxm5"
+
+    def connect(self):
+        self.cloud = self.bench.lambda_ai
+        self.options["ssh_port"] = self.cloud.ssh_port
+
+
+class OnEc2(OnMachines):
+    module = "ec2_vm"
+    small, large = "g6e.2xlarge", "g6e.4xlarge"
+
+    def connect(self):
+        self.cloud = self.bench.aws.launches
+        self.options["ssh_port"] = self.bench.aws.admit_ssh()
+
+
+class Place(Scenario):
+    """The cheapest cloud refuses, and the dearest is there for a run that gives up too soon on the second."""
+
+    module = "_placed_vm"
+    purchases = 1
+
+    def prepare(self):
+        self.clouds = lyceum, verda, lambda_ai = self.bench.lyceum, self.bench.verda, self.bench.lambda_ai
+        lyceum.settings.refused = {("h100", "on-demand")}
+        verda.settings.prices["8H100.80S.176V"] = 23
+        own = {"verda": {"ssh_port": verda.ssh_port}, "lambda": {"ssh_port": lambda_ai.ssh_port}}
+        self.options |= {"fleet": "research", "name": "train-01", "ssh_public_key": PUBLIC_KEY, "gpus": "8 x H100"}
+        self.options |= {"providers": ["lambda", "verda", "lyceum"], "provider_options": own}
+        self.options["settle_timeout"] = self.settle_timeout
+
+    def billing(self):
+        return {vm.id: vm.id for cloud in self.clouds for vm in cloud.live_vms()}
+
+    def reached(self):
+        # A cloud that does not answer is left out, so either of the two will do.
+        return [vm.phase for cloud in self.clouds for vm in cloud.live_vms()] == ["running"]
+
+
 class Vm:
-    """Goes before one of the two clouds among a class's bases."""
+    """Goes before a cloud among a class's bases."""
 
     def prepare(self):
         self.connect()
@@ -109,3 +164,8 @@ SCENARIOS = [
     for cloud in (OnLyceum, OnCrusoe)
     for life in (Create, Replace, ReplaceNewFirst, ReplaceFaulty, Terminate, TerminateBusy)
 ]
+# The reconciler is the same for all, so these take only the lives in which their own calls differ.
+SCENARIOS += [
+    type(life.__name__, (life, cloud), {}) for cloud in (OnVerda, OnLambda, OnEc2) for life in (Create, Terminate)
+]
+SCENARIOS.append(Place)

@@ -15,7 +15,7 @@ def run(lab: Lab, inventory: Path) -> None:
     crusoe, (cmk,) = lab.crusoe, lab.add_cmk_clusters(inventory)
     azure, osmo, aks = lab.azure, lab.osmo, lab.add_aks_cluster(inventory)
     lyceum, vm_hosts = lab.lyceum, lab.add_gpu_vms(inventory)
-    services = (aws, cluster, azure, osmo, aks, crusoe, cmk, lyceum)
+    services = (aws, cluster, azure, osmo, aks, crusoe, cmk, lyceum, lab.verda, lab.lambda_ai)
     sold_out, failing, _available = aws.zones
     aws.ec2.set_capacity("none", zone=sold_out)
     aws.ec2.set_capacity("failed", zone=failing)
@@ -23,6 +23,7 @@ def run(lab: Lab, inventory: Path) -> None:
         f"\nThe fleet of inventories/lab/hosts.yml has clusters on EKS, AKS and Crusoe"
         f"{', a rented VM and two hosts' if vm_hosts else ''}. None of it has a GPU that works yet."
         f"\nTo make things harder, EC2 has no capacity in {sold_out}, and a reservation in {failing} will fail."
+        "\nThe cheapest cloud for the VM turns out to be sold out, and the next one's reply will be lost."
         "\nEach line that begins with 'verified' was checked against the stand-ins' own books."
     )
 
@@ -41,7 +42,7 @@ def run(lab: Lab, inventory: Path) -> None:
 
     def verify_no_write() -> None:
         writes = [call for service in services for call in service.writes()]
-        _verify("AWS, Azure, OSMO, Crusoe, Lyceum and the API servers logged no write", not writes, writes)
+        _verify("no cloud, API server or OSMO logged a write", not writes, writes)
 
     plan = play("1. Plan", "First we ask what a run would do, and what that would cost.", "site.yml", "--check")
     _verify("there are changes to make", plan.changed > 0, plan.recap)
@@ -49,6 +50,7 @@ def run(lab: Lab, inventory: Path) -> None:
     _verify("the journal is empty", not any(lab.ansible.journal.rglob("*")), lab.ansible.journal)
 
     story = "Now it buys the capacity, pins the hosts and tests every GPU. This is all that the run prints."
+    lost_reply = lyceum.drop_reply("create_vm")
     built = play("2. Build", story, "site.yml", in_full=True)
     held = aws.ec2.live_reservations()
     _verify("EC2 holds exactly one reservation, and it is active", [each.state for each in held] == ["active"], held)
@@ -65,7 +67,10 @@ def run(lab: Lab, inventory: Path) -> None:
     taints = [[taint["key"] for taint in node["spec"].get("taints", [])] for node in cmk.list("Node")]
     _verify("both of its nodes have the GPU taint", taints == [["nvidia.com/gpu"]] * 2, taints)
     if vm_hosts:
-        _verify("Lyceum holds exactly one VM", len(lyceum.live_vms()) == 1, lyceum.live_vms())
+        refusals = [call.error for call in lab.verda.calls("create_vm")]
+        _verify("Verda refused, and Lyceum's reply was lost", bool(refusals and lost_reply.fired), refusals)
+        counts = [len(each.live_vms()) for each in (lab.verda, lyceum, lab.lambda_ai)]
+        _verify("the three clouds hold exactly one VM between them, at Lyceum", counts == [0, 1, 0], counts)
         [vm] = lyceum.live_vms()
         host = vm_hosts.host_of(vm)
         _verify("its driver is held", any("nvidia" in name for name in host.holds()), host.holds())

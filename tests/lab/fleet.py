@@ -12,7 +12,7 @@ from typing import Self
 
 import yaml
 
-from lab import quick, system
+from lab import quick, system, verda
 from lab.ansible import Ansible
 from lab.aws.service import Aws
 from lab.azure.service import Azure
@@ -22,8 +22,10 @@ from lab.crusoe.service import Crusoe
 from lab.hosts import HostLab
 from lab.hosts import prepare as prepare_hosts
 from lab.hosts import unavailable as hosts_unavailable
+from lab.lambda_ai import Lambda
 from lab.lyceum.service import Lyceum
 from lab.osmo import Osmo
+from lab.verda import Verda
 from lab.vms import VmHosts
 from lab.warm import WarmModules
 from lab.web import Json
@@ -64,8 +66,10 @@ class Lab:
             self.aws = stack.enter_context(Aws())
             self.crusoe = stack.enter_context(Crusoe())
             self.lyceum = stack.enter_context(Lyceum())
+            self.verda, self.lambda_ai = stack.enter_context(Verda()), stack.enter_context(Lambda())
             self.ansible = Ansible(self.directory / "ansible", self.aws.url)
             self.ansible.environment |= self.crusoe.environment | self.lyceum.environment
+            self.ansible.environment |= self.verda.environment | self.lambda_ai.environment
             if self._aided:
                 self.ansible.environment |= stack.enter_context(quick.aids())
             self._stack = stack.pop_all()
@@ -103,6 +107,8 @@ class Lab:
             return None
         group = yaml.safe_load(INVENTORY.read_text())["all"]["children"]["gpu_vms"]
         vm_hosts = self._stack.enter_context(VmHosts(self.lyceum, self.hosts))
+        # Only Lyceum's VMs are hosts here. Verda, which is cheaper, shows stock and then refuses.
+        self.verda.settings.refused = set(verda.TYPES)
         copy = yaml.safe_load((inventory / "hosts.yml").read_text())
         copy["all"]["children"]["gpu_vms"] = group | {"vars": group["vars"] | vm_hosts.variables}
         copy["all"]["children"]["gpu_hosts"]["children"] = {"gpu_vms": None}

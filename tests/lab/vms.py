@@ -1,4 +1,4 @@
-"""Puts a real SSH host behind each VM of the Lyceum stand-in."""
+"""Puts a real SSH host behind each VM of a cloud's stand-in."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from lab import cuda
 from lab.commands import run
 from lab.hosts import Host, HostLab, engines
 from lab.lyceum.service import Lyceum, Vm
+from lab.rented import Machine, Machines
 from lab.web import Json
 
-USER, PORT = "lyceum", 2222
+PORT = 2222
 MODELS = {"h100": "NVIDIA H100 80GB HBM3", "l40s": "NVIDIA L40S"}
 # A second server, since a VM has a host key of its own, while the lab's own logins expect the image's.
 SERVER = f"""\
@@ -22,18 +23,20 @@ Wants=ssh.service
 After=ssh.service
 
 [Service]
-ExecStart=/usr/sbin/sshd -D -p {PORT} -h /etc/ssh/vm_key -o PidFile=none
+ExecStart=/usr/sbin/sshd -D -p {PORT} -h /etc/ssh/vm_key -o PidFile=none -o PermitRootLogin=prohibit-password
 KillMode=process
 Restart=on-failure
 
 [Install]
 WantedBy=multi-user.target
 """
-FIRST_BOOT = f"""
+FIRST_BOOT = """
 set -e
-useradd --create-home --password '*' --shell /bin/bash {USER}
-echo '{USER} ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/{USER}
-install -D -o {USER} -m 600 /etc/lab/vm_login /home/{USER}/.ssh/authorized_keys
+id {user} || useradd --create-home --shell /bin/bash {user}
+usermod --password '*' {user}
+echo '{user} ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/{user}
+install -d -o {user} -m 700 ~{user}/.ssh
+install -o {user} -m 600 /etc/lab/vm_login ~{user}/.ssh/authorized_keys
 ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/vm_key
 systemctl enable --quiet --now vm-ssh
 """
@@ -42,8 +45,8 @@ systemctl enable --quiet --now vm-ssh
 class VmHosts:
     """While it is entered, a VM boots a host that only the requested key opens, and a termination wipes that host."""
 
-    def __init__(self, lyceum: Lyceum, host_lab: HostLab) -> None:
-        self._lyceum, self._host_lab = lyceum, host_lab
+    def __init__(self, cloud: Lyceum | Machines, host_lab: HostLab) -> None:
+        self._cloud, self._host_lab = cloud, host_lab
         self._hosts: dict[str, Host] = {}
         # What the next VMs' image has: container engines, and a command of its own for the first boot.
         self.with_engines = False
@@ -57,15 +60,15 @@ class VmHosts:
         self.directory = Path(self._scratch.name)
         self.known_hosts, self.results = self.directory / "known_hosts", self.directory / "results"
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", self.directory / "key")
-        self._hooks = self._lyceum.on_boot, self._lyceum.on_terminate
-        self._lyceum.on_boot, self._lyceum.on_terminate = self._boot, self._wipe
+        self._hooks = self._cloud.on_boot, self._cloud.on_terminate
+        self._cloud.on_boot, self._cloud.on_terminate = self._boot, self._wipe
         return self
 
     def __exit__(self, *_error: object) -> None:
         try:
-            self._lyceum.reset()
+            (self._cloud.clear if isinstance(self._cloud, Machines) else self._cloud.reset)()
         finally:
-            self._lyceum.on_boot, self._lyceum.on_terminate = self._hooks
+            self._cloud.on_boot, self._cloud.on_terminate = self._hooks
             self._scratch.cleanup()
 
     @property
@@ -82,24 +85,26 @@ class VmHosts:
             "ansible_python_interpreter": "/usr/bin/python3",
         }
 
-    def host_of(self, vm: Vm) -> Host:
+    def host_of(self, vm: Vm | Machine) -> Host:
         return self._hosts[vm.id]
 
-    def _boot(self, vm: Vm) -> tuple[str, int]:
+    def _boot(self, vm: Vm | Machine) -> tuple[str, int]:
         files = {"etc/systemd/system/vm-ssh.service": SERVER, "etc/lab/vm_login": f"{vm.public_key}\n"}
         if self.next_gpus:
             number, faults = self.next_gpus.pop(0)
             files["etc/lab/uuids"] = f"GPU-{number:08d}-0000-0000-0000-000000000000\n"
             files["etc/lab/faults"] = cuda.fault_lines(faults)
         model, image = (
-            MODELS.get(vm.hardware_profile, f"NVIDIA {vm.hardware_profile.upper()}"),
+            vm.model
+            if isinstance(vm, Machine)
+            else MODELS.get(vm.hardware_profile, f"NVIDIA {vm.hardware_profile.upper()}"),
             engines.IMAGE if self.with_engines else None,
         )
         host = self._hosts[vm.id] = self._host_lab.add(f"vm-{vm.id[:8]}", vm.gpu_count, model, image=image, files=files)
         if self.with_engines:
             engines.equip(host)
-        host.run(FIRST_BOOT + self.user_data)
+        host.run(FIRST_BOOT.format(user=self._cloud.user) + self.user_data)
         return host.address, PORT
 
-    def _wipe(self, vm: Vm) -> None:
+    def _wipe(self, vm: Vm | Machine) -> None:
         self._host_lab.remove(self._hosts.pop(vm.id))

@@ -81,6 +81,7 @@ class Deadline:
                 if not again or self.remaining <= 0:
                     raise
                 backoff = 0.2 * 2 ** min(attempt, 5) * random.uniform(0.5, 1)
+                backoff += error.retry_after if isinstance(error, Throttled) else 0
                 self.doing(f"retrying after: {error}")
                 time.sleep(max(0.0, min(backoff, self.remaining)))
             if action := self._before_retry:

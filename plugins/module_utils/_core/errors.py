@@ -23,6 +23,9 @@ class ServiceError(FleetError):
 class Throttled(ServiceError):
     """The service turned the request away unread, so any request may be sent again."""
 
+    # For how many seconds the service asks to be left alone.
+    retry_after = 0
+
     def __init__(self, message: str, status: int | None = None, code: str = "") -> None:
         super().__init__(message, status, code, transient=True)
 

@@ -14,7 +14,7 @@ from urllib.error import HTTPError
 from urllib.request import HTTPRedirectHandler, HTTPSHandler, OpenerDirector, Request, build_opener
 
 from .deadline import Deadline
-from .errors import ServiceError, Throttled, Unreachable
+from .errors import FleetError, ServiceError, Throttled, Unreachable
 from .limits import MIB, REPLY_BYTES, read_reply, reply_too_large
 from .values import Json
 
@@ -25,6 +25,23 @@ LONGEST_DETAIL = 400
 def is_plain_url(url: str) -> bool:
     """Say whether a URL has no login, query or odd character, and so can be shown in an error."""
     return bool(_PLAIN_URL.fullmatch(url))
+
+
+def secret_from(options: Json, name: str, variable: str, title: str) -> str:
+    """Read a credential that goes into a header or a login."""
+    if not (secret := (options[name] or "").strip()):
+        raise FleetError(f"There is no {title}. Set {name} or {variable}.")
+    if not re.fullmatch(r"[!-~]+", secret):
+        raise FleetError(f"The {title} holds a space, a line break or the like. Copy it again.")
+    return secret
+
+
+def url_from(options: Json, default: str, root: str) -> str:
+    """Read the option api_url, with or without the path that all calls begin with."""
+    url = str(options["api_url"] or default).strip().rstrip("/").removesuffix(root)
+    if not is_plain_url(url):
+        raise FleetError(f"api_url is not a plain URL. Write it like {default}.")
+    return url
 
 
 class JsonApi(ABC):
@@ -48,11 +65,21 @@ class JsonApi(ABC):
         self, method: str, path: str, headers: Mapping[str, str], body: Json | bytes | None, seconds: float = 0
     ) -> Json:
         """Send one request, and return the JSON object that answers it. `seconds` lengthens its time-out."""
+        content = self.exchange(method, path, headers, body, seconds)
+        try:
+            return dict(json.loads(content) or {})
+        except (ValueError, TypeError, RecursionError):
+            raise self.unexpected() from None
+
+    def exchange(
+        self, method: str, path: str, headers: Mapping[str, str], body: Json | bytes | None, seconds: float = 0
+    ) -> bytes:
+        """Send one request, and return its answer as it came."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"Content-Type": "application/json", "User-Agent": "gpufleet.core", **headers}
         request = Request(self.url + path, data, headers, method=method)
         try:
-            content = _exchange(request, max(seconds, self._deadline.request_timeout))
+            return _exchange(request, max(seconds, self._deadline.request_timeout))
         except HTTPError as error:
             raise self._translate(error) from error
         except (OSError, HTTPException) as error:
@@ -60,10 +87,6 @@ class JsonApi(ABC):
                 f"No answer from {self.title} at {self.url} ({getattr(error, 'reason', type(error).__name__)}). "
                 f"Check {self.url_option}, and that this machine can reach it."
             ) from error
-        try:
-            return dict(json.loads(content) or {})
-        except (ValueError, TypeError, RecursionError):
-            raise self.unexpected() from None
 
     def unexpected(self) -> ServiceError:
         """Make the error for a reply that this service would never give."""
@@ -80,7 +103,9 @@ class JsonApi(ABC):
         detail = (words or str(error.reason))[:LONGEST_DETAIL].rstrip(".")
         message = f"{self.title} answered {error.code}: {detail}. {self.advice.get(error.code, '')}".strip()
         if error.code == 429:
-            return Throttled(message, error.code, code)
+            throttled, seconds = Throttled(message, error.code, code), error.headers.get("Retry-After", "")
+            throttled.retry_after = int(seconds) if seconds.isdecimal() else 0
+            return throttled
         return ServiceError(message, error.code, code, transient=error.code >= 500 or error.code == 408)
 
 

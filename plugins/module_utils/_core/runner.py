@@ -68,6 +68,10 @@ class Reconciler(ABC, Generic[World]):
         """Say by how much a step lowers the hourly cost, or None if that is unknown. Only a fleet's plan asks."""
         return 0.0
 
+    def most_cost(self, step: Step, world: World) -> float | None:
+        """Say what a step adds to the hourly cost once its pool has scaled to its limit. Only a fleet's plan asks."""
+        return None
+
     def withheld(self, world: World) -> list[Step]:
         """List the steps that `plan` omits for lack of an option, so that a fleet's plan can have them approved."""
         return []
@@ -164,6 +168,7 @@ class Runner(Generic[World]):
         return [
             self._policy.entry_for(step)
             | {
+                **self._range(step, self._world),
                 "hourly_saving": self._saving(step, self._world),
                 "test": not self._reconciler.leaves_changes,
                 "makes_host": self._reconciler.makes_hosts,
@@ -185,6 +190,13 @@ class Runner(Generic[World]):
             step.change.carry_out()
         else:
             self._reconciler.apply(step)
+
+    def _range(self, step: Step, world: World) -> Json:
+        try:
+            most = self._reconciler.most_cost(step, world)
+        except ServiceError:
+            most = None
+        return {"most_hourly_cost": round(most, 4)} if most and most > (step.hourly_cost or 0) else {}
 
     def _saving(self, step: Step, world: World) -> float | None:
         try:

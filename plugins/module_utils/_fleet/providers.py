@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from .._journal.holdings import Surveyor
 from .._providers.aws.karpenter.holdings import EksSurveyor
+from .._providers.aws.vms.cloud import Ec2Cloud
 from .._providers.azure.pools.holdings import AksSurveyor
 from .._providers.crusoe.pools.holdings import CmkSurveyor
 from .._providers.crusoe.vms import CrusoeCloud
+from .._providers.lambda_ai.vms import LambdaCloud
 from .._providers.lyceum.vms import LyceumCloud
+from .._providers.verda.vms import VerdaCloud
 from .._vm.cloud import Cloud
 from .._vm.holdings import VmSurveyor
 
-CLOUDS: dict[str, type[Cloud]] = {cloud.provider: cloud for cloud in (LyceumCloud, CrusoeCloud)}
+CLOUDS: dict[str, type[Cloud]] = {
+    cloud.provider: cloud for cloud in (LyceumCloud, CrusoeCloud, VerdaCloud, LambdaCloud, Ec2Cloud)
+}
 SURVEYORS: dict[str, Surveyor] = {
     surveyor.provider: surveyor
     for surveyor in (EksSurveyor(), AksSurveyor(), CmkSurveyor(), *map(VmSurveyor, CLOUDS.values()))

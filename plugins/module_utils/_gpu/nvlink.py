@@ -6,15 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from .findings import NONE, RESET, Finding
+from .models import links_of
 
-# The links of the models that sit on a board with them. A card's depend on which bridges are fitted.
-LINKS = ((r"A100-SXM", 12), (r"H100 80GB HBM3|H100-SXM|H200(?! NVL)|\bG?B[23]00\b", 18))
 # A machine with this many has the whole board, and so its links. Part of a board may come with none.
 WHOLE_BOARD = 8
-
-
-def links_of(model: str | None) -> int | None:
-    return next((count for pattern, count in LINKS if re.search(pattern, model or "")), None)
 
 
 def read_active_links(status: str) -> dict[int, int]:

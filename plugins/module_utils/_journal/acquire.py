@@ -64,7 +64,7 @@ class Acquirer:
 
     def _create(self, create: Create) -> None:
         token = create.again.token if create.again else uuid.uuid4().hex
-        intent = Attempt(token, self._account, create.request, Status.SENT, 0)
+        intent = Attempt(token, create.request.get("account", self._account), create.request, Status.SENT, 0)
 
         def record(sent: Sent) -> None:
             # A VM's or a reservation's age counts from its request, and not from the answer.

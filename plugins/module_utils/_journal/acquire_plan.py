@@ -105,10 +105,11 @@ def _tidy(ledger: Ledger, target: str, wanted: Sequence[Json]) -> tuple[tuple[At
     plan: Plan = []
     for attempt in ledger.attempts():
         seen = ledger.observation(attempt)
-        if attempt.open and attempt.account != ledger.account:
+        if attempt.open and not ledger.covers(attempt):
+            ours = some(sorted(ledger.other_accounts)) if ledger.other_accounts else ledger.account
             raise FleetError(
                 f"The journal says that {target} ({attempt.id or 'token ' + attempt.token}) may be billing in account "
-                f"{attempt.account}, but these credentials are for {ledger.account}. "
+                f"{attempt.account}, but these credentials are for {ours}. "
                 "Use that account's credentials, or give this account another fleet name."
             )
         if attempt.status is Status.SENT and ledger.settling(attempt.sent_at):

@@ -57,6 +57,10 @@ class Member:
     journals: tuple[str, ...] = ("",)
     purge: bool = False
     allow_duplicate: bool = False
+    # Its host's VM may go to any of several providers, and is one member for each.
+    is_placed: bool = False
+    # The declared prices, by machine type.
+    prices: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, fields: Json) -> Member:
@@ -92,6 +96,8 @@ class Holding:
     cluster: str = ""
     scope: str = ""
     hardware: str = ""
+    # The provider's words for its GPU, where the machine type does not name it.
+    gpu_name: str = ""
     # Its count and type of machines, in words.
     size: str = ""
     bills: bool = True
@@ -107,6 +113,8 @@ class Holding:
     # Set if only the journal shows it: the account that it was bought in.
     recorded_in: str | None = None
     hourly_cost: Callable[[], float | None] = field(default=lambda: None, compare=False)
+    # What a pool that scales would cost at its limit.
+    most_hourly_cost: Callable[[], float | None] = field(default=lambda: None, compare=False)
     # Spells a name as this provider's marks do.
     spell: Callable[[str], str] = field(default=str, compare=False)
 

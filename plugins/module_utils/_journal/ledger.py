@@ -43,6 +43,8 @@ class Observation:
     phase: Phase
     state: str
     in_use: bool
+    # Where the ledger covers several accounts, the one that holds it.
+    account: str = ""
 
     @property
     def may_bill(self) -> bool:
@@ -78,6 +80,11 @@ class Ledger:
     outdated: frozenset[str] = frozenset()
     # The resource is paid for in full when bought, even if it vanishes before we see it usable.
     prepaid: bool = False
+    # Further accounts that were observed. A request for one of them names it under `account`.
+    other_accounts: frozenset[str] = frozenset()
+
+    def covers(self, attempt: Attempt) -> bool:
+        return attempt.account == self.account or attempt.account in self.other_accounts
 
     def observation(self, attempt: Attempt) -> Observation | None:
         if attempt.id:
@@ -93,7 +100,7 @@ class Ledger:
         known = {attempt.id for attempt in attempts}
         for seen in self.observations:
             if seen.id not in known and (seen.may_bill or seen.phase is Phase.EXPIRED):
-                found = Attempt(seen.token, self.account, None, Status.CREATED, seen.created, seen.id)
+                found = Attempt(seen.token, seen.account or self.account, None, Status.CREATED, seen.created, seen.id)
                 attempts.append(self._updated(found))
         return tuple(attempts)
 
@@ -112,7 +119,7 @@ class Ledger:
 
     def _updated(self, attempt: Attempt) -> Attempt:
         seen = self.observation(attempt)
-        if attempt.status is Status.RELEASED or attempt.account != self.account:
+        if attempt.status is Status.RELEASED or not self.covers(attempt):
             return attempt
         if seen is None:
             forgotten = attempt.open and attempt.id and self.now > attempt.sent_at + CONSISTENCY_SECONDS

@@ -13,8 +13,10 @@ from .entry import JournalEntry
 class Refused(FleetError):
     """The provider definitely made nothing. `try_next` says whether another candidate could do better."""
 
-    def __init__(self, message: str, code: str, try_next: bool = False) -> None:
+    def __init__(self, message: str, code: str, try_next: bool = False, is_quota: bool = False) -> None:
         super().__init__(message)
+        # It holds for all that counts against the same quota.
+        self.is_quota = is_quota
         self.code = code
         self.try_next = try_next
 

@@ -1,4 +1,4 @@
-"""The entry points of the three modules that every VM cloud has."""
+"""The entry points of a VM cloud's modules."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ def run_info_module(cloud: type[Cloud]) -> None:
     FleetModule(INFO_OPTIONS | cloud.connection_options).report(partial(list_vms, cloud))
 
 
-def run_availability_module(cloud: type[Cloud]) -> None:
-    module = FleetModule(AVAILABILITY_OPTIONS | cloud.offer_options)
+def run_availability_module(cloud: type[Cloud], options: Json) -> None:
+    module = FleetModule(AVAILABILITY_OPTIONS | options)
     module.report(lambda options, deadline: {"offers": list_offers(cloud(options, deadline), options)})
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from enum import Enum
 from typing import ClassVar
@@ -13,8 +13,16 @@ from typing import ClassVar
 from .._core.deadline import Deadline
 from .._core.errors import FleetError, ServiceError
 from .._core.values import Json, format_time, parse_time
+from .._gpu.models import Gpu, identify
+from .._journal.ledger import Attempt
+from .._journal.send import Refused
 
-ON_DEMAND = "on-demand"
+ON_DEMAND, SPOT, RESERVED = "on-demand", "spot", "reserved"
+# In place of a provider's name, for a request that may go to any of several.
+PLACED = "placed"
+SSH_PORT_OPTION: Json = {"ssh_port": {"type": "int", "default": 22}}
+IMAGE_OPTIONS: Json = {"location": {"type": "str"}, "image": {"type": "str"}}
+DISK_OPTION: Json = {"disk_gib": {"type": "int", "default": 200}}
 
 
 class State(str, Enum):
@@ -32,14 +40,43 @@ class Hardware:
     gpu_count: int = 0
     capacity_type: str = ON_DEMAND
     location: str | None = None
+    reservation: str = ""
+    # Set only where a request may go to any of several providers.
+    provider: str = ""
+    # What follows from the rest, and is not stored: the provider's words for the GPU, and an ISO code.
+    gpu_name: str = field(default="", compare=False)
+    country: str | None = field(default=None, compare=False)
+
+    @classmethod
+    def of_request(cls, request: Json) -> Hardware:
+        return cls(**{key: request[key] for key in _STORED if key in request})
+
+    def fields(self) -> Json:
+        """Return what a request and a result say of it."""
+        return {key: getattr(self, key) for key in _STORED if key in _STORED[:4] or getattr(self, key)}
+
+    @property
+    def gpu(self) -> Gpu | None:
+        return identify(self.gpu_name or self.hardware_profile)
+
+    @property
+    def machine_type(self) -> str:
+        """Name it as a price list does. Most profiles hold their size already."""
+        profile = self.hardware_profile
+        return profile if "." in profile or "_" in profile else f"{profile}.{self.gpu_count}x"
 
     def is_a(self, profile: str) -> bool:
         """Say whether this is the profile. One with a size, like l40s-48gb.1x, also matches the part before the dot."""
         return profile.lower() in (self.hardware_profile.lower(), self.hardware_profile.lower().partition(".")[0])
 
     def __str__(self) -> str:
-        place = f" in {self.location}" if self.location else ""
-        return f"{self.gpu_count} x {self.hardware_profile}, {self.capacity_type}{place}"
+        place = (f" on {self.provider}" if self.provider else "") + (f" in {self.location}" if self.location else "")
+        payment = f"{self.capacity_type} {self.reservation}".strip()
+        return f"{self.gpu_count} x {self.hardware_profile}, {payment}{place}"
+
+
+_STORED = ("hardware_profile", "gpu_count", "capacity_type", "location", "reservation", "provider")
+IsWanted = Callable[[Hardware], bool]
 
 
 @dataclass(frozen=True)
@@ -47,6 +84,12 @@ class Offer:
     hardware: Hardware
     available: bool
     hourly_cost: float | None = None
+    # Why this account cannot have it, whatever the stock.
+    obstacle: str = ""
+    # Offers with the same name here count against one quota.
+    quota: str = ""
+    # False where only a request can tell.
+    is_stock_known: bool = True
 
 
 @dataclass(frozen=True)
@@ -63,18 +106,22 @@ class Vm:
     port: int = 22
     # Disks that outlive the VM.
     volumes: tuple[str, ...] = ()
+    # It has failed because the provider, having accepted the request, found no machine for it.
+    is_sold_out: bool = False
+    # Its login, if that is not the cloud's usual one.
+    user: str = ""
 
 
 class Cloud(ABC):
-    # The value of gpu_vm_provider, which also begins the names of its three modules.
+    # The value of gpu_vm_provider, which also begins the names of its modules.
     provider: ClassVar[str]
+    # Its name for people, if capitalising `provider` does not give it.
+    title = ""
     # The login on its VMs.
     user: ClassVar[str]
-    # The options for its credentials, those that only its VM module has, and those that narrow a list of offers.
+    # The options for its credentials, and those that only its VM module has.
     connection_options: ClassVar[Json]
     vm_options: ClassVar[Json]
-    offer_options: ClassVar[Json]
-    lists_prices = True
     bills_when_stopped = True
     can_rename = False
     needs_location = False
@@ -88,8 +135,8 @@ class Cloud(ABC):
         """Name the account whose VMs the credentials see."""
 
     @abstractmethod
-    def offers(self) -> list[Offer]:
-        """List everything that is sold, in stock or not."""
+    def offers(self, is_wanted: IsWanted) -> list[Offer]:
+        """List everything that is sold, in stock or not. What is not wanted may lack its price."""
 
     @abstractmethod
     def listing(self) -> list[Vm]:
@@ -107,6 +154,25 @@ class Cloud(ABC):
     def terminate(self, vm_id: str) -> None:
         """Terminate a VM, which is safe to repeat. Raise Replan if the provider will accept it only later."""
 
+    def recall(self, attempts: Sequence[Attempt]) -> list[Vm]:
+        """Take in the places that these requests went to, and list the VMs of any that `listing` did not cover."""
+        return []
+
+    def account_for(self, hardware: Hardware) -> str:
+        """Name the account that holds this hardware, if there are several."""
+        return ""
+
+    def other_accounts(self) -> frozenset[str]:
+        return frozenset()
+
+    def unanswered(self) -> dict[str, str]:
+        """Say why each provider that was left out gave no answer."""
+        return {}
+
+    def confirm_absence(self, vm_id: str) -> None:
+        """Raise FleetError if a VM that we made may be missing only because the credentials are another account's."""
+        return
+
     def rename(self, vm_id: str, label: str) -> None:
         raise FleetError(f"A VM on {self.provider} cannot be renamed.")
 
@@ -114,12 +180,27 @@ class Cloud(ABC):
         raise FleetError(f"The VM {vm_id} is stopped, and {self.provider} cannot start it. Terminate it, or ask them.")
 
 
+def ssh_port(options: Json) -> int:
+    if not 0 < (port := int(options.get("ssh_port", 22))) < 65536:
+        raise FleetError(f"ssh_port is {port}. Give a port from 1 to 65535.")
+    return port
+
+
+@contextlib.contextmanager
+def preparing(hardware: Hardware) -> Iterator[None]:
+    """Mark the calls that come before a create. Whatever goes wrong in them, no VM has been made."""
+    try:
+        yield
+    except ServiceError as error:
+        raise Refused(f"Cannot create a VM ({hardware}). {error}", error.code or "no reply") from error
+
+
 @contextlib.contextmanager
 def reading(unexpected: Callable[[], ServiceError]) -> Iterator[None]:
     """Turn a malformed reply into a ServiceError, or it would look like an empty fleet or end in a traceback."""
     try:
         yield
-    except (KeyError, TypeError, ValueError, AttributeError):
+    except (LookupError, TypeError, ValueError, AttributeError):
         raise unexpected() from None
 
 

@@ -8,10 +8,11 @@ from functools import cache
 
 from .._core.deadline import Deadline
 from .._core.environment import with_fallbacks
-from .._core.errors import ServiceError
 from .._core.values import Json
 from .._journal.holdings import VM, Holding, Listing, Member, Surveyor
-from .cloud import Cloud, Offer, State, Vm, time_text
+from .._journal.ledger import Attempt, Status
+from .cloud import Cloud, Hardware, State, Vm, time_text
+from .info import costs_of
 from .label import Label, digest
 from .records import record_kind
 from .world import expiry_of
@@ -28,37 +29,36 @@ class VmSurveyor(Surveyor):
 
     def listing(self, member: Member, deadline: Deadline) -> Listing:
         cloud = self._connect(member.connection, deadline)
-        offers, holdings = cache(cloud.offers), []
-        for vm in cloud.listing():
-            if label := Label.parse(vm.label):
-                ends = time_text(expiry_of(vm, label.terms.lifetime)) if label.terms else None
-                named = Holding(self.provider, VM, label.fleet_digest, label.name_digest, label.slug, spell=digest)
-                holdings.append(self._described(vm, offers, replace(named, end_date=ends or "")))
+        marked = [(vm, label) for vm in cloud.listing() if (label := Label.parse(vm.label))]
+        held, holdings = [vm.hardware for vm, _label in marked], []
+        costs = cache(lambda: dict(zip(held, costs_of(cloud, held))))
+        for vm, label in marked:
+            ends = time_text(expiry_of(vm, label.terms.lifetime)) if label.terms else None
+            named = Holding(self.provider, VM, label.fleet_digest, label.name_digest, label.slug, spell=digest)
+            holdings.append(self._described(vm, lambda each: costs()[each], replace(named, end_date=ends or "")))
         return Listing(tuple(holdings))
 
     def confirm(self, recorded: Holding, connection: Json, deadline: Deadline) -> Holding | None:
         cloud = self._connect(connection, deadline)
         if cloud.account() != recorded.recorded_in:
             return recorded
-        vm = cloud.find(recorded.id)
-        return self._described(vm, cloud.offers, recorded) if vm else None
+        cloud.recall([Attempt("", cloud.account(), {"location": recorded.scope}, Status.HELD, 0, recorded.id)])
+        if not (vm := cloud.find(recorded.id)):
+            cloud.confirm_absence(recorded.id)
+        return self._described(vm, lambda each: costs_of(cloud, [each])[0], recorded) if vm else None
 
     def _connect(self, connection: Json, deadline: Deadline) -> Cloud:
         return self._cloud(with_fallbacks(connection, self._cloud.connection_options), deadline)
 
-    def _described(self, vm: Vm, offers: Callable[[], list[Offer]], named: Holding) -> Holding:
+    def _described(self, vm: Vm, cost_of: Callable[[Hardware], float | None], named: Holding) -> Holding:
         def hourly_cost() -> float | None:
-            if vm.state is State.STOPPED and not self._cloud.bills_when_stopped:
-                return 0.0
-            try:
-                return next((each.hourly_cost for each in offers() if each.hardware == vm.hardware), None)
-            except ServiceError:
-                return None
+            return 0.0 if vm.state is State.STOPPED and not self._cloud.bills_when_stopped else cost_of(vm.hardware)
 
         return replace(
             named,
             id=vm.id,
-            hardware=vm.hardware.hardware_profile,
+            hardware=vm.hardware.machine_type,
+            gpu_name=vm.hardware.gpu_name,
             size=f"{vm.hardware}{', stopped' if vm.state is State.STOPPED else ''}",
             address=f"{self._cloud.user}@{vm.host}:{vm.port}" if vm.state is State.READY else "",
             bills=vm.state not in (State.TERMINATING, State.TERMINATED),

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._core.errors import FleetError, some
 from .._core.values import Json
 from .._journal.acquire_plan import NoCapacity
 from .._journal.ledger import Status
-from .cloud import ON_DEMAND, Hardware, Offer
+from .cloud import ON_DEMAND, RESERVED, Hardware, Offer
 from .spec import VmSpec
 from .world import VmWorld
 
 ADVICE = {
     "not_offered": "Choose from what is offered",
-    "sold_out": "List more candidates, or run again later",
+    "sold_out": "List more candidates, set wait_for_stock, or run again later",
     "too_expensive": "Raise max_hourly_cost",
-    "price_unknown": "Set hourly_price, since a ceiling needs a price",
+    "price_unknown": "Set hourly_price or gpufleet_prices, since a ceiling needs a price",
+    "other_country": "Widen countries",
+    "country_unknown": "State the provider's country in provider_options",
+    "unusable": "Mend what keeps the account from an offer",
 }
 
 
@@ -27,26 +31,65 @@ class Candidate:
     hourly_cost: float | None
     # Why it is not worth a request, as a key of ADVICE. None if it is.
     obstacle: str | None
+    detail: str = ""
+
+    @property
+    def reason(self) -> str:
+        if self.obstacle == "too_expensive":
+            return f"too expensive at {self.hourly_cost:g} USD an hour"
+        return self.detail or (self.obstacle or "refused").replace("_", " ")
 
 
 def candidates(spec: VmSpec, offers: Sequence[Offer]) -> list[Candidate]:
+    """List what could meet the request, the best first, each with what stands in its way."""
+    kinds = spec.capacity_types or (RESERVED, ON_DEMAND)
+    here = [each for each in offers if spec.location in (None, each.hardware.location) or not each.hardware.location]
+    if spec.gpus:
+        fitting = (each for each in here if spec.is_about(each.hardware) and each.hardware.capacity_type in kinds)
+        ranked = cheapest_first([judged(spec, each) for each in fitting])
+        return sorted(ranked, key=lambda each: spec.preference(each.hardware) or 0)
     found = []
     for profile in spec.profiles:
-        for kind in spec.capacity_types or (ON_DEMAND,):
-            place = (kind, spec.location)
-            sizes = [o for o in offers if o.hardware.is_a(profile) and _place(o.hardware) == place]
-            count = spec.gpu_count or (sizes[0].hardware.gpu_count if sizes and "." in profile else 1)
-            offer = next((each for each in sizes if each.hardware.gpu_count == count), None)
-            if offer is None:
-                found.append(Candidate(Hardware(profile, count, *place), None, "not_offered"))
-                continue
-            cost = cost_of(spec, offers, offer.hardware)
-            found.append(Candidate(offer.hardware, cost, over_ceiling(spec, cost) if offer.available else "sold_out"))
+        for kind in kinds:
+            sizes = [each for each in here if each.hardware.is_a(profile) and each.hardware.capacity_type == kind]
+            is_sized = sizes and sizes[0].hardware.machine_type.lower() == profile.lower()
+            count = spec.gpu_count or (sizes[0].hardware.gpu_count if is_sized else 1)
+            own = [judged(spec, each) for each in sizes if each.hardware.gpu_count == count]
+            is_missed = not own and (kind != RESERVED or spec.capacity_types)
+            missing = Candidate(Hardware(profile, count, kind, spec.location), None, "not_offered")
+            found += [missing] if is_missed else cheapest_first(own)
     return list(dict.fromkeys(found))
 
 
+def judged(spec: VmSpec, offer: Offer) -> Candidate:
+    hardware, cost = offer.hardware, _or_declared(spec, offer.hourly_cost, offer.hardware)
+    if spec.countries and hardware.country not in spec.countries and (hardware.country or offer.available):
+        detail = f"it is in the country {hardware.country}" if hardware.country else ""
+        return Candidate(hardware, cost, "other_country" if detail else "country_unknown", detail)
+    if not offer.available:
+        return Candidate(hardware, cost, "sold_out")
+    if obstacle := over_ceiling(spec, cost):
+        return Candidate(hardware, cost, obstacle)
+    return Candidate(hardware, cost, "unusable" if offer.obstacle else None, offer.obstacle)
+
+
+def cheapest_first(found: Sequence[Candidate]) -> list[Candidate]:
+    """Sort by price, with an unknown one last. A reserved slot is paid for already, and so comes first."""
+    return sorted(found, key=lambda each: math.inf if each.hourly_cost is None else each.hourly_cost)
+
+
+def listed_cost(offers: Sequence[Offer], hardware: Hardware) -> float | None:
+    """Find the provider's price. Some list a location only while it has stock, and have one price for all."""
+    if hardware.capacity_type == RESERVED:
+        return 0.0
+    anywhere = replace(hardware, location=None)
+    alike = [each for each in offers if replace(each.hardware, location=None) == anywhere]
+    prices = {each.hourly_cost for each in [each for each in alike if each.hardware == hardware] or alike}
+    return prices.pop() if len(prices) == 1 else None
+
+
 def cost_of(spec: VmSpec, offers: Sequence[Offer], hardware: Hardware) -> float | None:
-    return next((each.hourly_cost for each in offers if each.hardware == hardware), None) or spec.hourly_price
+    return _or_declared(spec, listed_cost(offers, hardware), hardware)
 
 
 def over_ceiling(spec: VmSpec, cost: float | None) -> str | None:
@@ -57,40 +100,61 @@ def over_ceiling(spec: VmSpec, cost: float | None) -> str | None:
 
 def requests(spec: VmSpec, world: VmWorld) -> list[Json]:
     """List the requests to try. Each carries the terms, so that a VM has its lifetime however the run ends."""
-    needed = {"hardware_profile": spec.profiles, "ssh_public_key": spec.public_key}
-    needed |= {"location": spec.location} if world.needs_location else {}
+    needed = {"hardware_profile": spec.profiles or spec.gpus, "ssh_public_key": spec.public_key}
+    needed |= {"location": spec.location} if world.needs_location and not spec.gpus else {}
     if missing := [option for option, value in needed.items() if not value]:
         raise FleetError(f"Cannot create {spec.target} without {' and '.join(missing)}. Set that, or give an id.")
     considered = candidates(spec, world.offers)
     # The VM of an unanswered request may be the very one that took the last of the stock.
-    wanted = [each.hardware for each in considered if not over_ceiling(spec, each.hourly_cost)]
+    wanted = [each.hardware for each in _within_bounds(spec, considered)]
     unanswered = [each.request for each in world.ledger.recorded if each.status is Status.SENT and each.request]
-    again = [request for request in unanswered if hardware_of(request) in wanted]
-    terms = {"lifetime": spec.lifetime or None, "protected": bool(spec.protected)}
-    fresh = [vars(each.hardware) | terms for each in considered if not each.obstacle]
+    again = [request for request in unanswered if Hardware.of_request(request) in wanted]
+    fresh = [request_for(spec, world, each.hardware) for each in considered if not each.obstacle]
     return again + [request for request in fresh if request not in again]
 
 
-def nothing_to_ask_for(spec: VmSpec, offers: Sequence[Offer]) -> NoCapacity:
-    considered = candidates(spec, offers)
-    outcomes = "; ".join(f"{each.hardware}: {_in_words(each)}" for each in considered)
+def request_for(spec: VmSpec, world: VmWorld, hardware: Hardware) -> Json:
+    account = {"account": world.accounts[hardware.provider]} if hardware.provider else {}
+    return hardware.fields() | account | {"lifetime": spec.lifetime or None, "protected": bool(spec.protected)}
+
+
+def awaitable(spec: VmSpec, world: VmWorld) -> list[Candidate]:
+    """List what would do, once it is in stock."""
+    return [
+        each for each in _within_bounds(spec, candidates(spec, world.offers)) if each.obstacle in (None, "sold_out")
+    ]
+
+
+def nothing_to_ask_for(spec: VmSpec, world: VmWorld) -> NoCapacity:
+    considered, offers = candidates(spec, world.offers), [each.hardware for each in world.offers]
+    refusals = {Hardware.of_request(each.request): each.error for each in world.ledger.recorded if each.request}
+    outcomes = [
+        f"{each.hardware}: {each.reason if each.obstacle else refusals.get(each.hardware) or 'it failed'}"
+        for each in considered
+    ]
+    outcomes = outcomes or [f"{' or '.join(map(str, spec.gpus))}: not offered"]
+    outcomes += [f"{provider} was left out: {why.rstrip('.')}" for provider, why in world.unanswered.items()]
     advice = dict(ADVICE)
-    similar = [str(each.hardware) for each in offers if any(map(each.hardware.is_a, spec.profiles))]
-    advice["not_offered"] += (
-        f": {'; '.join(similar) or some(sorted({o.hardware.hardware_profile for o in offers}), 40)}"
-    )
-    steps = dict.fromkeys(advice[each.obstacle] for each in considered if each.obstacle)
-    return NoCapacity(f"No VM can be had for {spec.name}. {outcomes}. {'. '.join(steps)}.")
+    if spec.gpus:
+        models = {each.gpu.model for each in spec.gpus}
+        known = [(each.gpu, each.gpu_count) for each in offers if each.gpu]
+        similar = sorted({f"{count} x {gpu}" for gpu, count in known if gpu.model in models})
+        others = {gpu.model for gpu, _count in known}
+    else:
+        similar, others = (
+            [str(each) for each in offers if spec.is_about(each)],
+            {each.hardware_profile for each in offers},
+        )
+    advice["not_offered"] += f": {'; '.join(similar[:20]) or some(sorted(others), 40) or 'nothing'}"
+    steps = dict.fromkeys([advice[each.obstacle or "sold_out"] for each in considered] or [advice["not_offered"]])
+    return NoCapacity(f"No VM can be had for {spec.name}. {'; '.join(outcomes)}. {'. '.join(steps)}.")
 
 
-def hardware_of(request: Json) -> Hardware:
-    return Hardware(**{key: request[key] for key in vars(Hardware()) if key in request})
+def _within_bounds(spec: VmSpec, considered: Sequence[Candidate]) -> list[Candidate]:
+    near = (each for each in considered if each.obstacle not in ("other_country", "country_unknown"))
+    return [each for each in near if not over_ceiling(spec, each.hourly_cost)]
 
 
-def _place(hardware: Hardware) -> tuple[str, str | None]:
-    return hardware.capacity_type, hardware.location
-
-
-def _in_words(candidate: Candidate) -> str:
-    words = (candidate.obstacle or "refused").replace("_", " ")
-    return f"{words} at {candidate.hourly_cost:g} USD an hour" if candidate.obstacle == "too_expensive" else words
+def _or_declared(spec: VmSpec, listed: float | None, hardware: Hardware) -> float | None:
+    known = (listed, spec.hourly_price, spec.prices.get(hardware.machine_type))
+    return next((each for each in known if each is not None), None)

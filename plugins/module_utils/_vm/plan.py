@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from .._core.errors import FleetError, some
-from .._core.steps import BILLABLE, DISRUPTIVE, Consent, Plan, Step, Wait, steps_in
+from .._core.steps import BILLABLE, DISRUPTIVE, Choice, Consent, Plan, Step, Wait, steps_in
 from .._core.values import Json
-from .._journal.acquire_plan import Create, Record, consent_to_rebuy, plan_accounting, plan_holding, priced
+from .._journal.acquire_plan import Create, NoCapacity, Record, consent_to_rebuy, plan_accounting, plan_holding, priced
 from .._journal.ledger import Status
 from . import market
-from .cloud import State, Vm, time_text
+from .cloud import Hardware, State, Vm, time_text
 from .label import Label, Terms, is_marked, label_for
 from .retire_plan import (
     Terminate,
@@ -133,7 +133,7 @@ def _present(spec: VmSpec, world: VmWorld) -> Plan:
         # The ledger's own wait for a pending VM would hold back what must happen meanwhile.
         books = [stage for stage in plan_holding(world.ledger, spec.target, (), str) if not _awaits(stage, current)]
         keeping = _twins(spec, world, current) + _keeping(spec, world, current)
-        if any(isinstance(step.change, Terminate) and step.change.failure for step in steps_in(keeping)):
+        if any(isinstance(s.change, Terminate) and s.change.outcome is Status.FAILED for s in steps_in(keeping)):
             # The successor has failed. The old VM stays, and its guards must not hold up the clean-up.
             return books + keeping
         return books + keeping + ([] if _stops_short(spec, world) else replacing) + confirmations(spec, world)
@@ -167,18 +167,41 @@ def _buying(spec: VmSpec, world: VmWorld) -> Plan:
         return plan_holding(ledger, spec.target, (), str)
     books = plan_accounting(ledger, spec.target)
     requests = market.requests(spec, world)
-    if not requests:
-        # What may be billing is dealt with first. A journal that is merely behind must not hide the refusal.
-        only_behind = all(isinstance(stage, Step) and isinstance(stage.change, Record) for stage in books)
-        if books and (ledger.tried or not only_behind):
-            return books
-        raise market.nothing_to_ask_for(spec, world.offers)
-    plan = plan_holding(ledger, spec.target, requests, lambda request: str(market.hardware_of(request)))
-    for index, stage in enumerate(plan):
-        if isinstance(stage, Step) and isinstance(stage.change, Create):
-            step = priced(stage, lambda request: market.cost_of(spec, world.offers, market.hardware_of(request)))
-            plan[index] = replace(step, consents=stage.consents or _tombstone_to_be(world))
-    return plan
+    # What may be billing is dealt with first. A journal that is merely behind must not hide the refusal.
+    only_behind = all(isinstance(stage, Step) and isinstance(stage.change, Record) for stage in books)
+    if not requests and books and (ledger.tried or not only_behind):
+        return books
+    try:
+        if not requests:
+            raise market.nothing_to_ask_for(spec, world)
+        plan = plan_holding(ledger, spec.target, requests, lambda request: str(Hardware.of_request(request)))
+    except NoCapacity:
+        if spec.waits_for_stock and (awaited := market.awaitable(spec, world)):
+            return _awaiting_stock(spec, world, awaited)
+        if spec.gpus or not requests:
+            raise market.nothing_to_ask_for(spec, world) from None
+        raise
+    return [
+        _purchase(spec, world, stage) if isinstance(stage, Step) and isinstance(stage.change, Create) else stage
+        for stage in plan
+    ]
+
+
+def _purchase(spec: VmSpec, world: VmWorld, step: Step) -> Step:
+    step = priced(step, lambda request: market.cost_of(spec, world.offers, Hardware.of_request(request)))
+    reason = step.reason
+    if spec.gpus and spec.lifetime and step.hourly_cost:
+        hours = spec.lifetime / 3600
+        reason += f". That is {step.hourly_cost * hours:,.2f} USD for its {hours:.4g} h, and disks may cost extra"
+    return replace(step, reason=reason, consents=step.consents or _tombstone_to_be(world))
+
+
+def _awaiting_stock(spec: VmSpec, world: VmWorld, awaited: list[market.Candidate]) -> Plan:
+    choices = tuple(Choice(str(each.hardware), market.request_for(spec, world, each.hardware)) for each in awaited)
+    lost = (consent_to_rebuy(each.id) for each in world.ledger.attempts() if each.status is Status.LOST)
+    reason = f"{choices[0].name}, or a fallback, once one is in stock"
+    step = Step("create", spec.target, reason, None, (BILLABLE,), consents=tuple(lost), deferred=True, choices=choices)
+    return [Wait(f"stock of {some(each.name for each in choices)}"), _purchase(spec, world, step)]
 
 
 def _tombstone_to_be(world: VmWorld) -> tuple[Consent, ...]:
@@ -219,6 +242,8 @@ def _adoption_by_id(spec: VmSpec, world: VmWorld) -> Plan:
         raise FleetError(f"Cannot adopt {vm.id}: {spec.target} exists already, as {some(held)}. Choose another name.")
     if differences := spec.differences(vm.hardware):
         raise FleetError(f"Cannot adopt {vm.id}: it is {vm.hardware}. Correct {' and '.join(differences)}.")
+    if spec.lifetime and not vm.created:
+        raise FleetError(f"Cannot adopt {vm.id} with expires_after: the provider does not say when it was made.")
     note = _declared_note(spec, vm, Note(handed_over=True))
     if world.notes.get(vm.id) == note:
         return []
@@ -248,6 +273,8 @@ def _twins(spec: VmSpec, world: VmWorld, current: Vm) -> Plan:
 def _keeping(spec: VmSpec, world: VmWorld, vm: Vm) -> Plan:
     target, known = target_of(spec, vm), world.note(vm)
     note = _declared_note(spec, vm, known)
+    if vm.is_sold_out and world.is_unused(vm):
+        return termination(spec, world, vm, Terminate(vm.id, Status.FAILED), "the provider found no machine for it")
     if vm.state is State.FAILED:
         return _giving_up(spec, world, vm, f"{target} has failed: the provider shows it as '{vm.status}'.")
     plan: Plan = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 from .._core.deadline import Deadline
@@ -15,9 +16,11 @@ from .._journal.acquire import Acquirer
 from .._journal.acquire_plan import Create, Record
 from .._journal.ledger import Attempt, Status
 from .._journal.records import Journal
+from .._journal.send import Refused
 from . import market
-from .cloud import Cloud, Offer, State, Vm, time_text
+from .cloud import PLACED, Cloud, Hardware, State, Vm, time_text
 from .label import Terms, is_marked, label_for
+from .offer_book import FRESH_SECONDS, OfferBook
 from .plan import Annotate, Fail, Power, Rename, awaits_ssh, current_vm, plan_vm
 from .records import VmRecord
 from .retire_plan import Terminate
@@ -36,16 +39,21 @@ class VmReconciler(Reconciler[VmWorld]):
     sees_work = False
     makes_hosts = True
 
-    def __init__(self, spec: VmSpec, cloud: Cloud, journal: Journal, deadline: Deadline) -> None:
+    def __init__(
+        self, spec: VmSpec, cloud: Cloud, journal: Journal, deadline: Deadline, other_kinds: Iterable[str] = (PLACED,)
+    ) -> None:
         self._spec = spec
         self._deadline = deadline
         self._cloud = cloud
         self._record = VmRecord(self._cloud, journal, spec.mark, deadline)
         self.records = [self._record.entry]
         self._account = self._cloud.account()
-        self.account = f"account {self._account}"
+        self.account = self._account if cloud.provider == PLACED else f"account {self._account}"
         self._acquirer = Acquirer(self, self._record.entry, self._account, spec.settle_timeout)
-        self._offers: tuple[Offer, ...] | None = None
+        # A short wait for stock must get to ask more than once.
+        fresh_seconds = min(FRESH_SECONDS, deadline.seconds / 10) if spec.waits_for_stock else FRESH_SECONDS
+        self._book = OfferBook(lambda: cloud.offers(spec.is_about), fresh_seconds)
+        self._other_kinds, self._sends_again = tuple(other_kinds), False
         self._dismissed: dict[str, Vm] = {}
         # The provider's last word on each VM that we found to have ended without us.
         self._lost: dict[str, str] = {}
@@ -57,10 +65,12 @@ class VmReconciler(Reconciler[VmWorld]):
     def observe(self) -> VmWorld:
         spec, world = self._spec, self._look()
         current = current_vm(spec, world)
-        if self._offers is None and spec.state == "present" and (current is None or current.state is State.STOPPED):
-            self._offers = tuple(self._cloud.offers())
+        if spec.state == "present" and (current is None or current.state is State.STOPPED) and not self._book.is_fresh:
+            if spec.waits_for_stock and self._book.offers and not self._has_something_to_try():
+                self._acquirer.tried = {token: each for token, each in self._acquirer.tried.items() if each.open}
+            self._book.refresh()
             # Another run may have just taken the last of the stock, for this very name.
-            return self.observe()
+            current = current_vm(spec, world := self._look())
         # Giving up is final: the termination may be under way by the time the port answers.
         if current and awaits_ssh(spec, world) and not self._out_of_time:
             if current.state is State.READY and current.host and ssh_answers(current.host, current.port):
@@ -68,7 +78,10 @@ class VmReconciler(Reconciler[VmWorld]):
             elif self._deadline.remaining < LAST_MOMENT_SECONDS:
                 self._out_of_time = True
                 self._deadline.seconds += CLEAN_UP_SECONDS
-        self._world = replace(world, offers=self._offers or (), began_at=self._began_at, out_of_time=self._out_of_time)
+        accounts = {each.partition(":")[0]: each for each in self._cloud.other_accounts()}
+        offers = tuple(each for each in self._book.offers if each.hardware.provider in ("", *accounts))
+        world = replace(world, offers=offers, accounts=accounts, unanswered=self._cloud.unanswered())
+        self._world = replace(world, began_at=self._began_at, out_of_time=self._out_of_time)
         self._tried_when_seen = list(self._acquirer.tried.values())
         return self._world
 
@@ -78,6 +91,7 @@ class VmReconciler(Reconciler[VmWorld]):
     def apply(self, step: Step) -> None:
         change = step.change
         if isinstance(change, (Record, Create)):
+            self._sends_again = isinstance(change, Create) and change.again is not None
             self._acquirer.apply(change)
         elif isinstance(change, Annotate):
             self._record.save_note(change.id, change.note)
@@ -110,6 +124,7 @@ class VmReconciler(Reconciler[VmWorld]):
             for each in attempts
             if each.status is Status.SENT
         ]
+        left_out = [f"{provider} gave no answer, and was left out. {why}" for provider, why in world.unanswered.items()]
         return {
             "vm": described,
             "ended": world.has_ended,
@@ -117,7 +132,7 @@ class VmReconciler(Reconciler[VmWorld]):
             "terminated": [each.id for each in terminated],
             "volumes": [volume for each in terminated for volume in each.volumes],
             "candidates": self._candidates(world),
-            "warnings": unanswered + (self._warnings(world, vm) if spec.state != "absent" else []),
+            "warnings": unanswered + left_out + (self._warnings(world, vm) if spec.state != "absent" else []),
         }
 
     def saving(self, step: Step, world: VmWorld) -> float | None:
@@ -127,7 +142,9 @@ class VmReconciler(Reconciler[VmWorld]):
         vm = world.vms[change.id]
         if vm.state is State.STOPPED:
             return 0.0
-        return market.cost_of(self._spec, world.offers or self._cloud.offers(), vm.hardware)
+        return market.cost_of(
+            self._spec, self._cloud.offers(lambda each: each.is_a(vm.hardware.hardware_profile)), vm.hardware
+        )
 
     def lock(self) -> bool:
         self._record.entry.lock()
@@ -138,9 +155,14 @@ class VmReconciler(Reconciler[VmWorld]):
 
     def create(self, request: Json, token: str) -> str:
         terms = Terms(bool(request.get("protected")), math.ceil(request.get("lifetime") or 0))
-        return self._cloud.create(
-            label_for(self._spec.mark, token, terms), market.hardware_of(request), self._spec.public_key or ""
-        )
+        hardware = Hardware.of_request(request)
+        try:
+            return self._cloud.create(label_for(self._spec.mark, token, terms), hardware, self._spec.public_key or "")
+        except Refused as refusal:
+            self._book.rule_out(hardware, refusal)
+            # Another provider may do better, unless an earlier send of this request is still unsettled.
+            refusal.try_next |= bool(hardware.provider) and not self._sends_again
+            raise
 
     def release(self, resource_id: str) -> None:
         self._cloud.terminate(resource_id)
@@ -149,10 +171,17 @@ class VmReconciler(Reconciler[VmWorld]):
         spec = self._spec
         listing = self._cloud.listing()
         world = self._record.observe(self._account, listing, spec.settle_timeout, self._acquirer.tried, spec.id)
+        if not any(each.open for each in world.ledger.recorded):
+            self._record.refuse_other_records(self._other_kinds)
+        self._other_kinds = ()
         was_open = {each.id for each in world.closed_attempts() if each.open}
         ended = {each.id for each in world.ledger.attempts() if not each.open} & was_open
         self._lost |= {vm.id: vm.status for vm in world.vms.values() if vm.id in ended}
         return replace(world, dismissed=frozenset(self._dismissed), failure=self._failure)
+
+    def _has_something_to_try(self) -> bool:
+        spent = [each.request for each in self._acquirer.tried.values()]
+        return any(request not in spent for request in market.requests(self._spec, self._world))
 
     def _terminate(self, change: Terminate) -> None:
         """Note that we mean the VM to go, and terminate it. The attempt stays open until the provider confirms."""
@@ -169,14 +198,19 @@ class VmReconciler(Reconciler[VmWorld]):
 
     def _candidates(self, world: VmWorld) -> list[Json]:
         tokens = self._acquirer.tried
-        tried = {market.hardware_of(a.request): a for a in self._attempts(world) if a.token in tokens and a.request}
+        tried = {Hardware.of_request(a.request): a for a in self._attempts(world) if a.token in tokens and a.request}
         outcomes = {Status.SENT: "uncertain", Status.HELD: "created"}
         entries = []
         for candidate in market.candidates(self._spec, world.offers) if world.offers else ():
             attempt = tried.get(candidate.hardware)
             outcome = outcomes.get(attempt.status, attempt.status.value) if attempt else candidate.obstacle
             details = {"hourly_cost": candidate.hourly_cost, "outcome": outcome or "available"}
-            entries.append(vars(candidate.hardware) | details | {"id": attempt and attempt.id})
+            if self._spec.gpus and outcome not in (None, "created"):
+                said = attempt and not candidate.detail and (attempt.error or self._lost.get(attempt.id or ""))
+                details["reason"] = (
+                    f"{outcome} ({said})" if said else outcome if attempt and not candidate.detail else candidate.reason
+                )
+            entries.append(candidate.hardware.fields() | details | {"id": attempt and attempt.id})
         return entries
 
     def _warnings(self, world: VmWorld, vm: Vm | None) -> list[str]:

@@ -7,14 +7,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict
 
 from .._core.deadline import Deadline
+from .._core.errors import FleetError
 from .._core.marks import Mark
 from .._core.values import Json
 from .._journal.acquire import attempts_in
-from .._journal.entry import record_key
+from .._journal.entry import JournalEntry, record_key
 from .._journal.lease import is_epoch
 from .._journal.ledger import Attempt, Ledger, Observation, Phase, Status
 from .._journal.records import Journal, moved_ids
-from .cloud import Cloud, State, Vm
+from .cloud import PLACED, Cloud, State, Vm
 from .label import TOKEN_LENGTH, Label, digest, is_marked, terms_in
 from .world import Note, VmWorld
 
@@ -39,13 +40,29 @@ def notes_in(content: Json) -> dict[str, Note]:
 class VmRecord:
     def __init__(self, cloud: Cloud, journal: Journal, mark: Mark, deadline: Deadline) -> None:
         self._cloud = cloud
-        self._mark = mark
+        self._mark, self._store, self._deadline = mark, journal.store, deadline
         # The key leaves the account out, so that another account's credentials meet this record and stop.
         self.entry = journal.record(mark, lambda each: record_key(each.fleet, record_kind(cloud), each.name), deadline)
 
     def save_note(self, vm_id: str, note: Note) -> None:
         content = self.entry.read()
         self.entry.save(content | {"vms": content.get("vms", {}) | {vm_id: asdict(note)}})
+
+    def refuse_other_records(self, providers: Collection[str]) -> None:
+        """Refuse a name whose VM another kind of record holds, since the two have separate leases."""
+        for provider in providers:
+            key = record_key(self._mark.fleet, f"{provider}-vm", self._mark.name)
+            entry = JournalEntry(self._store, key, self._deadline)
+            try:
+                is_held = any(each.open for each in attempts_in(entry.read()))
+            except (TypeError, KeyError, ValueError):
+                raise entry.damaged() from None
+            if is_held:
+                how = "gpu_vm_providers" if provider == PLACED else f"gpu_vm_provider: {provider}"
+                raise FleetError(
+                    f"The VM {self._mark.name} was rented with {how}, and may be billing. "
+                    "Keep declaring it so until it has been terminated, or choose another name."
+                )
 
     def observe(
         self,
@@ -57,9 +74,10 @@ class VmRecord:
     ) -> VmWorld:
         """Match the record with the VMs. Take `listing` first, so that the journal knows every request in it."""
         attempts, notes, moved = self._read()
-        listed = {vm.id: vm for vm in listing}
+        listing = [*listing, *self._cloud.recall(attempts)]
+        listed, others = {vm.id: vm for vm in listing}, self._cloud.other_accounts()
         vms = {vm.id: vm for vm in listing if is_marked(vm.label, self._mark) and vm.id not in moved}
-        recorded = {each.id: each for each in attempts if each.id and each.account == account}
+        recorded = {each.id: each for each in attempts if each.id and each.account in (account, *others)}
         wanted = {vm.id for vm in vms.values() if vm.state is not State.TERMINATED}
         wanted |= {key for key, each in recorded.items() if each.open or (each.token in tried)}
         wanted |= {adopting} if adopting and adopting not in recorded else set()
@@ -69,12 +87,14 @@ class VmRecord:
             if vm := self._cloud.find(vm_id) or listed.get(vm_id):
                 vms[vm_id] = vm
             elif attempt and _absence_counts(attempt, notes.get(vm_id), attempt.token in tried, settle_timeout):
+                if attempt.request and attempt.open:
+                    self._cloud.confirm_absence(vm_id)
                 vms[vm_id] = Vm(vm_id, State.TERMINATED, "not found")
         # Live VMs come first: of two with one token, a request that got no answer must match the live one.
         ordered = sorted(vms.values(), key=lambda vm: (vm.state is State.TERMINATED, vm.created, vm.id))
         ended = _ended_elsewhere(ordered, attempts)
-        observations = tuple(_observation(vm, attempts, has_expired=vm is ended) for vm in ordered)
-        ledger = Ledger(account, time.time(), settle_timeout, attempts, observations, frozenset(tried))
+        seen = tuple(_observation(vm, attempts, vm is ended, self._cloud.account_for(vm.hardware)) for vm in ordered)
+        ledger = Ledger(account, time.time(), settle_timeout, attempts, seen, frozenset(tried), other_accounts=others)
         return VmWorld(ledger, vms, notes, self._cloud.can_rename, self._cloud.needs_location)
 
     def _read(self) -> tuple[tuple[Attempt, ...], dict[str, Note], list[str]]:
@@ -102,11 +122,11 @@ def _ended_elsewhere(vms: Sequence[Vm], attempts: Sequence[Attempt]) -> Vm | Non
     return last if is_news and 0 < terms.lifetime <= time.time() - last.created else None
 
 
-def _observation(vm: Vm, attempts: Sequence[Attempt], has_expired: bool) -> Observation:
+def _observation(vm: Vm, attempts: Sequence[Attempt], has_expired: bool, account: str) -> Observation:
     label = Label.parse(vm.label)
     short = label.token if label else digest(vm.id, TOKEN_LENGTH)
     by_id = [each.token for each in attempts if each.id == vm.id]
     by_label = [each.token for each in attempts if each.token.startswith(short)]
     token = (*by_id, *by_label, short)[0]
     phase = Phase.EXPIRED if has_expired else PHASES.get(vm.state, Phase.PENDING)
-    return Observation(vm.id, token, vm.created, phase, vm.status, in_use=False)
+    return Observation(vm.id, token, vm.created, phase, vm.status, in_use=False, account=account)

@@ -78,9 +78,9 @@ def termination(spec: VmSpec, world: VmWorld, vm: Vm, change: Terminate, reason:
         reason,
         change,
         (DESTRUCTIVE,),
-        before=vars(vm.hardware),
+        before=vm.hardware.fields(),
         consents=consents,
-        busy=() if change.failure else work_on(spec, world, vm),
+        busy=() if change.outcome is Status.FAILED else work_on(spec, world, vm),
         warning=warning,
         # A twin, or a VM that never became ready.
         incidental=spec.state == "present" and not consents and world.is_unused(vm),

@@ -31,6 +31,9 @@ class VmWorld:
     can_rename: bool = False
     needs_location: bool = False
     offers: tuple[Offer, ...] = ()
+    # Where a request may go to several providers: each one's account, and why any gave no answer.
+    accounts: Mapping[str, str] = field(default_factory=dict)
+    unanswered: Mapping[str, str] = field(default_factory=dict)
     # Ids whose SSH port has just answered.
     answering: frozenset[str] = frozenset()
     # Ids whose termination the provider accepted in this run.
@@ -148,8 +151,8 @@ class VmWorld:
             "host": vm.host if note.handed_over and state is not State.TERMINATING else None,
             "address": vm.host if vm.state is State.READY and state is not State.TERMINATING else None,
             "port": vm.port,
-            "user": user,
-            **vars(vm.hardware),
+            "user": vm.user or user,
+            **vm.hardware.fields(),
             "created_at": time_text(vm.created),
             "expires_at": time_text(note.expires_at),
             "expired": self.is_expired(vm),

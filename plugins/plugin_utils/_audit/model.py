@@ -13,7 +13,7 @@ from ...module_utils._core.values import Json, parse_time
 from .._output.commands import playbook
 
 CRITICAL, UNKNOWN, WARNING = SEVERITIES = ("critical", "unknown", "warning")
-# Where a price comes from. Spot is counted at the On-Demand price, which it does not exceed.
+# Where a price comes from. Spot whose own is unknown counts at the On-Demand price, which it does not exceed.
 LISTED, DECLARED, AT_MOST, PREPAID, UNPRICED = "list price", "declared price", "at most", "prepaid", "no price"
 STOPPED = "stopped"
 
@@ -69,6 +69,8 @@ class Vm(Member):
     hourly_price: float | None = None
     # The host that lists this VM's account for all who share it.
     read_by: str = ""
+    # The providers that a placed VM may be at.
+    sellers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,10 @@ class Charge:
     hourly_cost: float | None
     basis: str
     idle_cost: float | None = 0.0
+    # What its pool would cost at its limit, if it scales.
+    most_hourly_cost: float | None = None
+    # The value of the tag by which the spend is grouped.
+    tag: str | None = None
 
 
 @dataclass
@@ -114,6 +120,11 @@ class Tally:
     horizon_hours: float
     # The user's own prices, by machine type.
     prices: Mapping[str, float] = field(default_factory=dict)
+    # The fleet's declared list, for the types that have no other price.
+    last_prices: Mapping[str, float] = field(default_factory=dict)
+    # The tag by which the spend is grouped, and its value by host and by HOST/POOL.
+    group_by: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     charges: list[Charge] = field(default_factory=list)
     # The providers whose spend is incomplete, because something could not be read.
@@ -142,19 +153,31 @@ class Tally:
 
     def price(self, machine_type: str, listed: float | None = None, own: float | None = None) -> tuple[Any, str]:
         """Return one machine's price and its basis. The user's price beats a list, which knows of no discount."""
+        own = self.last_prices.get(machine_type) if own is None else own
         for price, basis in ((self.prices.get(machine_type), DECLARED), (listed, LISTED), (own, DECLARED)):
             if price is not None:
                 return price, basis
         return None, UNPRICED
 
     def charge(
-        self, provider: str, pool: str, resource: str, kind: str, count: int, price: tuple[Any, str], idle: int = 0
+        self,
+        provider: str,
+        pool: str,
+        resource: str,
+        kind: str,
+        count: int,
+        price: tuple[Any, str],
+        idle: int = 0,
+        most: int | None = None,
+        host: str = "",
     ) -> None:
         each, basis = price
         cost = None if each is None else each * count
         idle_cost = None if each is None and idle else (each or 0) * idle
-        if count:
-            self.charges.append(Charge(provider, pool, resource, kind, count, cost, basis, idle_cost))
+        most_cost = each * most if each is not None and most and most > count else None
+        tag = self.tags.get(host or pool) or self.tags.get(pool.partition("/")[0])
+        if count or most_cost:
+            self.charges.append(Charge(provider, pool, resource, kind, count, cost, basis, idle_cost, most_cost, tag))
 
     def ends_soon(self, subject: str, end: str | None) -> str | None:
         """Note when something ends. Say so in words, or return None if that is not within the horizon."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from ...module_utils._core.values import Json, format_time
+from ...module_utils._vm.cloud import PLACED
 from .._output.commands import limited
 from .clusters import judge_nodes
 from .hosts import judge_host
@@ -31,7 +32,8 @@ def audit(fleet: Fleet, tally: Tally) -> Json:
     load_tests = judge_load_tests(tally)
 
     members = [*fleet.clusters, *fleet.vms, *fleet.hosts]
-    providers = {member.provider for member in members if member.audited} | tally.unread
+    providers = {member.provider for member in members if member.audited} - {PLACED}
+    providers |= tally.unread | {charge.provider for charge in tally.charges}
     findings = sorted(dict.fromkeys(tally.findings), key=lambda each: (SEVERITIES.index(each.severity), each.check))
     counts = Counter(finding.severity for finding in findings)
     return {
@@ -45,6 +47,7 @@ def audit(fleet: Fleet, tally: Tally) -> Json:
             "providers": [
                 _provider(name, tally) | {"title": title} for name, title in fleet.titles.items() if name in providers
             ],
+            **({"group_by": tally.group_by, "groups": _groups(tally.charges)} if tally.group_by else {}),
         },
         "findings": [{**asdict(each), "run": limited(each.command, [each.limit])} for each in findings],
         "hosts": hosts,
@@ -78,6 +81,12 @@ def _provider(name: str, tally: Tally) -> Json:
         "unread": name in tally.unread,
         "pools": sorted(rows, key=lambda row: (-(row["hourly_cost"] or 0), row["pool"])),
     }
+
+
+def _groups(charges: Sequence[Charge]) -> list[Json]:
+    tags = dict.fromkeys(charge.tag for charge in charges)
+    rows = [{"tag": tag, **_total([each for each in charges if each.tag == tag], unread=False)} for tag in tags]
+    return sorted(rows, key=lambda row: (-(row["hourly_cost"] or 0), row["tag"] or ""))
 
 
 def _total(charges: Sequence[Charge], unread: bool) -> Json:

@@ -36,6 +36,9 @@ def terminal_text(report: Json) -> str:
         rows.append(["Total", "", spend["machines"], money(spend), ""])
         monthly = f"\nThat is {spend['hourly_cost'] * HOURS_A_MONTH:,.0f} USD a month." if spend["hourly_cost"] else ""
         parts.append(table(["PROVIDER", "POOL", "MACHINES", "USD/H", "NOTE"], rows) + monthly)
+    if spend.get("groups"):
+        rows = [[group["tag"] or "(none)", group["machines"], money(group)] for group in spend["groups"]]
+        parts.append(table([printable(spend["group_by"]).upper(), "MACHINES", "USD/H"], rows))
     if report["hosts"]:
         rows = [
             [*(row[key] or "unknown" for key in VERSIONS), len(row["hosts"]), row["states"]]
@@ -92,7 +95,8 @@ def pool_notes(pool: Json) -> str:
     idle = [f"{pool['idle_cost']:,.2f} idle"] if pool["idle_cost"] else []
     unpriced = some(dict.fromkeys(each["machine_type"] for each in pool["charges"] if each["hourly_cost"] is None))
     bases = (each["basis"] + (f" for {unpriced}" if each["hourly_cost"] is None else "") for each in pool["charges"])
-    return ", ".join([*idle, *dict.fromkeys(basis for basis in bases if basis != LISTED)])
+    most = [f"up to {each['most_hourly_cost']:,.2f}" for each in pool["charges"] if each["most_hourly_cost"]]
+    return ", ".join([*idle, *most, *dict.fromkeys(basis for basis in bases if basis != LISTED)])
 
 
 def version_rows(hosts: list[Json]) -> list[Json]:

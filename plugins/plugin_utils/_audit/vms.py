@@ -7,32 +7,34 @@ from collections.abc import Sequence
 from ...module_utils._core.errors import some
 from ...module_utils._core.values import Json
 from ...module_utils._fleet.providers import CLOUDS
+from ...module_utils._vm.cloud import Hardware
 from .._output.commands import playbook
 from .model import CRITICAL, STOPPED, WARNING, Tally, Vm
 
-HARDWARE = ("hardware_profile", "gpu_count", "capacity_type")
-
 
 def judge_vms(tally: Tally, members: Sequence[Vm]) -> None:
-    declared = {(each.provider, each.fleet, each.name): each for each in members}
+    declared = {(seller, each.fleet, each.name): each for each in members for seller in each.sellers or [each.provider]}
     for reader in (each for each in members if each.audited and each.read_by == each.host):
-        found = tally.read(reader, reader.provider, f"the VMs on {reader.provider.title()}", billed=True)
-        if not found:
+        where = some(each.title() for each in reader.sellers or [reader.provider])
+        if not (found := tally.read(reader, reader.provider, f"the VMs on {where}", billed=True)):
             continue
-        offers = reader.readings.get("offers", {}).get("offers", ())
-        listed = {tuple(offer[key] for key in HARDWARE): offer["hourly_cost"] for offer in offers}
+        for provider, why in found.get("unanswered", {}).items():
+            tally.unknown(reader, f"the VMs on {provider.title()}", why)
+            tally.unread.add(provider)
         live: dict[str, list[str]] = {}
         for vm in (each for each in found["vms"] if each["id"] not in tally.seen):
-            tally.seen.add(vm["id"])
-            member = declared.get((reader.provider, reader.fleet, vm["name"]))
-            if member is None or member.audited:
-                _judge_vm(tally, reader.provider, member, vm, listed.get(tuple(vm[key] for key in HARDWARE)))
+            provider = vm.get("provider", reader.provider)
+            member = declared.get((provider, reader.fleet, vm["name"]))
+            # Only a listing of its own kind has read its record.
+            if member is None or (member.audited and member.provider == reader.provider):
+                tally.seen.add(vm["id"])
+                _judge_vm(tally, provider, member, vm)
                 if vm["status"] != "terminating":
-                    live.setdefault(vm["name"], []).append(vm["id"])
-        for name, ids in live.items():
+                    live.setdefault(member.host if member else vm["name"], []).append(vm["id"])
+            elif not member.audited:
+                tally.seen.add(vm["id"])
+        for subject, ids in live.items():
             if len(ids) > 1:
-                member = declared.get((reader.provider, reader.fleet, name))
-                subject = member.host if member else name
                 message = f"The VMs {some(ids)} have one mark, and each bills. Terminate all but one at the provider."
                 tally.find(CRITICAL, "twins", subject, message, playbook("site", "--check", "--limit", subject))
         names = {vm["name"] for vm in found["vms"]} | set(found.get("ended_names", ()))
@@ -49,15 +51,13 @@ def _report_missing(tally: Tally, member: Vm) -> None:
     tally.find(WARNING, "missing_vm", member.host, message, command, member.host)
 
 
-def _judge_vm(tally: Tally, provider: str, member: Vm | None, vm: Json, listed: float | None) -> None:
-    profile, subject = vm["hardware_profile"], member.host if member else vm["name"]
-    # Some clouds' profiles hold the size already.
-    kind = profile if "." in profile else f"{profile}.{vm['gpu_count']}x"
-    price = tally.price(kind, listed, member.hourly_price if member else None)
+def _judge_vm(tally: Tally, provider: str, member: Vm | None, vm: Json) -> None:
+    kind, subject = Hardware.of_request(vm).machine_type, member.host if member else vm["name"]
+    price = tally.price(kind, vm.get("hourly_cost"), member.hourly_price if member else None)
     if vm["status"] == STOPPED and not CLOUDS[provider].bills_when_stopped:
         price = (0.0, STOPPED)
     # Group by type: hosts like train-01 and train-02 are one pool in effect, and a thousand bars would say nothing.
-    tally.charge(provider, f"{kind} {vm['capacity_type']}", f"{vm['name']} ({vm['id']})", kind, 1, price)
+    tally.charge(provider, f"{kind} {vm['capacity_type']}", f"{vm['name']} ({vm['id']})", kind, 1, price, host=subject)
     if member is None and vm["name"].startswith("rebuild-") and vm["expires_at"]:
         message = f"It is a disposable VM of verify_rebuild. If that run has ended, reap it after {vm['expires_at']}."
         tally.find(CRITICAL if vm["expired"] else WARNING, "undeclared", subject, message, playbook("reap"))

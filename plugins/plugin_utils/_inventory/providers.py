@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...module_utils._core.errors import FleetError
 from ...module_utils._core.options import tidy
+from ...module_utils._fleet.placement.cloud import Placement
 from ...module_utils._fleet.providers import CLOUDS
 from ...module_utils._vm.cloud import Cloud
 from .._providers.aws.provider import EksProvider
@@ -25,10 +26,11 @@ class VmProvider(Provider):
 
     def __init__(self, cloud: type[Cloud]) -> None:
         self.cloud = cloud
-        self.name, self.title = cloud.provider, f"{cloud.provider.title()} VMs"
+        self.name, self.title = cloud.provider, f"{cloud.title or cloud.provider.title()} VMs"
 
 
 VM_PROVIDERS = {name: VmProvider(cloud) for name, cloud in CLOUDS.items()}
+ANY_PROVIDER = VmProvider(Placement)
 
 
 def provider_of(value: Settings) -> Provider:
@@ -47,17 +49,21 @@ def provider_of(value: Settings) -> Provider:
             f"Move the host to {with_pools[0].group}, or set that variable only for that group."
         )
     cloud = tidy("gpu_vm_provider", {"choices": sorted(VM_PROVIDERS)}, value("gpu_vm_provider"))
-    possible = [] if {PLAIN_CLUSTER.group, HOSTS, VMS} & groups else with_pools or ([] if cloud else defined)
+    if cloud and value("gpu_vm_providers"):
+        raise FleetError("gpu_vm_provider and gpu_vm_providers are both set. Unset one for this host.")
+    of_vm = VM_PROVIDERS[cloud] if cloud else ANY_PROVIDER if value("gpu_vm_providers") else None
+    possible = [] if {PLAIN_CLUSTER.group, HOSTS, VMS} & groups else with_pools or ([] if of_vm else defined)
     if len(possible) > 1:
         raise FleetError(
             f"{host} has both {possible[0].role}_node_pools and {possible[1].role}_node_pools. "
             f"Put it in its provider's group, such as {possible[0].group}."
         )
-    return possible[0] if possible else VM_PROVIDERS[cloud] if cloud else PLAIN_CLUSTER
+    return possible[0] if possible else of_vm or PLAIN_CLUSTER
 
 
 def cloud_of(value: Settings) -> type[Cloud]:
     """Return the cloud of a host that must be a VM."""
     if not isinstance(provider := provider_of(value), VmProvider):
-        raise FleetError(f"gpu_vm_provider is not set. Set it to one of {', '.join(sorted(VM_PROVIDERS))}.")
+        names = ", ".join(sorted(VM_PROVIDERS))
+        raise FleetError(f"gpu_vm_provider is not set. Set it to one of {names}, or list several in gpu_vm_providers.")
     return provider.cloud

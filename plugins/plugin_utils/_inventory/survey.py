@@ -10,12 +10,16 @@ from ansible.utils.display import Display
 
 from ...module_utils._core.errors import FleetError
 from ...module_utils._core.options import as_list
+from ...module_utils._core.prices import parse_prices
 from ...module_utils._core.values import Json
+from ...module_utils._fleet.placement.sellers import SELLER_OPTIONS, given_options, listed_providers
+from ...module_utils._fleet.providers import CLOUDS
 from ...module_utils._journal.holdings import VM, Item, Member
+from ...module_utils._vm.cloud import PLACED
 from .._output.text import printable
 from .._plan.notes import latest, note
-from .._providers.base import ClusterProvider, Provider, former_names, one_line
-from .._settings.reading import Settings, plain
+from .._providers.base import ClusterProvider, Provider, former_names, one_line, only_options_of
+from .._settings.reading import Settings, named_options, plain
 from .._task.task import Task
 from .providers import VMS, VmProvider, provider_of
 
@@ -36,15 +40,15 @@ def read_bill(task: Task, hosts: Collection[str]) -> Json:
 
 def guard_purchases(task: Task) -> None:
     """Refuse a purchase that nothing could use, or that may exist under an old name."""
-    own = member_of(task.value, in_play=True)
-    if own is None:
+    if not (all_own := members_of(task.value, in_play=True)):
         return
+    own = all_own[0]
     known = latest(f"survey {task.host}")
     if not (task.playbook and known.get("unused")):
         members = list(_members(task, (), by_group=False))
         is_partial = not any(each.host == own.host and _identity(each) == _identity(own) for each in members)
         others = [each for each in members if each.host != own.host and not is_partial]
-        found = _survey(task, "guard", [own, *others], is_partial)
+        found = _survey(task, "guard", [*all_own, *others], is_partial)
         for leftover in found["leftovers"]:
             Display().warning(printable(f"Still billing, and no longer declared: {leftover}"))
         # A play of the user's may give the modules credentials that a survey lacks, so an error only warns.
@@ -55,7 +59,25 @@ def guard_purchases(task: Task) -> None:
         raise FleetError(known["refusal"])
 
 
-def member_of(value: Settings, in_play: bool, by_group: bool = False) -> Member | None:
+def members_of(value: Settings, in_play: bool, by_group: bool = False) -> list[Member]:
+    """Describe a host. One whose VM may go to several providers is a member of each."""
+    member = _member_of(value, in_play, by_group)
+    if not (member and member.provider == PLACED):
+        return [member] if member else []
+    sellers = named_options(value, "gpu_vm", *SELLER_OPTIONS)
+    given = given_options(sellers) if in_play else {}
+    return [
+        replace(
+            member,
+            provider=name,
+            connection=only_options_of(CLOUDS[name].connection_options, given.get(name, {})),
+            is_placed=True,
+        )
+        for name in listed_providers(sellers)
+    ]
+
+
+def _member_of(value: Settings, in_play: bool, by_group: bool) -> Member | None:
     """Describe a host, or return None for one that belongs to no fleet.
 
     The playbooks go `by_group`, and so a host outside gpu_vms declares no VM to them. A user's play takes any host.
@@ -96,6 +118,7 @@ def _described(member: Member, provider: Provider, value: Settings) -> Member:
         journals=provider.journals(value),
         purge=bool(value(f"{provider.role}_purge")),
         allow_duplicate=bool(value("gpufleet_allow_duplicate")),
+        prices=parse_prices(value("gpufleet_prices")),
     )
 
 
@@ -105,7 +128,7 @@ def _vm_item(value: Settings) -> Item:
         value("gpu_vm_name") or value("inventory_hostname"),
         former_names(value("gpu_vm_moved_from")),
         buys="" if value("gpu_vm_id") or value("gpu_vm_state") == "stopped" else VM,
-        hardware=tuple(str(each).strip() for each in as_list(value("gpu_vm_hardware_profile"))),
+        hardware=tuple(str(each).strip() for each in as_list(value("gpu_vm_hardware_profile") or value("gpu_vm_gpus"))),
         rebuys=bool(value("gpu_vm_allow_replace")),
         id=value("gpu_vm_id") or "",
         hourly_price=value("gpu_vm_hourly_price"),
@@ -115,20 +138,19 @@ def _vm_item(value: Settings) -> Item:
 def _members(task: Task, in_play: Collection[str], by_group: bool) -> Iterator[Member]:
     for host in task.variables["groups"]["all"]:
         try:
-            member = member_of(task.settings_of(host), host in in_play, by_group)
+            own = members_of(task.settings_of(host), host in in_play, by_group)
         except (FleetError, AnsibleError):
             if host in in_play:
                 raise
             continue
-        if member and (member.provider or member.in_play):
-            yield member
+        yield from (member for member in own if member.provider or member.in_play)
 
 
 def _survey(task: Task, step: str, members: Sequence[Member], is_partial: bool = False, probe: bool = False) -> Json:
     if not any(member.in_play for member in members):
-        return {"names": {}, "leftovers": [], "bill": [], "refusals": {}, "errors": {}, "is_read": False}
+        return {"names": {}, "leftovers": [], "bill": [], "refusals": {}, "errors": {}, "unread": [], "is_read": False}
     # Hosts without a provider differ only in their journals, and there may be a thousand.
-    alike = {each.host if each.provider else (each.fleets, each.journals): each for each in members}
+    alike = {(each.host, each.provider) if each.provider else (each.fleets, each.journals): each for each in members}
     options = {"step": step, "members": plain([asdict(each) for each in alike.values()]), "partial": is_partial}
     found = task.on_controller("_survey", options, probe)
     return found | {"is_read": any(member.provider and member.in_play for member in members) or bool(found["bill"])}

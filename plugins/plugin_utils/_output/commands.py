@@ -25,7 +25,15 @@ _FLAGS = {
 _PROMPTS = {"ask_pass": "--ask-pass", "become_ask_pass": "--ask-become-pass", "ask_vault_pass": "--ask-vault-pass"}
 # These are good for one run.
 _SPENT = ("gpufleet_plan", "gpufleet_approved_plan", "gpufleet_audit_")
-_CONSENTS = ("allow_adopt", "allow_duplicate", "allow_reboot", "allow_replace", "confirm", "when_busy")
+_CONSENTS = (
+    "allow_adopt",
+    "allow_duplicate",
+    "allow_reboot",
+    "allow_replace",
+    "allow_uninstall",
+    "confirm",
+    "when_busy",
+)
 # The variables whose values may be shown. Any other may be a secret.
 _SHOWN = {name for name, rules in VARIABLES.items() if not rules.get("no_log")}
 _SHOWN |= {"ansible_user", "ansible_port", "ansible_python_interpreter", "ansible_ssh_private_key_file"}
@@ -43,7 +51,10 @@ def this_run_again(name: str, *arguments: str) -> str:
 
 def consent_flags(needs: Iterable[str]) -> list[str]:
     """Write the arguments that give what a refusal asked for. Work is waited for, and never interrupted."""
-    values = {f"gpufleet_{option}": "wait" if option == "when_busy" else "true" for option in sorted(needs)}
+    owners = {"allow_uninstall": "nvidia_driver"}
+    values = {
+        f"{owners.get(each, 'gpufleet')}_{each}": "wait" if each == "when_busy" else "true" for each in sorted(needs)
+    }
     return [word for name, value in values.items() if name in VARIABLES for word in ("-e", f"{name}={value}")]
 
 

@@ -92,8 +92,10 @@ def attention_text(title: str, items: Iterable[Json]) -> list[str]:
         alike.setdefault((each["text"], each["command"], each["limit"]), set()).update(filter(None, [each["host"]]))
     lines = [title] if alike else []
     for (text, command, limit), hosts in alike.items():
-        lines.append(f"  [{some(sorted(hosts))}] {text}" if hosts else f"  {text}")
-        lines.append(f"    {limited(command, sorted(hosts)) if limit else command}")
+        run = f"    {limited(command, sorted(hosts)) if limit else command}"
+        # Neighbours with one command share its line.
+        lines = lines[:-1] if lines[-1] == run else lines
+        lines += [f"  [{some(sorted(hosts))}] {text}" if hosts else f"  {text}", run]
     return lines
 
 
@@ -104,6 +106,8 @@ def _table(columns: Mapping[str, str], rows: Sequence[Json]) -> list[str]:
 
 
 def _price(line: Json) -> str:
+    if (line.get("most_hourly_cost") or 0) > (line["hourly_cost"] or 0):
+        return f"{line['hourly_cost'] or 0:.2f}, up to {line['most_hourly_cost']:.2f}"
     return "prepaid" if line["prepaid"] else "unknown" if line["hourly_cost"] is None else f"{line['hourly_cost']:.2f}"
 
 

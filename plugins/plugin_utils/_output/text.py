@@ -55,7 +55,19 @@ def passed_over(result: Json) -> list[str]:
             lambda each: each["outcome"] not in ("available", "created"), result.get("candidates", ())
         )
     ]
+    if explained := [each for each in result.get("candidates", ()) if "reason" in each]:
+        return _with_reasons(explained)
     return [printable(f"tried {what}: {outcome.replace('_', ' ')}") for what, outcome in (*reservations, *vms)]
+
+
+def _with_reasons(candidates: Sequence[Json]) -> list[str]:
+    """Give each offer its reason. Those that differ only in their location share a line."""
+    places: dict[tuple[str, str], list[str]] = {}
+    for each in candidates:
+        seller = f" on {each['provider']}" if "provider" in each else ""
+        what = f"{each['hardware_profile']}, {each['capacity_type']}{seller}"
+        places.setdefault((what, each["reason"]), []).extend(filter(None, [each["location"]]))
+    return [printable(f"{what}{' in ' * bool(own)}{some(own)}: {reason}") for (what, reason), own in places.items()]
 
 
 def past(action: str) -> str:
@@ -80,7 +92,9 @@ def _step_line(step: Json, check_mode: bool) -> str:
 
 def step_notes(step: Json) -> str:
     notes = list(step["impact"])
-    if step.get("hourly_cost") is not None:
+    if step.get("most_hourly_cost"):
+        notes.append(f"{step['hourly_cost'] or 0:.2f} to {step['most_hourly_cost']:.2f} USD/h")
+    elif step.get("hourly_cost") is not None:
         notes.append(f"{step['hourly_cost']:.2f} USD/h")
     if step.get("hourly_saving"):
         notes.append(f"saves {step['hourly_saving']:.2f} USD/h")

@@ -65,7 +65,9 @@ def build_plan(
         "started_hosts": vm_hosts(listed, "start"),
         "hourly_cost": {
             "change": round(sum(step["hourly_cost"] or 0 for step in listed) - savings, 4),
-            "at_most": round(sum(step["price_ceiling"] or 0 for step in listed) - savings, 4),
+            "at_most": round(
+                sum(step.get("most_hourly_cost") or step["price_ceiling"] or 0 for step in listed) - savings, 4
+            ),
             "unpriced": [f"{step['host']}: {step['target']}" for step in listed if _is_unpriced(step)],
         },
         "jobs_at_risk": [

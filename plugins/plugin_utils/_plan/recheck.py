@@ -28,20 +28,24 @@ APPROVED, FOUND = "approved.json", "found.json"
 LONGEST_SECONDS = 4 * 3600
 
 
-def recheck(plan: Json, answers: Sequence[str], say: Callable[[str], None]) -> Json:
+def recheck(plan: Json | None, answers: Sequence[str], say: Callable[[str], None]) -> Json:
     """Run this very command in check mode, and return its plan. `answers` are for its password prompts.
 
+    With no approved `plan` to compare with, it plans only the capacity.
     It is a process of its own, because check mode would otherwise leave its facts and notes to the real run.
     """
     with tempfile.TemporaryDirectory(dir=C.DEFAULT_LOCAL_TMP) as name:
         directory, started = Path(name), time.monotonic()
-        write_json(directory / APPROVED, plan)
+        if plan:
+            write_json(directory / APPROVED, plan)
+        mode = ["--check"] if plan else ["--check", "--skip-tags", "hosts,cluster,validate"]
+        aim = "comparing the fleet with the approved plan" if plan else "working out this run's cost"
         # ansible-runner's callback would report the recheck's tasks as the job's own.
         settings = {RECHECK_VARIABLE: name, "ANSIBLE_STDOUT_CALLBACK": "default", "ANSIBLE_NOCOLOR": "1"}
         with (directory / "output").open("wb") as output:
             # With no terminal of its own, it reads passwords from its input.
             process = subprocess.Popen(
-                [sys.executable, sys.argv[0], "--check", *sys.argv[1:]],
+                [sys.executable, sys.argv[0], *mode, *sys.argv[1:]],
                 env={**os.environ, **settings},
                 stdin=subprocess.PIPE,
                 stdout=output,
@@ -53,7 +57,7 @@ def recheck(plan: Json, answers: Sequence[str], say: Callable[[str], None]) -> J
             while process.poll() is None:
                 if (elapsed := time.monotonic() - started) > LONGEST_SECONDS:
                     raise FleetError("Nothing was changed: planning again took too long. Try it with --check.")
-                say(f"comparing the fleet with the approved plan ({elapsed:.0f} s)")
+                say(f"{aim} ({elapsed:.0f} s)")
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.communicate(typed, timeout=BEAT_SECONDS)
                 typed = None
@@ -62,7 +66,7 @@ def recheck(plan: Json, answers: Sequence[str], say: Callable[[str], None]) -> J
         if not (directory / FOUND).exists():
             lines = (directory / "output").read_text(errors="replace").partition("PLAY RECAP")[0].split()
             raise FleetError(
-                "Nothing was changed, because the fleet could not be compared with the approved plan. "
+                f"Nothing was changed, because {aim} failed. "
                 f"Run with --check to see why. It ended with: {printable(' '.join(lines))[-600:]}"
             )
         return dict(json.loads((directory / FOUND).read_text()))

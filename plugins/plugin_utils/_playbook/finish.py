@@ -19,6 +19,7 @@ from .._inventory.survey import read_bill
 from .._output.commands import consent_flags, extra_variable, playbook, this_run_again
 from .._output.summary import attention_text, bill_text, changes_text, gpu_rows, gpus_text, item
 from .._output.text import printable
+from .._plan.ceiling import ceiling_of, is_buying, require_plan_within
 from .._plan.document import build_plan, lifetime_of
 from .._plan.notes import latest, notes
 from .._plan.recheck import FOUND, RECHECK_VARIABLE
@@ -39,16 +40,19 @@ def finish(task: Task) -> Json:
     attention = [*_retries(task, failures), *slow, *_leftovers(task, survey), *notes("attention")]
     parts = [
         plan_text(plan) if plan else changes_text(notes("done")),
-        bill_text(survey["bill"], survey["errors"], plan and plan["hourly_cost"], whose) if survey else [],
+        bill_text(survey["bill"], survey["unread"], plan and plan["hourly_cost"], whose) if survey else [],
         gpus_text(rows, notes("speeds")),
         attention_text("Passed over:", _passed_over(task, rows, failures)),
         attention_text("Needs attention:", attention),
+        _logins(failures),
     ]
     Display().display("\n\n".join("\n".join(map(printable, part)) for part in parts if part))
     if slow:
         raise FleetError("Some GPUs are far slower than the fleet's others of their model. The summary names them.")
     if not plan:
         return {"rows": rows}
+    if task.playbook == "site" and (ceiling := ceiling_of(task.value)) is not None and is_buying(plan):
+        require_plan_within(ceiling, read_bill(task, task.variables["groups"]["all"]), plan)
     Display().display("\n".join(map(printable, ["", validity(plan), *_save(task, plan)])))
     # As text: AWX tags each string of an artifact !unsafe, and ansible-core 2.19 then reads an id as a number.
     stats = {"data": {"gpufleet_plan": json.dumps(plan)}, "per_host": False, "aggregate": False}
@@ -80,7 +84,12 @@ def _current_bill(task: Task) -> Json:
     try:
         return read_bill(task, surveyed)
     except FleetError as error:
-        return {"bill": [], "leftovers": [], "errors": {task.host: str(error)}}
+        return {"bill": [], "leftovers": [], "errors": {task.host: str(error)}, "unread": [task.host]}
+
+
+def _logins(failures: Collection[str]) -> list[str]:
+    commands = {each["host"]: each["command"] for each in notes("logins") if each["host"] not in failures}
+    return ["To log in:", *(f"  [{host}] {command}" for host, command in sorted(commands.items()))] if commands else []
 
 
 def _retries(task: Task, failures: Mapping[str, Json]) -> Iterator[Json]:
@@ -123,8 +132,9 @@ def _passed_over(task: Task, gpus: Sequence[Json], failures: Collection[str]) ->
     for each in notes("passed over"):
         tried.setdefault(each["host"], []).append(each["text"])
     for host, texts in tried.items():
-        text = f"{'; '.join(dict.fromkeys(texts))}. After an edit of the candidates, plan again:"
-        yield item(host, text, playbook("site", "--check"))
+        *others, last = dict.fromkeys(texts)
+        for text in (*(f"{each}." for each in others), f"{last}. After an edit of the candidates, plan again:"):
+            yield item(host, text, playbook("site", "--check"))
     if task.playbook == "site" and not task.check_mode and "validate" in latest("run")["tags"]:
         for host in set(task.hosts_in(*CLUSTER_GROUPS)) - {row["host"] for row in gpus} - set(failures):
             text = "No GPU was tested, since site tests only what it changes. A test may launch a node:"

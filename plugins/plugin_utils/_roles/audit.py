@@ -16,6 +16,7 @@ from ansible.utils.display import Display
 from ...module_utils._core.errors import FleetError, unknown_key
 from ...module_utils._core.files import write_text
 from ...module_utils._core.options import HOURS, validated
+from ...module_utils._core.prices import parse_prices
 from ...module_utils._core.values import Json
 from ...module_utils._host.inspection.pins import PIN_KEYS
 from ...module_utils._providers.journals import STORE_OPTIONS
@@ -31,7 +32,7 @@ from .._settings.reading import named_options, role_options
 from .._task.task import Task
 from .._vm.rental import Rental
 from .._vm.rules import Declaration, declared
-from .audit_inventory import AuditScope, parse_prices
+from .audit_inventory import AuditScope
 from .hosts import HEALTH_RULES
 
 PREFIX = "gpufleet_audit_"
@@ -42,6 +43,7 @@ SETTINGS: Json = {
     "fail_on": {"type": "str", "choices": list(audit_report.FAILS_ON), "default": "never"},
     "horizon_hours": {"type": "float", "default": 24, **HOURS},
     "prices": {"type": "dict", "default": {}},
+    "group_by": {"type": "str"},
 }
 
 FILES: dict[str, Callable[[Json], str]] = {
@@ -88,8 +90,16 @@ def read_for_audit(task: Task) -> Json:
 def report_audit(task: Task) -> Json:
     """Judge what was read, print the report and save it. `failure` says why the run must fail, if it must."""
     settings = audit_settings(task)
-    tally = Tally(datetime.now(timezone.utc), settings["horizon_hours"], settings["prices"])
-    report = audit_report.audit(_scope(task).fleet(), tally)
+    tally = Tally(
+        datetime.now(timezone.utc),
+        settings["horizon_hours"],
+        settings["prices"],
+        parse_prices(task.value("gpufleet_prices")),
+    )
+    scope = _scope(task)
+    if key := settings["group_by"]:
+        tally.group_by, tally.tags = key, scope.tags(key)
+    report = audit_report.audit(scope.fleet(), tally)
     Display().display(terminal_text(report))
     for key in filter(settings.get, FILES):
         _save(Path(settings[key]), FILES[key](report))
@@ -110,13 +120,7 @@ def _scope(task: Task) -> AuditScope:
 
 
 def _read_account(task: Task, vm: Declaration) -> Json:
-    provider, connection = vm.cloud.provider, task.value("gpu_vm_connection")
-    readings = {provider: task.read(f"{provider}_vm_info", connection | vm.owner)}
-    if vm.cloud.lists_prices and readings[provider].get("vms"):
-        readings["offers"] = task.read(
-            f"{provider}_vm_availability_info", only_options_of(vm.cloud.offer_options, connection)
-        )
-    return readings
+    return {vm.cloud.provider: task.read(f"{vm.module}_info", vm.connection | vm.owner | {"with_cost": True})}
 
 
 def _read_host(task: Task) -> Json:

@@ -6,12 +6,12 @@ import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from ...module_utils._core.errors import FleetError
 from ...module_utils._core.values import Json, dig
+from ...module_utils._fleet.placement.sellers import listed_providers
 from ...module_utils._kube.nodes.taints import parse_taint
 from ...module_utils._providers.journals import journal_location
 from .._audit.model import Cluster, Fleet, Member, Vm
-from .._inventory.providers import CLUSTER_PROVIDERS, PLAIN_CLUSTER, VM_PROVIDERS, provider_of
+from .._inventory.providers import ANY_PROVIDER, CLUSTER_PROVIDERS, PLAIN_CLUSTER, VM_PROVIDERS, provider_of
 from .._providers.base import ClusterProvider, one_line
 from .._settings.reading import Settings, plain
 from .._settings.variables import VARIABLES
@@ -53,10 +53,21 @@ class AuditScope:
         first: dict[str, str] = {}
         readers = {}
         for host in (each for each in self.vms if each in self.audited):
-            vm = declared(value := self.settings_of(host))
-            account = json.dumps(plain([vm.cloud.provider, vm.owner, value("gpu_vm_connection")]))
+            vm = declared(self.settings_of(host))
+            account = json.dumps(plain([vm.cloud.provider, vm.owner, vm.connection]))
             readers[host] = first.setdefault(account, host)
         return readers
+
+    def tags(self, key: str) -> dict[str, str]:
+        """Find a tag's value for each host, and for each pool that has it among its own tags or labels."""
+        found = {}
+        for host in (*self.clusters, *self.vms):
+            provider = provider_of(value := self.settings_of(host))
+            found[host] = dig(value("gpufleet_tags"), key)
+            for name, pool in provider.pools(value).items() if isinstance(provider, ClusterProvider) else ():
+                own = (dig(pool, each, key) for each in ("tags", "labels", "node_labels"))
+                found[f"{host}/{name}"] = next(filter(None, own), None)
+        return {subject: str(tag) for subject, tag in found.items() if tag}
 
     def fleet(self) -> Fleet:
         readers = self.account_readers()
@@ -76,7 +87,7 @@ class AuditScope:
             list(vms.values()),
             [self._host(host, vms.get(host), listed.get(readers.get(host, ""))) for host in self.hosts],
             journals,
-            {provider.name: provider.title for provider in (*CLUSTER_PROVIDERS, *VM_PROVIDERS.values())},
+            {provider.name: provider.title for provider in (*CLUSTER_PROVIDERS, *VM_PROVIDERS.values(), ANY_PROVIDER)},
         )
 
     def _cluster(self, host: str) -> Cluster:
@@ -105,6 +116,7 @@ class AuditScope:
             stopped=vm.options["state"] == "stopped",
             hourly_price=vm.options.get("hourly_price"),
             read_by=read_by,
+            sellers=listed_providers(vm.connection),
         )
 
     def _host(self, host: str, vm: Vm | None, listed: Collection[str] | None) -> Member:
@@ -116,18 +128,6 @@ class AuditScope:
         return Member(
             host, host in self.audited and not is_gone, readings, self.settings_of(host)("gpu_vm_fleet") or ""
         )
-
-
-def parse_prices(given: Json) -> dict[str, float]:
-    prices = {}
-    for kind, price in given.items():
-        try:
-            prices[str(kind)] = float(price)
-        except (TypeError, ValueError):
-            prices[str(kind)] = -1
-        if isinstance(price, bool) or not 0 <= prices[str(kind)] < float("inf"):
-            raise FleetError(f"The audit's price of {kind} is '{price}'. Give USD for one machine and hour, like 3.2.")
-    return prices
 
 
 def _names_listed(reader: Vm) -> set[str] | None:

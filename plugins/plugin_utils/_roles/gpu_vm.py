@@ -13,13 +13,15 @@ from ...module_utils._core.files import write_json
 from ...module_utils._core.options import as_boolean, read
 from ...module_utils._core.values import Json, dig
 from .._checks.inventory import check_names
-from .._inventory.survey import guard_purchases
+from .._inventory.survey import guard_purchases, read_bill
 from .._output.commands import playbook
 from .._output.text import printable
+from .._plan.ceiling import ceiling_of, require_within
 from .._plan.notes import latest, note
 from .._settings.reading import Settings, with_overrides
 from .._task.task import Failed, Task
 from .._validation.verdict import load_baseline
+from .._vm.access import hand_over
 from .._vm.archive import RESULTS_FORMAT
 from .._vm.rental import Rental
 from .._vm.rules import Declaration, Found, declared, disposable, expired_names, for_removal
@@ -42,6 +44,8 @@ def await_vm(task: Task) -> Json:
     rental = own_rental(task)
     result, found = rental.finish(requested := latest(f"requested {task.host}"))
     is_new = bool(found.vm) and dig(found.vm, "id") != dig(requested, "found", "vm", "id")
+    if found.login:
+        hand_over(task, found.login, is_new and not task.check_mode)
     return result | _settle(task, rental, found, is_planned=task.check_mode and result["changed"], is_new=is_new)
 
 
@@ -88,6 +92,10 @@ def verify_rebuild(task: Task) -> Json:
     name, found = rental.declaration.name, rental.locate(rental.listing())
     if found.count:
         raise FleetError(f"A VM named {name} exists already, and was not touched. Run again for another name.")
+    if (ceiling := ceiling_of(value)) is not None:
+        require_within(
+            ceiling, read_bill(task, task.variables["groups"]["all"]), rental.declaration.options["max_hourly_cost"]
+        )
     if task.check_mode:
         rental.converge(found)
         task.say("would pin the VM, compare it with the baseline, save the report and terminate it [deferred]")
@@ -152,7 +160,7 @@ def _save_report(task: Task, declaration: Declaration, found: Found, host: Json,
     report = {
         "format_version": RESULTS_FORMAT,
         "name": declaration.name,
-        "provider": declaration.cloud.provider,
+        "provider": declaration.provider_of(found.vm),
         "vm": found.vm,
         "passed": not failure,
         "failure": failure or None,

@@ -23,7 +23,14 @@ LOADING_PLAYBOOKS = ("validate", "validate_hosts", "verify_rebuild", "repair")
 
 
 def pin_driver(task: Task, probe: bool = False) -> Json:
-    return task.on_host("nvidia_driver", role_options(task.value, "nvidia_driver"), probe)
+    options = role_options(task.value, "nvidia_driver")
+    if latest(f"vm {task.host}").get("is_unused"):
+        # Nobody has used a VM that this run has rented, so its image's driver may go, unless the user has said no.
+        written = task.variables_of(task.host)
+        options |= {
+            each: True for each in ("allow_reboot", "allow_uninstall") if f"nvidia_driver_{each}" not in written
+        }
+    return task.on_host("nvidia_driver", options, probe)
 
 
 def pin_toolkit(task: Task, driver: Json | None = None, probe: bool = False) -> Json:

@@ -16,6 +16,7 @@ from ...module_utils._providers.journals import open_journal
 from .._plan.notes import latest, note
 from .._repair.report import save_report
 from .._task.task import Failed, Task
+from .._vm.access import hand_over
 from .._vm.rental import Rental
 from .._vm.rules import Declaration, Found, declared
 from .hosts import pin_host, validate_host
@@ -26,8 +27,8 @@ JOURNAL_SECONDS = 600
 class VmJournal:
     """What the journal keeps of a VM's repairs."""
 
-    def __init__(self, task: Task, vm: Declaration) -> None:
-        self._vm, self._options = vm, task.value("gpu_vm_connection") | vm.owner
+    def __init__(self, vm: Declaration) -> None:
+        self._vm, self._options = vm, vm.connection | vm.owner
 
     @property
     def bad_gpus(self) -> BadGpus:
@@ -49,7 +50,7 @@ class VmJournal:
     ) -> None:
         """Write the report for the provider, and remember the GPUs."""
         machine = {
-            "provider": self._vm.cloud.provider,
+            "provider": self._vm.provider_of(found.vm),
             "VM": dig(found.vm, "id"),
             "type": dig(found.vm, "hardware_profile"),
         }
@@ -63,7 +64,7 @@ def validate_or_rent_again(task: Task, earlier: Iterable[Json | None] | None = N
     if task.check_mode or not latest(f"vm {task.host}").get("is_unused"):
         return validate_host(task, earlier)
     vm, login = declared(task.value), dict[str, object]()
-    journal, most = VmJournal(task, vm), task.value("gpu_vm_most_rentals")
+    journal, most = VmJournal(vm), task.value("gpu_vm_most_rentals")
     rentals, shared_fault = 1, ""
     while True:
         try:
@@ -107,6 +108,8 @@ def rent_successor(task: Task, vm: Declaration, found: Found, faulty_id: str) ->
         f"vm {task.host}",
         {"has_login": bool(successor.login), "is_new": True, "is_unused": dig(successor.vm, "id") in rental.created},
     )
+    if successor.login and not task.check_mode:
+        hand_over(task, successor.login, is_new=True)
     return successor
 
 

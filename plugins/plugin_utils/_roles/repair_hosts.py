@@ -32,7 +32,7 @@ def examine_host(task: Task) -> Json:
     if _is_vm(task):
         rental = own_rental(task)
         found = rental.locate(rental.listing())
-        faulty_id = VmJournal(task, rental.declaration).replacement.read().get("faulty_id")
+        faulty_id = VmJournal(rental.declaration).replacement.read().get("faulty_id")
         if faulty_id not in (None, dig(found.vm, "id")) and rental.declaration.options["state"] == "present":
             _note(task, {"host": task.host, "faults": [], "speeds": [], "is_out": True, "faulty_id": faulty_id})
             return {}
@@ -146,7 +146,7 @@ def _give_up(task: Task, found: Found, own: Json) -> Json:
         task.attention(f"{cause} Afterwards:", playbook("repair"))
         return {}
     if not task.check_mode:
-        journal = VmJournal(task, own_rental(task).declaration)
+        journal = VmJournal(own_rental(task).declaration)
         journal.condemn(task, found, own["faults"], own["gpus"], own["tried"])
         journal.replacement.replace({"faulty_id": found.vm["id"]})
     return _replace(task, found, found.vm["id"])
@@ -163,7 +163,7 @@ def _replace(task: Task, found: Found, faulty_id: str) -> Json:
         rent_successor(task, vm, found, faulty_id)
         task.say("would pin the new VM, and run the load test on it [deferred]")
         return {}
-    record = VmJournal(task, vm).replacement
+    record = VmJournal(vm).replacement
     try:
         rent_successor(task, vm, found, faulty_id)
     except FleetError:

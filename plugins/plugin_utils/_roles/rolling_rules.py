@@ -121,7 +121,10 @@ def obstacles(results: Sequence[Json], node: str | None, has_connection: bool) -
         found.append("The change needs a reboot, and the GPUs may not work until then: -e gpufleet_allow_reboot=true.")
     if "approval" in needs:
         found.append("The change goes beyond the approved plan. Make a new one with --check.")
-    found += [f"The change needs {option} to be true." for option in sorted(needs - {"allow_reboot", "approval"})]
+    if "allow_uninstall" in needs:
+        found.append("A driver from NVIDIA's .run installer has to be removed: -e nvidia_driver_allow_uninstall=true.")
+    others = needs - {"allow_reboot", "allow_uninstall", "approval"}
+    found += [f"The change needs {option} to be true." for option in sorted(others)]
     if node and not has_connection:
         found.append(
             f"It is the Kubernetes node {node}, and must be drained. Name its cluster in rolling_connection, "

@@ -35,8 +35,8 @@ class Rental:
         names = {
             key: declaration.options.get(key) for key in ("name", "moved_from", "fleet_moved_from") if not whole_fleet
         }
-        options = self._task.value("gpu_vm_connection") | declaration.owner | names
-        return self._task.on_controller(f"{declaration.cloud.provider}_vm_info", options)
+        options = declaration.connection | declaration.owner | names
+        return self._task.on_controller(f"{declaration.module}_info", options)
 
     def locate(self, listing: Json, before_change: bool = False) -> Found:
         """Pick this name's VM from a listing, and point the task's connection at it."""
@@ -44,7 +44,7 @@ class Rental:
         namesakes = [each for each in listing["vms"] if each["name"] == name]
         vm, login = in_use(name, namesakes, before_change), None
         if vm and has_address(vm):
-            provider, user = self.declaration.cloud.provider, task.value("ansible_user") or vm["user"]
+            provider, user = self.declaration.provider_of(vm), task.value("ansible_user") or vm["user"]
             options = ssh_options(provider, vm["id"], task.value("gpu_vm_known_hosts"), task.ssh_options)
             login = {"host": vm["host"], "port": vm["port"], "user": user, "ssh_options": options}
             task.point_at(login)
@@ -113,8 +113,8 @@ class Rental:
         return {"when_busy": change.when_busy, "evidence": evidence, "replace_phase": phase}
 
     def _call(self, probe: bool = False, **more: object) -> Json:
-        options = self._task.value("gpu_vm_connection") | self.declaration.options | more
-        result = self._task.on_controller(f"{self.declaration.cloud.provider}_vm", options, probe)
+        options = self.declaration.connection | self.declaration.options | more
+        result = self._task.on_controller(self.declaration.module, options, probe)
         self.created += [each["id"] for each in result.get("candidates", ()) if each["outcome"] == "created"]
         return result
 

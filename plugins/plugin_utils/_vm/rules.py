@@ -13,13 +13,16 @@ from pathlib import Path
 
 from ...module_utils._core.errors import FleetError, unknown_key
 from ...module_utils._core.options import about, is_blank, tidy, validated
+from ...module_utils._core.ssh_keys import public_key
 from ...module_utils._core.steps import DESTRUCTIVE, DISRUPTIVE
-from ...module_utils._core.values import Json, parse_time
+from ...module_utils._core.values import Json, dig, parse_time
+from ...module_utils._fleet.placement.modules import PLACED_OPTIONS
+from ...module_utils._fleet.placement.sellers import SELLER_OPTIONS, given_options, listed_providers
 from ...module_utils._providers.vm_modules import vm_options
-from ...module_utils._vm.cloud import Cloud
+from ...module_utils._vm.cloud import PLACED, Cloud
 from ...module_utils._vm.spec import FOREVER, VmSpec, parse_lifetime
 from .._inventory.providers import cloud_of
-from .._settings.reading import Settings, role_options, without_unset
+from .._settings.reading import Settings, named_options, role_options, without_unset
 
 REBUILD_LIFETIME = "2h"
 GIVE_UP = "To give up its work and its results, pass -e '{gpu_vm_when_busy: evict, gpu_vm_results: []}'."
@@ -29,7 +32,10 @@ _OUR_SSH_OPTIONS = re.compile(r"\s*-o HostKeyAlias=gpufleet-.*")
 # The role's own variables. Each other gpu_vm_NAME is the option NAME of the cloud's module.
 ROLE_ONLY = (
     "provider",
+    "providers",
+    "provider_options",
     "connection",
+    "ssh_public_keys",
     "results",
     "results_dir",
     "missing_results",
@@ -50,10 +56,19 @@ class Declaration:
     options: Json
     results: list[str]
     when_busy: str
+    # The options that lead to the provider, or to each of several.
+    connection: Json
 
     @property
     def name(self) -> str:
         return str(self.options["name"])
+
+    @property
+    def module(self) -> str:
+        return "_placed_vm" if self.cloud.provider == PLACED else f"{self.cloud.provider}_vm"
+
+    def provider_of(self, vm: Json | None) -> str:
+        return str(dig(vm, "provider") or self.cloud.provider)
 
 
 def declared(value: Settings) -> Declaration:
@@ -61,11 +76,25 @@ def declared(value: Settings) -> Declaration:
     cloud = cloud_of(value)
     if str(value("ansible_connection")).rpartition(".")[2] == "local":
         raise FleetError("ansible_connection is local, so the VM's tasks would run on this machine. Unset it for VMs.")
-    check_connection(cloud, value("gpu_vm_connection") or {}, "gpu_vm_connection")
-    spec, given = vm_options(cloud), role_options(value, "gpu_vm", *ROLE_ONLY)
+    is_placed, given = cloud.provider == PLACED, role_options(value, "gpu_vm", *ROLE_ONLY)
+    spec, connection = (
+        (PLACED_OPTIONS, _sellers(value)) if is_placed else (vm_options(cloud), value("gpu_vm_connection") or {})
+    )
+    check_connection(cloud, connection, "gpu_vm_connection")
+    if value("gpu_vm_provider_options") and not is_placed:
+        raise FleetError("gpu_vm_provider_options goes with gpu_vm_providers. Unset it, or list the provider there.")
+    given = (
+        without_unset({"ssh_public_key": next(iter(public_keys(value)), None), "prices": value("gpufleet_prices")})
+        | given
+    )
     if "fleet" not in given:
         raise FleetError("gpufleet_name is not set. Set it in the inventory: it marks what this fleet owns.")
     if foreign := sorted(set(given) - set(spec)):
+        if is_placed:
+            raise FleetError(
+                f"gpu_vm_{foreign[0]} is for one provider, and this host has gpu_vm_providers. "
+                "Ask for the GPUs with gpu_vm_gpus, and put what one provider needs in gpu_vm_provider_options."
+            )
         raise FleetError(f"{cloud.provider} has no gpu_vm_{foreign[0]}. Unset it for this host.")
     options = {name: tidy(f"gpu_vm_{name}", spec[name], each) for name, each in given.items()}
     options = without_unset(
@@ -75,7 +104,31 @@ def declared(value: Settings) -> Declaration:
     with about("In the gpu_vm_ variables"):
         VmSpec.from_options(checked)
     owner: Json = {key: options[key] for key in ("fleet", "journal") if key in options}
-    return Declaration(cloud, owner, options, _result_paths(value), value("gpu_vm_when_busy"))
+    return Declaration(cloud, owner, options, _result_paths(value), value("gpu_vm_when_busy"), connection)
+
+
+def public_keys(value: Settings) -> list[str]:
+    """Read gpu_vm_ssh_public_keys, as a list or as the lines of a file. A key's comment may hold a comma."""
+    given = value("gpu_vm_ssh_public_keys") or []
+    lines = (
+        line.strip()
+        for each in (given if isinstance(given, list) else [given])
+        for line in str(each).lstrip("\ufeff").splitlines()
+    )
+    with about("In gpu_vm_ssh_public_keys"):
+        return list(dict.fromkeys(key for line in lines if not line.startswith("#") and (key := public_key(line))))
+
+
+def _sellers(value: Settings) -> Json:
+    if value("gpu_vm_connection"):
+        raise FleetError("gpu_vm_connection is for one provider. With gpu_vm_providers, use gpu_vm_provider_options.")
+    if not value("gpu_vm_gpus"):
+        raise FleetError("gpu_vm_gpus is not set, and gpu_vm_providers needs it. Write it like 8 x H100.")
+    sellers = named_options(value, "gpu_vm", *SELLER_OPTIONS)
+    with about("In the gpu_vm_ variables"):
+        listed_providers(sellers)
+        given_options(sellers)
+    return sellers
 
 
 def check_connection(cloud: type[Cloud], connection: object, place: str) -> None:
@@ -118,7 +171,7 @@ def disposable(model: Declaration, lifetime: object) -> Declaration:
         "on_failure": "terminate",
         "expires_after": lifetime or REBUILD_LIFETIME,
     }
-    return Declaration(model.cloud, model.owner, {**kept, **own}, [], "fail")
+    return replace(model, options={**kept, **own}, results=[], when_busy="fail")
 
 
 def for_removal(model: Declaration, name: str | None) -> Declaration:
@@ -127,7 +180,7 @@ def for_removal(model: Declaration, name: str | None) -> Declaration:
         return replace(model, options={**model.options, "state": "absent"})
     waits: Json = {key: model.options[key] for key in ("wait_timeout", "settle_timeout") if key in model.options}
     options = {**model.owner, **waits, "name": name, "state": "absent"}
-    return Declaration(model.cloud, model.owner, options, [], model.when_busy)
+    return replace(model, options=options, results=[])
 
 
 def expired_names(options: Json, vms: Sequence[Json], now: float) -> list[str]:

@@ -38,6 +38,9 @@ argument_specs:
       audit_horizon_hours:
         description: An end that is nearer than this is a finding. Defaults to C(gpufleet_audit_horizon_hours), or 24.
         type: raw
+      audit_group_by:
+        description: A tag by which to add up the spend too. Defaults to C(gpufleet_audit_group_by).
+        type: str
       audit_prices:
         description: USD for one machine and one hour, by machine type. Defaults to C(gpufleet_audit_prices).
         type: raw

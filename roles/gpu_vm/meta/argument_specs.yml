@@ -8,9 +8,26 @@ argument_specs:
       - Most variables are options of the cloud's module, such as M(gpufleet.core.lyceum_vm), whose result is in C(gpu_vm_result).
     options:
       gpu_vm_provider:
-        description: The cloud.
+        description: The cloud. Either this or O(gpu_vm_providers) is required.
         type: str
-        required: true
+      gpu_vm_providers:
+        description: The clouds to choose from, for the GPUs of O(gpu_vm_gpus).
+        type: list
+        elements: str
+      gpu_vm_provider_options:
+        description: With O(gpu_vm_providers), each one's own options by its name, and its C(country) if it states none.
+        type: dict
+      gpu_vm_gpus:
+        description: The GPUs, like V(8 x H100), or a list in order of preference.
+        type: list
+        elements: str
+      gpu_vm_countries:
+        description: Where the VM may be, as ISO codes, V(eu), V(eea) or V(europe).
+        type: list
+        elements: raw
+      gpu_vm_wait_for_stock:
+        description: If nothing can be had, ask again until the deadline.
+        type: bool
       gpu_vm_name:
         description: The VM's name. Defaults to the inventory host's.
         type: str
@@ -26,7 +43,7 @@ argument_specs:
         description: One profile, or a list in order of preference.
         type: raw
       gpu_vm_capacity_types:
-        description: V(spot) and V(on-demand), in order of preference.
+        description: Any of V(spot), V(on-demand) and V(reserved). Spot is used only if it is listed.
         type: list
         elements: str
       gpu_vm_gpu_count:
@@ -35,14 +52,32 @@ argument_specs:
       gpu_vm_ssh_public_key:
         description: The public key that may log in.
         type: str
+      gpu_vm_ssh_public_keys:
+        description: Public keys that the role keeps in the login's C(authorized_keys), as a list or as lines of text.
+        type: raw
+      gpu_vm_disk_gib:
+        description: On Verda and EC2, the size of the disk.
+        type: int
+      gpu_vm_security_groups:
+        description: On EC2, the names or ids of existing security groups.
+        type: list
+        elements: str
+      gpu_vm_subnet_ids:
+        description: On EC2, the subnets to choose from.
+        type: list
+        elements: str
+      gpu_vm_reservation_ids:
+        description: On EC2, further reservations and Capacity Blocks to launch into.
+        type: list
+        elements: str
       gpu_vm_location:
-        description: On Crusoe, where the VM runs.
+        description: Except on Lyceum, where the VM runs.
         type: str
       gpu_vm_transport_partition_id:
         description: On Crusoe, the VM's InfiniBand or RoCE partition.
         type: str
       gpu_vm_image:
-        description: On Crusoe, the VM's image.
+        description: Except on Lyceum, the VM's image.
         type: str
       gpu_vm_id:
         description: The id of an existing VM to adopt.

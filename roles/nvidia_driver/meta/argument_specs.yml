@@ -33,6 +33,9 @@ argument_specs:
         description: Unset, the kernel module that the GPUs need, else the host's, else V(open).
         type: str
         choices: [open, proprietary]
+      nvidia_driver_allow_uninstall:
+        description: Consent to remove a driver that came from NVIDIA's C(.run) installer.
+        type: bool
       nvidia_driver_allow_reboot:
         description: Consent to reboot into the new module or kernel. Defaults to C(gpufleet_allow_reboot), or false.
         type: bool

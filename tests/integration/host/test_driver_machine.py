@@ -113,7 +113,7 @@ def test_each_check_refuses_before_any_change(host, driver):
         return result["msg"]
 
     assert "CUDA 13.1 needs driver 590.44.01" in refusal(cuda_version="13.1")
-    assert "nvidia-uninstall" in refusal("touch /usr/bin/nvidia-uninstall")
+    assert "Set allow_uninstall to true" in refusal("touch /usr/bin/nvidia-uninstall")
     mokutil = "printf '#!/bin/sh\\necho SecureBoot enabled\\n' | install /dev/stdin /usr/bin/mokutil"
     assert "Secure Boot is on" in refusal(f"rm /usr/bin/nvidia-uninstall; {mokutil}")
     volta = "echo '1 32768 Tesla V100' > /etc/lab/gpus; lab-pci"

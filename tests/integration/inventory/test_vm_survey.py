@@ -6,7 +6,7 @@ from dataclasses import asdict
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._fleet.survey.survey import take_survey
-from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory.survey import member_of
+from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory.survey import members_of
 from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.reading import plain
 from host_variables import settings
 from vm_driver import actions, idle
@@ -23,7 +23,7 @@ def survey(vms, monkeypatch):
         variables = {"inventory_hostname": host, "group_names": ["gpu_vms"], "gpufleet_name": "research"}
         variables |= {"gpufleet_journal": str(vms.journal), "gpu_vm_connection": connection}
         variables |= {"gpu_vm_provider": vms.provider, "gpu_vm_hardware_profile": vms.small}
-        member = member_of(settings(variables | more), in_play=True, by_group=True)
+        [member] = members_of(settings(variables | more), in_play=True, by_group=True)
         return take_survey({"members": plain([asdict(member)]), "step": step, "partial": False}, Deadline(20), True)
 
     return run

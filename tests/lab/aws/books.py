@@ -10,6 +10,7 @@ from typing import Literal
 
 from lab.aws.identity import ACCOUNT, ZONES
 from lab.calls import Refusal
+from lab.rented import Machine
 from lab.web import Json
 
 Capacity = Literal["available", "none", "failed", "quota"]
@@ -74,9 +75,15 @@ class Instance:
     gone_at: datetime | None = None
     id: str = field(default_factory=lambda: f"i-0{secrets.token_hex(8)}")
     created: datetime = field(default_factory=now)
+    # For one that RunInstances made.
+    machine: Machine | None = None
 
     @property
     def state(self) -> str:
+        if machine := self.machine:
+            if machine.phase == "sold out" or not machine.live:
+                return "terminated"
+            return "shutting-down" if machine.ends_at else {"booting": "pending"}.get(machine.phase, machine.phase)
         if self.gone_at is None:
             return "running"
         return "terminated" if self.gone_at <= now() else "shutting-down"

@@ -11,6 +11,7 @@ from typing import TypeVar
 from lab.aws import catalog
 from lab.aws.blocks import BlockMarket
 from lab.aws.books import Ec2Books, Instance, Reservation, now
+from lab.aws.launches import Launches
 from lab.calls import Call, Refusal
 from lab.web import Json
 
@@ -37,6 +38,7 @@ _INSTANCE_FILTERS: dict[str, Callable[[Instance], str | None]] = {
 class Ec2Api:
     def __init__(self, books: Ec2Books) -> None:
         self._books = books
+        self.launches = Launches(books, _instance_item)
         self.operations: dict[str, Callable[[Call], Json]] = {
             "CreateCapacityReservation": self._create,
             "DescribeCapacityReservations": self._describe,
@@ -46,6 +48,7 @@ class Ec2Api:
             "DeleteTags": self._delete_tags,
             "DescribeInstances": self._describe_instances,
             **BlockMarket(books, self._reservation_item).operations,
+            **self.launches.operations,
         }
 
     def answer(self, call: Call) -> Json:
@@ -145,8 +148,10 @@ class Ec2Api:
         return {"Return": True}
 
     def _create_tags(self, call: Call) -> Json:
-        for reservation in [self._find(call, each) for each in call.params["Resources"]]:
-            reservation.tags = _tags(call.params["Tags"], reservation.tags)
+        for resource in [
+            self._books.instances.get(each) or self._find(call, each) for each in call.params["Resources"]
+        ]:
+            resource.tags = _tags(call.params["Tags"], resource.tags)
         return {}
 
     def _delete_tags(self, call: Call) -> Json:
@@ -159,6 +164,9 @@ class Ec2Api:
     def _describe_instances(self, call: Call) -> Json:
         found = _visible(self._books.instances, call)
         found = [each for each in found if call.params.get("IncludeManagedResources") or not each.managed]
+        found = [each for each in found if not each.machine or self.launches.known(call.account, each.id)]
+        if not call.params.get("InstanceIds"):
+            found = [each for each in found if not each.machine or each.machine in self.launches.listed(call.account)]
         if ids := call.params.get("InstanceIds"):
             if unknown := set(ids) - {each.id for each in found}:
                 raise Refusal("InvalidInstanceID.NotFound", f"The instance IDs {sorted(unknown)} do not exist")
@@ -218,6 +226,7 @@ class Ec2Api:
 
 
 def _instance_item(instance: Instance) -> Json:
+    machine = instance.machine
     return {
         "InstanceId": instance.id,
         "InstanceType": instance.instance_type,
@@ -225,6 +234,10 @@ def _instance_item(instance: Instance) -> Json:
         "LaunchTime": instance.created,
         "Placement": {"AvailabilityZone": instance.zone},
         "State": {"Name": instance.state},
+        "StateReason": {"Code": "Server.InsufficientInstanceCapacity"}
+        if machine and machine.phase == "sold out"
+        else None,
+        "PublicIpAddress": machine.address if machine and instance.state == "running" else None,
         "CapacityReservationId": instance.reservation_id,
         "Tags": _tag_items(instance.tags),
     }

@@ -18,6 +18,7 @@ from lab.aws.books import Ec2Books
 from lab.aws.ec2 import Ec2Api
 from lab.aws.identity import ACCOUNT, OTHER_ACCOUNT, REGION, ZONES, Account, Signature, read_signature
 from lab.calls import Call, CallLog, Hook, Match, Refusal
+from lab.greeter import greeting
 from lab.web import HangUp, Json, Reply, Request, json_reply, serving
 
 # The code and status for each service.
@@ -27,6 +28,7 @@ _UNKNOWN_KEY = {
     "fsx": ("UnrecognizedClientException", 400),
     **dict.fromkeys(costs.SERVICES, ("UnrecognizedClientException", 400)),
     "s3": ("InvalidAccessKeyId", 403),
+    "ssm": ("UnrecognizedClientException", 400),
     "sts": ("InvalidClientTokenId", 403),
 }
 THROTTLED = {
@@ -35,6 +37,7 @@ THROTTLED = {
     "fsx": ("ThrottlingException", 400),
     **dict.fromkeys(costs.SERVICES, ("ThrottlingException", 400)),
     "s3": ("SlowDown", 503),
+    "ssm": ("ThrottlingException", 400),
     "sts": ("Throttling", 400),
 }
 
@@ -50,6 +53,7 @@ class Aws(CallLog):
         self.ec2 = books or Ec2Books()
         self.moto = moto_services.MotoServices()
         self._ec2_api = Ec2Api(self.ec2)
+        self.launches = self._ec2_api.launches
         self.eks_clusters: dict[str, Json] = {}
         self.file_systems: dict[str, Json] = {}
         self._stack = contextlib.ExitStack()
@@ -64,6 +68,7 @@ class Aws(CallLog):
     def reset(self) -> None:
         self.clear_faults()
         self.forget_calls()
+        self.launches.clear()
         self.ec2.reset()
         self.moto.reset()
         self.eks_clusters.clear()
@@ -74,6 +79,12 @@ class Aws(CallLog):
         session = boto3.Session(account.access_key, account.secret_key, region_name=REGION)
         config = Config(retries={"total_max_attempts": 1}, proxies={}, user_agent_extra=iam.ADMINISTRATOR)
         return session.client(service, endpoint_url=self.url, config=config)
+
+    def admit_ssh(self, port: int | None = None) -> int:
+        """Make the security group that VMs get by default. With no port, every VM greets like SSH on a new one."""
+        port = port or self._stack.enter_context(greeting(lambda: self.launches.settings.ssh_answers))
+        self.launches.security_groups["gpufleet-ssh"] = port
+        return port
 
     def add_bucket(self, name: str = "lab-journal") -> str:
         """Make a bucket, and return a journal URL in it."""
@@ -160,6 +171,8 @@ class Aws(CallLog):
             return wire.ec2_reply(call.operation, self._ec2_api.answer(call))
         if call.service in costs.SERVICES:
             return json_reply(costs.answer(call, self.ec2.settings))
+        if call.name == "ssm:GetParameter":
+            return json_reply(self.launches.parameter(call))
         if call.name == "eks:DescribeCluster":
             cluster = self.eks_clusters.get(call.params["name"])
             if not cluster or (call.account, call.region) != (ACCOUNT.id, REGION):
@@ -194,7 +207,7 @@ def _identify(signature: Signature, request: Request) -> Call:
         operation = request.method.title() + ("Object" if key else "Bucket")
         operation = {"GetBucket": "ListObjectsV2", "PutBucket": "CreateBucket"}.get(operation, operation)
         params = {"Bucket": bucket, "Key": key, "Body": request.body}
-    elif signature.service in (*costs.SERVICES, "fsx"):
+    elif signature.service in (*costs.SERVICES, "fsx", "ssm"):
         operation, params = request.headers["X-Amz-Target"].partition(".")[2], json.loads(request.body)
         writes = False
     elif signature.service == "eks":

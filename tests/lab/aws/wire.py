@@ -41,7 +41,7 @@ def xml_reply(document: str, status: int = 200) -> Reply:
 
 
 def error_reply(service: str, refusal: Refusal) -> Reply:
-    if service == "fsx":
+    if service in ("fsx", "ssm"):
         return json_reply({"__type": refusal.code, "Message": refusal.message}, refusal.status)
     if service in ("eks", "pricing", "servicequotas"):
         return json_reply({"message": refusal.message}, refusal.status, {"x-amzn-ErrorType": refusal.code})

@@ -19,7 +19,7 @@ from urllib.parse import urlencode
 
 import trustme
 
-from lab.azure import catalog, managed_cluster, roles
+from lab.azure import catalog, managed_cluster, prices, roles
 from lab.azure.catalog import CLUSTER_ID, GROUP_ID, LOCATION, SUBSCRIPTION, VNET_ID, Settings, Throttled, require
 from lab.azure.entra import AKS_AUDIENCE, ARM_AUDIENCE, Entra
 from lab.azure.machines import Pool
@@ -88,6 +88,7 @@ class Azure(CallLog):
             "AZURE_ADFS_AUTHORITY_URL": self.url,
             "AZURE_AUTHORITY_HOST": self.url,
             "AZURE_DISABLE_INSTANCE_DISCOVERY": "true",
+            "AZURE_PRICES_URL": f"http://127.0.0.1:{self._stack.enter_context(serving(prices.answer))}",
             "REQUESTS_CA_BUNDLE": str(self.ca_file),
         }
         self.reset()

@@ -61,6 +61,8 @@ class Vm:
 class Lyceum(CallLog):
     """Assign `on_boot` and `on_terminate` to put real hosts behind the VMs. `reset` leaves them assigned."""
 
+    user = "lyceum"
+
     def __init__(self) -> None:
         super().__init__()
         self._lock = threading.RLock()

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils._core.prices import parse_prices
 from ansible_collections.gpufleet.core.plugins.plugin_utils._audit import model, report
 from ansible_collections.gpufleet.core.plugins.plugin_utils._audit.view import terminal_text
-from ansible_collections.gpufleet.core.plugins.plugin_utils._roles.audit_inventory import parse_prices
 from audit_samples import (
     DOWN,
     LATER,

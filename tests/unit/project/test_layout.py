@@ -27,7 +27,10 @@ PROVIDERS = {
     "azure": "azure|aks|osmo",
     "crusoe": "crusoe|cmk",
     "google": "google|gcs",
+    # Python has the word too, and there a colon follows it or its parameters.
+    "lambda_ai": r"lambda(?![\w ,=*]*:)",
     "lyceum": "lyceum",
+    "verda": "verda",
 }
 # The shared files that a new provider is added to.
 REGISTRIES = [
@@ -148,7 +151,8 @@ def without_documentation(path):
 @pytest.mark.parametrize(("folder", "words"), PROVIDERS.items())
 def test_a_provider_is_named_only_in_its_folder_its_modules_its_role_and_the_registries(folder, words):
     # Lower case and camel case both count, and a word that merely holds the letters, such as "breaks", does not.
-    name = re.compile(rf"(?<![a-z])({words}|{words.upper()})(?![a-z])|({words.title()})(?![a-z])")
+    plain = words.partition("(")[0]
+    name = re.compile(rf"(?<![a-z])({words}|{plain.upper()})(?![a-z])|({plain.title()})(?![a-z])")
     files = [
         path
         for top in ("plugins", "roles", "playbooks", "meta")
@@ -206,7 +210,7 @@ def test_the_tests_folders_mirror_the_products():
         assert {parts[1] for parts in folders if parts[0] == "providers" and parts[1:]} <= set(PROVIDERS)
 
 
-@pytest.mark.parametrize("module", ["lyceum_vm", "crusoe_vm"])
+@pytest.mark.parametrize("module", ["lyceum_vm", "crusoe_vm", "verda_vm", "lambda_vm", "ec2_vm"])
 def test_the_journal_brings_no_cluster_client_into_a_module(module):
     """That is why its stores sign in by themselves: the way into clusters brings every provider's client."""
     packed = {f"{path.parent.name}/{path.stem}" for path in payload(PLUGINS / f"modules/{module}.py", set())}

@@ -146,4 +146,5 @@ def test_every_vm_provider_returns_the_same(kind):
             for name, entry in values.items()
         }
 
-    assert described("lyceum") == described("crusoe")
+    others = ["crusoe", *["verda", "lambda", "ec2"] * (kind != "vm_availability_info")]
+    assert [each for each in others if described(each) != described("lyceum")] == []

@@ -11,6 +11,7 @@ from ..._journal.entry import JournalEntry, record_key
 from ..._journal.holdings import BLOCK, RESERVATION, VM, Holding, Member
 from ..._journal.ledger import Status
 from ..._journal.records import Journal, moved_ids
+from ..._vm.cloud import PLACED
 from ..providers import RECORD_KINDS, SURVEYORS
 from ..records.entries import Entry, names_in, read_entries
 
@@ -26,7 +27,7 @@ def entries_for(journal: Journal, member: Member, listed: Sequence[Holding]) -> 
         for fleet in sorted({each.fleet for each in others}):
             yield from read_entries(journal, {"fleet": fleet, "kind": POOL_NAME})
     elif ids := {each.id for each in others}:
-        records = read_entries(journal, {"kind": f"{member.provider}-vm"})
+        records = (each for kind in (member.provider, PLACED) for each in read_entries(journal, {"kind": f"{kind}-vm"}))
         yield from (entry for entry in records if any(each.id in ids for each in entry.purchases))
 
 
@@ -99,25 +100,29 @@ def _still_recorded(entries: Sequence[Entry]) -> Iterator[Holding]:
 def _recorded(entry: Entry) -> Iterator[Holding]:
     parts = names_in(entry.key)
     provider, kind = RECORD_KINDS.get(parts["kind"], ("", ""))
+    is_placed = parts["kind"] == f"{PLACED}-vm"
     region, cluster = [*parts["scope"], "", ""][:2]
     # A reservation without a cluster was made by the module alone, and is nothing that an inventory can declare.
-    for purchase in entry.purchases if kind == VM or (kind and cluster) else ():
+    for purchase in entry.purchases if is_placed or kind == VM or (kind and cluster) else ():
+        account = purchase.account
+        if is_placed:
+            kind, (provider, _colon, account) = VM, (account or "").partition(":")
         request = purchase.request or {}
         hardware = request.get("instance_type") or request.get("hardware_profile") or ""
         count = request.get("instance_count") or request.get("gpu_count")
-        if purchase.may_bill or purchase.status == Status.LOST:
+        if provider in SURVEYORS and (purchase.may_bill or purchase.status == Status.LOST):
             spell = SURVEYORS[provider].spell
             ends = (each["expires_at"] for each in entry.vms if each["id"] == purchase.id)
             yield Holding(
                 *(provider, kind, spell(parts["fleet"]), spell(parts["name"]), parts["name"]),
                 id=purchase.id or f"token {purchase.token}",
                 cluster=cluster,
-                scope=region,
+                scope=region or request.get("location") or "",
                 hardware=hardware,
                 size=f"{count} x {hardware}" if hardware else "",
                 bills=purchase.may_bill,
                 ended=not purchase.may_bill,
-                recorded_in=purchase.account if purchase.id else "",
+                recorded_in=account if purchase.id else "",
                 end_date=next(ends, None) or "",
                 spell=spell,
             )

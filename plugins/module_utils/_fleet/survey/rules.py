@@ -9,6 +9,7 @@ from difflib import get_close_matches
 
 from ..._core.errors import FleetError
 from ..._core.values import Json
+from ..._gpu.models import identify
 from ..._journal.holdings import BLOCK, POOL, RESERVATION, VM, Holding, Item, Member
 
 REBUILD_PREFIX = "rebuild-"
@@ -66,11 +67,12 @@ def bill(members: Sequence[Member], holdings: Sequence[Holding], leftovers: Sequ
     for holding in (each for each in holdings if each.bills):
         owners = ((member, item) for member in hosts for item in member.items or () if _is(member, item, holding))
         if owner := next(owners, None):
-            yield _bill_line(holding, owner[0].host, owner[1].hourly_price)
+            yield _bill_line(holding, owner[0].host, owner[1].hourly_price or owner[0].prices.get(holding.hardware))
     for holding in leftovers:
         can_purge = holding.cluster and holding.is_marked and holding.kind != BLOCK and holding.recorded_in is None
         here = (member.host for member in hosts if can_purge and member.shares_place_with(holding))
-        yield _bill_line(holding, next(here, ""), None) | {"leftover": True}
+        price = next(filter(None, (member.prices.get(holding.hardware) for member in hosts)), None)
+        yield _bill_line(holding, next(here, ""), price) | {"leftover": True}
 
 
 def _bill_line(holding: Holding, host: str, own_price: float | None) -> Json:
@@ -79,6 +81,7 @@ def _bill_line(holding: Holding, host: str, own_price: float | None) -> Json:
         **{key: getattr(holding, key) for key in ("provider", "kind", "title", "id", "size", "address", "end_date")},
         "host": host,
         "hourly_cost": own_price * holding.machines if cost is None and own_price else cost,
+        "most_hourly_cost": holding.most_hourly_cost(),
         "prepaid": holding.kind == BLOCK,
         "leftover": False,
     }
@@ -167,10 +170,13 @@ def namesakes(member: Member, holdings: Sequence[Holding], leftovers: Sequence[H
                 yield f"Another fleet's name is on {describe(each)}, so it stays. {_keeping_advice(member, each)}"
 
 
-def check_purchases(member: Member, holdings: Sequence[Holding], leftovers: Sequence[Holding]) -> None:
+def check_purchases(
+    member: Member, members: Sequence[Member], holdings: Sequence[Holding], leftovers: Sequence[Holding]
+) -> None:
     """Refuse a purchase while something that no host declares could be the same thing under its old name."""
+    same_host = [each for each in members if each.host == member.host] if member.is_placed else [member]
     for item in member.items or ():
-        if member.allow_duplicate or not _is_to_be_bought(member, item, holdings):
+        if member.allow_duplicate or not all(_is_to_be_bought(each, item, holdings) for each in same_host):
             continue
         for rival in _look_alikes(member, item, leftovers):
             whose = "this fleet still pays for" if member.owns(rival) else "another fleet's name is on"
@@ -204,19 +210,27 @@ def _look_alikes(member: Member, item: Item, leftovers: Sequence[Holding]) -> It
             is_alike = is_namesake or (each.kind == BLOCK and each.hardware in item.hardware)
             yield from [each] if is_alike and each.provider == member.provider else []
         elif not (member.purge and each.is_marked and each.kind != BLOCK) and not each.title.startswith(REBUILD_PREFIX):
-            same_hardware = not each.hardware or _model(each) in {_model(each, name) for name in item.hardware}
+            same_hardware = each.hardware in ("", *item.hardware) or _model(each) in {
+                _model(each, name) for name in item.hardware
+            }
             yield from [each] if is_namesake or same_hardware else []
 
 
 def _model(holding: Holding, hardware: str = "") -> str:
     """Reduce a VM's profile to its GPU, so that one cloud's l40s and another's l40s-48gb.1x are alike."""
     name = (hardware or holding.hardware).lower()
-    return re.split(r"[-.]", name)[0] if holding.kind == VM else name
+    gpu = identify(name if hardware else holding.gpu_name or name) if holding.kind == VM else None
+    return gpu.model if gpu else re.split(r"[-.]", name)[0] if holding.kind == VM else name
 
 
 def _keeping_advice(member: Member, rival: Holding) -> str:
     if not member.owns(rival):
         return "If this fleet has been renamed, set gpufleet_moved_from to its former name."
     if rival.provider != member.provider:
-        return f"A VM cannot change its provider, so to keep it set gpu_vm_provider to {rival.provider}."
+        how = (
+            f"add {rival.provider} to gpu_vm_providers"
+            if member.is_placed
+            else f"set gpu_vm_provider to {rival.provider}"
+        )
+        return f"A VM cannot change its provider, so to keep it {how}."
     return f"To keep it under the new name, set {'gpu_vm_' * (rival.kind == VM)}moved_from: {rival.title}."

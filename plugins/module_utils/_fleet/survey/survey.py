@@ -65,6 +65,9 @@ def take_survey(options: Json, deadline: Deadline, check_mode: bool) -> Json:
     refusals, errors, warnings = {}, {}, list[str]()
     for member in (each for each in members if each.in_play):
         reading = readings[_source(member)]
+        # Placement itself decides whether it can do without a provider.
+        if reading.error and member.is_placed:
+            continue
         if reading.error:
             errors[member.host] = reading.error
             names.pop(member.host, None)
@@ -78,7 +81,7 @@ def take_survey(options: Json, deadline: Deadline, check_mode: bool) -> Json:
             rules.check_names(member, members)
             rules.check_fleet_move(member, leftovers)
             rules.check_blocks(member, holdings)
-            rules.check_purchases(member, holdings, leftovers)
+            rules.check_purchases(member, members, holdings, leftovers)
             if reading.journal and options["step"] in ("prepare", "guard") and not check_mode:
                 pools = rules.unmarked_pools(member, holdings) | names.get(member.host, {})
                 journals.remember(reading.journal, member, pools, deadline)
@@ -92,6 +95,7 @@ def take_survey(options: Json, deadline: Deadline, check_mode: bool) -> Json:
         "bill": list(rules.bill(members, holdings, ours)) if options["step"] in ("prepare", "report") else [],
         "refusals": refusals,
         "errors": errors,
+        "unread": sorted({each.host for each in members if each.in_play and readings[_source(each)].error}),
         "warnings": [*warnings, *_blind_spots(members, readings)] if sees_all else [],
     }
 

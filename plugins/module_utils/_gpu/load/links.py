@@ -10,7 +10,8 @@ from ..._core.errors import some
 from ..._core.values import Json, counted
 from ..details import at, slowdowns
 from ..findings import NONE, REBOOT, RESET, Finding
-from ..nvlink import WHOLE_BOARD, links_of
+from ..models import links_of
+from ..nvlink import WHOLE_BOARD
 
 # GB/s for one lane of PCIe 3. Each generation doubles it.
 LANE_GB_S = 0.985

@@ -140,14 +140,6 @@ def check_cuda(declared: object, hardware: Hardware, version: str) -> None:
             raise FleetError(f"CUDA {cuda} no longer supports {_named(device)}. Use CUDA {last}.")
 
 
-def check_run_installer(obstacles: Obstacles) -> None:
-    if obstacles.has_run_installer:
-        raise FleetError(
-            "This host has a driver from NVIDIA's .run installer, whose files no package manager knows. "
-            "Remove it with 'nvidia-uninstall' while the GPUs are idle, then run again."
-        )
-
-
 def check_secure_boot(obstacles: Obstacles) -> None:
     if obstacles.rejects_built_modules:
         raise FleetError(

@@ -55,6 +55,11 @@ class Build:
 
 
 @dataclass(frozen=True)
+class Uninstall:
+    pass
+
+
+@dataclass(frozen=True)
 class Load:
     module: str = "nvidia"
 
@@ -117,12 +122,11 @@ def warnings_for(spec: DriverSpec, world: DriverWorld) -> list[str]:
 
 
 def plan_driver(spec: DriverSpec, world: DriverWorld) -> Plan:
-    if world.packages.simulated or (not spec.present and world.loaded):
-        compatibility.check_run_installer(world.obstacles)
     if not spec.present:
         removal = plan_packages(spec, world.packages)
         return [
             *service_plan.disabling(world.services, world.packages.busy),
+            *_uninstalling(world),
             *removal,
             *_configure_epel(spec, world),
             *_release_former_kernels(spec, world, removal),
@@ -132,6 +136,14 @@ def plan_driver(spec: DriverSpec, world: DriverWorld) -> Plan:
         ]
     _check(spec, world)
     plan = [*_configure_epel(spec, world), *_noting_kernel(spec, world, plan_packages(spec, world.packages))]
+    # As late as can be: by then the repository has been read, and the packages are known to install.
+    installs = (
+        n
+        for n, stage in enumerate(plan)
+        if any(isinstance(s.change, Transaction) or s.deferred for s in steps_in([stage]))
+    )
+    if (first := next(installs, None)) is not None:
+        plan[first:first] = _uninstalling(world)
     # The kernel becomes the default only once it has its module.
     plan += _build(spec, world, packages_settled=not plan)
     plan += map(_file_step, world.file_changes)
@@ -155,6 +167,23 @@ def withheld_reboot(spec: DriverSpec, world: DriverWorld, find_work: Callable[[]
     steps = [] if spec.allow_reboot else _reboot(replace(spec, allow_reboot=True), world)
     consent = Consent("allow_reboot", "All that runs on the host stops.")
     return [replace(step, consents=(consent,), busy=step.busy or find_work()) for step in steps]
+
+
+def _uninstalling(world: DriverWorld) -> list[Step]:
+    consent = Consent(
+        "allow_uninstall", "This host has a driver from NVIDIA's .run installer, which has to be removed."
+    )
+    reason = "no package manager knows its files"
+    step = Step(
+        "uninstall",
+        "the .run driver",
+        reason,
+        Uninstall(),
+        (DISRUPTIVE,),
+        consents=(consent,),
+        busy=world.packages.busy,
+    )
+    return [step] * world.obstacles.has_run_installer
 
 
 def _check(spec: DriverSpec, world: DriverWorld) -> None:

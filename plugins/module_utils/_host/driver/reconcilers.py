@@ -84,6 +84,8 @@ class DriverReconciler(Reconciler[DriverWorld]):
         change, spec, seconds = step.change, self._spec, max(SHORTEST_SECONDS, self._deadline.remaining)
         if isinstance(change, driver_plan.Build):
             gpus.build_module(spec.kernel, spec.version, seconds)
+        elif isinstance(change, driver_plan.Uninstall):
+            gpus.uninstall_run_driver(seconds)
         elif isinstance(change, driver_plan.Load):
             gpus.load_module(change.module)
         elif isinstance(change, driver_plan.SetBootKernel):
@@ -155,6 +157,8 @@ class DriverReconciler(Reconciler[DriverWorld]):
 
     def _may_interrupt(self, world: DriverWorld) -> bool:
         if world.packages.simulated or (self._spec.allow_reboot and driver_plan.reboot_reason(self._spec, world)):
+            return True
+        if world.obstacles.has_run_installer:
             return True
         touch = service_plan.starting if self._spec.present else service_plan.disabling
         return bool(touch(world.services, ()))

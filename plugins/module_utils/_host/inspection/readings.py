@@ -16,6 +16,7 @@ from ..._core.values import Json
 from ..._gpu import health, nvlink, xids
 from ..._gpu.details import at, read_details
 from ..._gpu.diagnosis import LOST_STATUSES, diagnose
+from ..._gpu.models import links_of
 from ..._gpu.results import parse_result
 from ..repair.plan import RECORD_PATH, RepairRecord
 from ..system import gpus, host
@@ -96,7 +97,7 @@ def _ask_nvidia_smi(deadline: Deadline) -> str:
 
 
 def _link_status(details: Sequence[Json]) -> str | None:
-    if len(details) > 1 and any(nvlink.links_of(gpu.get("product_name")) for gpu in details):
+    if len(details) > 1 and any(links_of(gpu.get("product_name")) for gpu in details):
         with contextlib.suppress(TimedOut):
             outcome = gpus.nvidia_smi("nvlink", "--status", seconds=QUERY_SECONDS)
             return outcome.output if outcome else None

@@ -14,6 +14,7 @@ from . import host
 # Debian's own packages rename the module.
 MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open")
 QUERY_SECONDS = 10
+UNINSTALLER = "/usr/bin/nvidia-uninstall"
 LOAD_SECONDS = 120
 
 
@@ -53,7 +54,13 @@ def build_module(kernel: str, version: str, seconds: float) -> None:
 
 
 def has_run_installer() -> bool:
-    return Path("/usr/bin/nvidia-uninstall").exists()
+    return Path(UNINSTALLER).exists()
+
+
+def uninstall_run_driver(seconds: float) -> None:
+    outcome = programs.run([UNINSTALLER, "--silent"], seconds)
+    if outcome.status:
+        raise FleetError(f"nvidia-uninstall failed: {outcome.last_words()}. Read /var/log/nvidia-uninstall.log.")
 
 
 def is_loaded(module: str) -> bool:

@@ -1,10 +1,15 @@
-"""Looks up On-Demand prices and vCPU quotas. Both are only advice, so one that cannot be read is None."""
+"""Looks up prices and vCPU quotas. Both are only advice, so one that cannot be read is None."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timezone
+from functools import partial
 
 from ..._core.errors import ServiceError
+from ..._core.runner import THREADS
 from .client import Aws
 
 PRODUCT = {
@@ -42,3 +47,26 @@ def vcpu_quota(aws: Aws, family: str) -> float | None:
     except ServiceError:
         return None
     return float(reply["Quota"]["Value"])
+
+
+def spot_prices(aws: Aws, instance_types: Sequence[str]) -> dict[tuple[str, str], float]:
+    """Return the present Spot price by type and zone. Asked from now on, the history gives each one's last change."""
+    request = {
+        "InstanceTypes": list(instance_types),
+        "ProductDescriptions": ["Linux/UNIX"],
+        "StartTime": datetime.now(timezone.utc),
+    }
+    try:
+        history = (
+            aws.pages("ec2", "describe_spot_price_history", "SpotPriceHistory", **request) if instance_types else ()
+        )
+        changes = sorted(history, key=lambda each: each["Timestamp"])
+    except ServiceError:
+        return {}
+    return {(each["InstanceType"], each["AvailabilityZone"]): float(each["SpotPrice"]) for each in changes}
+
+
+def hourly_prices(aws: Aws, instance_types: Iterable[str]) -> dict[str, float | None]:
+    names = list(dict.fromkeys(instance_types))
+    with ThreadPoolExecutor(THREADS) as pool:
+        return dict(zip(names, pool.map(partial(hourly_price, aws), names)))

@@ -49,6 +49,10 @@ class Size:
     # EC2's whole description of the instance type.
     description: Json
 
+    @property
+    def gpu(self) -> Json:
+        return dict(next(iter(dig(self.description, "GpuInfo", "Gpus", default=())), {}))
+
 
 @dataclass(frozen=True)
 class BlockOffering:
@@ -145,6 +149,11 @@ class Ec2:
             )
             for item in self._aws.pages("ec2", "describe_instance_types", "InstanceTypes", Filters=filters)
         }
+
+    def gpu_sizes(self) -> dict[str, Size]:
+        """Look up the Region's types that have whole NVIDIA GPUs."""
+        found = self.sizes(["g*", "p*"])
+        return {name: size for name, size in found.items() if size.gpus and size.gpu.get("Manufacturer") == "NVIDIA"}
 
     def block_offerings(
         self, instance_type: str, count: int, hours: int, earliest_start: str | None, latest_end: str | None

@@ -9,11 +9,26 @@ from ..._core.deadline import Deadline
 from ..._core.errors import FleetError, ServiceError
 from ..._core.values import Json, dig
 from ..._journal.send import Refused, made_nothing
-from ..._vm.cloud import Cloud, Hardware, Offer, State, Vm, epoch, reading
+from ..._vm.cloud import (
+    IMAGE_OPTIONS,
+    SSH_PORT_OPTION,
+    Cloud,
+    Hardware,
+    IsWanted,
+    Offer,
+    State,
+    Vm,
+    epoch,
+    reading,
+    ssh_port,
+)
 from .client import NAME_TAKEN, SHORTAGE, Crusoe
 from .config import CRUSOE_OPTIONS
 
 _CONNECTION: Json = CRUSOE_OPTIONS | {"api_url": {"type": "str"}}
+OFFER_OPTIONS: Json = _CONNECTION | {"location": {"type": "str"}}
+# By how a location's name begins.
+COUNTRIES = {"us-": "us", "eu-iceland": "is", "eu-norway": "no"}
 VMS = ("compute", "vms", "instances")
 STATES = {
     "STATE_RUNNING": State.READY,
@@ -29,15 +44,12 @@ STATES = {
 class CrusoeCloud(Cloud):
     provider = "crusoe"
     user = "ubuntu"
-    connection_options = _CONNECTION | {"ssh_port": {"type": "int", "default": 22}}
+    connection_options = _CONNECTION | SSH_PORT_OPTION
     vm_options: ClassVar = {
-        "location": {"type": "str"},
-        "image": {"type": "str"},
+        **IMAGE_OPTIONS,
         "transport_partition_id": {"type": "str"},
         "state": {"type": "str", "choices": ["present", "stopped", "absent"], "default": "present"},
     }
-    offer_options = _CONNECTION | {"location": {"type": "str"}}
-    lists_prices = False
     # Crusoe charges a stopped VM only for its disks.
     bills_when_stopped = False
     needs_location = True
@@ -47,16 +59,14 @@ class CrusoeCloud(Cloud):
         self._api = Crusoe(options | {"crusoe_api_endpoint": endpoint}, deadline)
         self._deadline = deadline
         self._image, self._partition = options.get("image"), options.get("transport_partition_id")
-        self._port = options.get("ssh_port", 22)
-        if not 0 < self._port < 65536:
-            raise FleetError(f"ssh_port is {self._port}. Give a port from 1 to 65535.")
+        self._port = ssh_port(options)
         # Crusoe may show a finished operation only once.
         self._never_made: dict[str, Vm] = {}
 
     def account(self) -> str:
         return self._api.project_id
 
-    def offers(self) -> list[Offer]:
+    def offers(self, is_wanted: IsWanted) -> list[Offer]:
         stock: dict[Hardware, int] = {}
         with reading(self._api.unexpected):
             for item in (each for each in self._api.capacities() if each.get("type")):
@@ -123,7 +133,8 @@ class CrusoeCloud(Cloud):
         return {each["product_name"]: each["num_gpu"] for each in self._api.items("compute", "vms", "types")}
 
     def _hardware(self, item: Json) -> Hardware:
-        return Hardware(item["type"], self._gpu_counts.get(item["type"], 0), location=item["location"])
+        country = next((code for start, code in COUNTRIES.items() if item["location"].startswith(start)), None)
+        return Hardware(item["type"], self._gpu_counts.get(item["type"], 0), location=item["location"], country=country)
 
     def _vm(self, item: Json) -> Vm:
         state = STATES.get(item["state"], State.PENDING)

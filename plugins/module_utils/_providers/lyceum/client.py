@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from urllib.parse import quote, urlencode
 
 from ansible.module_utils.basic import env_fallback
 
 from ..._core.deadline import Deadline
-from ..._core.errors import FleetError
-from ..._core.json_api import JsonApi, is_plain_url
+from ..._core.json_api import JsonApi, secret_from, url_from
 from ..._core.values import Json
 
 DEFAULT_URL = "https://api.lyceum.technology"
@@ -33,14 +31,8 @@ class Lyceum(JsonApi):
     title, url_option, advice = "Lyceum", "api_url", ADVICE
 
     def __init__(self, options: Json, deadline: Deadline) -> None:
-        self._key = (options["api_key"] or "").strip()
-        super().__init__((options["api_url"] or DEFAULT_URL).strip().rstrip("/").removesuffix(ROOT), deadline)
-        if not self._key:
-            raise FleetError("There is no Lyceum API key. Set api_key or LYCEUM_API_KEY.")
-        if not re.fullmatch(r"[!-~]+", self._key):
-            raise FleetError("The Lyceum API key holds a space, a line break or the like. Copy it again.")
-        if not is_plain_url(self.url):
-            raise FleetError(f"api_url is not a plain URL. Write it like {DEFAULT_URL}.")
+        self._key = secret_from(options, "api_key", "LYCEUM_API_KEY", "Lyceum API key")
+        super().__init__(url_from(options, DEFAULT_URL, ROOT), deadline)
 
     def call(self, method: str, *parts: str, query: Json | None = None, body: Json | None = None) -> Json:
         """Make one call. Lyceum has no idempotency key, so a POST is repeated only after throttling."""

@@ -9,7 +9,7 @@ from ..._core.errors import FleetError, Replan, ServiceError
 from ..._core.module import STATE_OPTION
 from ..._core.values import Json, dig
 from ..._journal.send import Refused, made_nothing
-from ..._vm.cloud import ON_DEMAND, Cloud, Hardware, Offer, State, Vm, epoch, reading
+from ..._vm.cloud import ON_DEMAND, Cloud, Hardware, IsWanted, Offer, State, Vm, epoch, reading
 from .client import LYCEUM_OPTIONS, NO_SUCH_VM, SOLD_OUT, Lyceum
 
 STATES = {
@@ -26,7 +26,7 @@ STATES = {
 class LyceumCloud(Cloud):
     provider = "lyceum"
     user = "lyceum"
-    connection_options = offer_options = LYCEUM_OPTIONS
+    connection_options = LYCEUM_OPTIONS
     vm_options = STATE_OPTION
     can_rename = True
 
@@ -44,7 +44,7 @@ class LyceumCloud(Cloud):
         with reading(self._api.unexpected):
             return str(reply["org_id"] or reply["user_id"])
 
-    def offers(self) -> list[Offer]:
+    def offers(self, is_wanted: IsWanted) -> list[Offer]:
         reply, prices, offers = self._api.call("GET", "vms", "availability"), self._prices(), []
         with reading(self._api.unexpected):
             for variant in reply["available_instance_variants"]:

@@ -9,12 +9,12 @@ from typing import Any
 
 from ....module_utils._core.errors import some
 from ....module_utils._core.marks import TAG_PREFIX, Mark
-from ....module_utils._core.values import Json
+from ....module_utils._core.values import Json, dig
 from ....module_utils._journal.ledger import Phase
 from ....module_utils._providers.aws.compute import AUTO_MODE
 from ....module_utils._providers.aws.reservations.holding import BLOCK, PHASES, RESERVATION
 from ..._audit.clusters import owned_pools, purge
-from ..._audit.model import AT_MOST, CRITICAL, LISTED, PREPAID, WARNING, Cluster, Tally, ad_hoc, kubectl
+from ..._audit.model import AT_MOST, CRITICAL, DECLARED, LISTED, PREPAID, WARNING, Cluster, Tally, ad_hoc, kubectl
 from ..._output.commands import playbook
 
 Pools = Mapping[str, Sequence[Json]]
@@ -128,7 +128,9 @@ def _judge_claim(tally: Tally, cluster: AuditedEks, pool: str, claim: Json, is_c
     if claim["instance_id"] and not is_charged:
         kind = claim["instance_type"] or "unknown type"
         price, basis = _price(tally, cluster, pool, kind)
-        basis = AT_MOST if claim["capacity_type"] == "spot" and basis == LISTED else basis
+        if claim["capacity_type"] == "spot" and basis != DECLARED:
+            spot = dig(cluster.readings, "prices", "spot_prices", kind, claim["zone"])
+            price, basis = (spot, LISTED) if spot else (price, AT_MOST if basis == LISTED else basis)
         tally.charge("eks", f"{cluster.host}/{pool}", claim["instance_id"], kind, 1, (price, basis))
     if not claim["terminating"] and (when := tally.ends_soon(f"{cluster.host}/{name}", claim["expires_at"])):
         message = f"Karpenter drains the node for its age {when}. See what runs on it, and save that work."

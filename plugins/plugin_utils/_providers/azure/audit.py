@@ -29,7 +29,8 @@ def _judge_pools(tally: Tally, cluster: AuditedAks) -> None:
     pools = [{**pool, "name": name} for name, pool in found["pools"].items()] if found else []
     for pool in owned_pools(tally, cluster, pools):
         name, size = pool["name"], pool["vm_size"]
-        tally.charge("aks", f"{cluster.host}/{name}", name, size, pool["node_count"], tally.price(size))
+        price = tally.price(size, pool.get("hourly_price"))
+        tally.charge("aks", f"{cluster.host}/{name}", name, size, pool["node_count"], price, most=pool.get("max_count"))
     if cluster.osmo_pools is not None and (osmo := tally.read(cluster, "osmo", "OSMO's pools")):
         live = {pool["name"] for pool in pools} if found else None
         _judge_osmo(tally, cluster, cluster.osmo_pools, osmo["pools"], live)

@@ -61,6 +61,7 @@ class AksProvider(ClusterProvider):
         options |= {
             "fleet_moved_from": value("gpufleet_moved_from"),
             "node_pools": self.pools(value),
+            "prices": value("gpufleet_prices"),
             "purge": self.purges(value),
             "osmo": self._osmo(value) or None,
             "wait_timeout": value("aks_wait_timeout") or value("gpufleet_wait_timeout"),
@@ -105,7 +106,11 @@ class AksProvider(ClusterProvider):
     def audit_readings(self, task: Task) -> Json:
         value = task.value
         options = self.account_connection(value, AZURE_OPTIONS | CLUSTER_NAME_OPTIONS)
-        readings = {"aks": task.read("aks_node_pools_info", options | {"cluster_name": self.cluster_name(value)})}
+        readings = {
+            "aks": task.read(
+                "aks_node_pools_info", options | {"cluster_name": self.cluster_name(value), "with_cost": True}
+            )
+        }
         if osmo := self._osmo(value):
             options = {"backend": "default"} | only_options_of(OSMO_CONNECTION | {"backend": {}}, osmo)
             readings["osmo"] = task.read("osmo_pools_info", options)

@@ -103,6 +103,7 @@ class CmkProvider(ClusterProvider):
 
     def _converge_pool(self, task: Task, name: str, pool: Json) -> Json:
         options = self.pool_options(task.value, pool, "journal", "when_busy", "wait_timeout")
+        options |= {"prices": task.value("gpufleet_prices")}
         return task.on_controller("crusoe_node_pool", options | {"name": name, "gpu_taint": self.gpu_taint(task.value)})
 
     def _keep_taint(self, task: Task, pools: list[str]) -> None:

@@ -24,6 +24,7 @@ from ..reservations import holding as records
 from ..reservations.holding import PHASES
 from .machines import KarpenterMachines
 from .manifests import mark_of
+from .prices import cost_of_claims
 
 EKS = "eks"
 
@@ -70,7 +71,7 @@ def _reservation(aws: Aws, reservation: Reservation, mark: Mark) -> Holding:
         bills=phase in (Phase.PENDING, Phase.LIVE),
         ended=phase is Phase.EXPIRED,
         end_date=reservation.end_date or "",
-        hourly_cost=partial(_on_demand, aws, [reservation.instance_type] * count),
+        hourly_cost=lambda: (hourly_price(aws, reservation.instance_type) or 0) * count or None,
     )
 
 
@@ -78,25 +79,20 @@ def _karpenter_pools(member: Member, aws: Aws, kube: Kube) -> Iterator[Holding]:
     if NODE_POOL.kind not in kube.kinds(NODE_POOL.api_version):
         return
     # A reserved node is paid for with its reservation.
-    types: dict[str, list[str]] = {}
+    claims: dict[str, list[Claim]] = {}
     for item in kube.find(NODE_CLAIM):
         claim = Claim.parse(item)
         if claim.instance_type and claim.capacity_type != "reserved":
-            types.setdefault(dig(item, "metadata", "labels", POOL_LABEL), []).append(claim.instance_type)
+            claims.setdefault(dig(item, "metadata", "labels", POOL_LABEL), []).append(claim)
     for item in kube.find(NODE_POOL):
         name, mark = item["metadata"]["name"], mark_of(item)
-        nodes = types.get(name, [])
+        nodes = claims.get(name, [])
         yield Holding(
             *(EKS, POOL, mark.fleet if mark else "", name, name),
             cluster=member.cluster,
             scope=aws.region,
-            size=f"{counted(len(nodes), 'node')} of {some(sorted(set(nodes)))} at up to the On-Demand price",
+            size=f"{counted(len(nodes), 'node')} of {some(sorted({str(each.instance_type) for each in nodes}))}",
             machines=len(nodes),
             bills=bool(nodes),
-            hourly_cost=partial(_on_demand, aws, nodes),
+            hourly_cost=partial(cost_of_claims, aws, nodes),
         )
-
-
-def _on_demand(aws: Aws, instance_types: list[str]) -> float | None:
-    prices = {each: hourly_price(aws, each) or 0 for each in set(instance_types)}
-    return sum(prices[each] for each in instance_types) if all(prices.values()) else None

@@ -7,12 +7,12 @@ from typing import Any
 from ...._core.deadline import Deadline
 from ...._core.errors import FleetError, ServiceError, some
 from ...._core.runner import Reconciler, Settled
-from ...._core.steps import DISRUPTIVE, Plan, Step, unpriced_saving
-from ...._core.values import Json, dig
+from ...._core.steps import DISRUPTIVE, Plan, Step
+from ...._core.values import Json
 from ...._kube.api import Kube
 from ...._kube.nodes.karpenter import NODE_POOL, target
 from ...._kube.nodes.retire import NODE_CHANGES, Retirer
-from ...._kube.objects import OBJECT_CHANGES, Apply, carry_out
+from ...._kube.objects import OBJECT_CHANGES, Apply, Delete, carry_out
 from ...journals import open_journal
 from ..client import Aws
 from ..compute import AUTO_MODE, BUILT_IN_POOLS, MANAGED_CLASS
@@ -21,6 +21,7 @@ from .edits import expiry_warnings
 from .info import choose_compute, describe_claim, describe_pool
 from .observer import PoolObserver
 from .plan import plan_pool
+from .prices import cost_at_limit, cost_of_claims
 from .removal_plan import plan_removal
 from .spec import GENERAL, PoolSpec
 from .world import LIMIT_ANNOTATION, Fence, PoolWorld, Unfence
@@ -43,12 +44,12 @@ def pool_reconciler(options: Json, deadline: Deadline) -> Reconciler[Any]:
     if spec.present and spec.capacity_block and not (observer.block_id or spec.reservation.instance_types):
         missing = f"it needs the Capacity Block '{spec.capacity_block.name}', which must be bought first"
         return Settled(NO_POOL, blocked=Step("update", target(NODE_POOL, spec.name), missing, deferred=True))
-    return PoolReconciler(spec, kube, observer)
+    return PoolReconciler(spec, kube, observer, aws)
 
 
 class PoolReconciler(Reconciler[PoolWorld]):
-    def __init__(self, spec: PoolSpec, kube: Kube, observer: PoolObserver) -> None:
-        self._spec = spec
+    def __init__(self, spec: PoolSpec, kube: Kube, observer: PoolObserver, aws: Aws) -> None:
+        self._spec, self._aws = spec, aws
         self._kube = kube
         self._observer = observer
         self._reservation = observer.reservation
@@ -93,10 +94,18 @@ class PoolReconciler(Reconciler[PoolWorld]):
         return result
 
     def saving(self, step: Step, world: PoolWorld) -> float | None:
-        # A reserved node is paid for with its reservation.
-        if isinstance(step.change, OBJECT_CHANGES) and any(each.capacity_type != "reserved" for each in world.claims):
-            return unpriced_saving(step)
-        return self._reservation.saving(step, world.reservation)
+        change = step.change
+        if not isinstance(change, OBJECT_CHANGES):
+            return self._reservation.saving(step, world.reservation)
+        # A pool that stays may launch another node in place of one that goes.
+        is_final = isinstance(change, Delete) and change.kind == NODE_POOL
+        return cost_of_claims(self._aws, world.claims) if is_final else 0.0
+
+    def most_cost(self, step: Step, world: PoolWorld) -> float | None:
+        if not (isinstance(step.change, Apply) and step.change.kind == NODE_POOL):
+            return None
+        after = cost_at_limit(self._aws, step.change.manifest)
+        return after and after - (cost_at_limit(self._aws, world.pool) or 0)
 
     def lock(self) -> bool:
         # The reservation's lease covers the whole pool, so that two runs cannot pull it two ways.

@@ -6,7 +6,7 @@ from ...._core.deadline import Deadline
 from ...._core.marks import TAG_PREFIX
 from ...._core.values import Json, distinct
 from ..client import Aws
-from ..costs import hourly_price
+from ..costs import hourly_prices, spot_prices
 from ..ec2 import Ec2
 from .plan import describe
 
@@ -25,4 +25,8 @@ def list_reservations(options: Json, deadline: Deadline) -> Json:
 
 def list_prices(options: Json, deadline: Deadline) -> Json:
     aws = Aws(options, deadline)
-    return {"prices": {each: hourly_price(aws, each) for each in distinct(options["instance_types"])}}
+    types = distinct(options["instance_types"])
+    spot: dict[str, Json] = {each: {} for each in types}
+    for (instance_type, zone), price in spot_prices(aws, types).items():
+        spot[instance_type][zone] = price
+    return {"prices": hourly_prices(aws, types), "spot_prices": spot}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache, partial
+
 from ...._core.deadline import Deadline
 from ...._core.options import validated
 from ...._core.values import Json
@@ -10,6 +12,7 @@ from ...clusters import CLUSTER_OPTIONS
 from ..aks import connect_aks
 from ..client import Azure
 from ..cluster import AksCluster
+from ..prices import RetailPrices
 from .live import LivePool
 from .machines import AksMachines
 
@@ -23,6 +26,11 @@ class AksSurveyor(Surveyor):
     def listing(self, member: Member, deadline: Deadline) -> Listing:
         options = validated(CLUSTER_OPTIONS, member.connection, "gpufleet_connection")
         cluster = AksCluster(Azure(options, deadline), options["resource_group"], member.cluster)
+        prices = cache(lambda: RetailPrices(cluster.azure, cluster.location, member.prices))
+
+        def cost(pool: LivePool, nodes: int | None) -> float | None:
+            return None if nodes is None else prices().of(pool.settings, nodes)
+
         holdings = (
             Holding(
                 *(self.provider, POOL, pool.mark.fleet if pool.mark else "", pool.name, pool.name),
@@ -34,6 +42,8 @@ class AksSurveyor(Surveyor):
                 is_marked=pool.mark is not None,
                 # A pool with no nodes may still bill, because its autoscaler may add some at any time.
                 bills=bool(pool.count or pool.settings["max_count"]),
+                hourly_cost=partial(cost, pool, pool.count),
+                most_hourly_cost=partial(cost, pool, pool.settings["max_count"]),
             )
             for pool in map(LivePool.parse, cluster.pools())
             if pool.state != "Deleting"

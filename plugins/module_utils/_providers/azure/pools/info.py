@@ -6,6 +6,7 @@ from ...._core.deadline import Deadline
 from ...._core.values import Json
 from ..client import Azure
 from ..cluster import AksCluster
+from ..prices import RetailPrices
 from .live import LivePool
 
 CLUSTER_NAME_OPTIONS: Json = {
@@ -19,6 +20,9 @@ def open_cluster(options: Json, deadline: Deadline) -> AksCluster:
 
 
 def list_pools(options: Json, deadline: Deadline) -> Json:
-    return {
-        "pools": {pool.name: pool.describe() for pool in map(LivePool.parse, open_cluster(options, deadline).pools())}
-    }
+    cluster = open_cluster(options, deadline)
+    pools = {pool.name: pool.describe() for pool in map(LivePool.parse, cluster.pools())}
+    if options["with_cost"]:
+        prices = RetailPrices(cluster.azure, cluster.location)
+        pools = {name: pool | {"hourly_price": prices.of(pool)} for name, pool in pools.items()}
+    return {"pools": pools}

@@ -111,12 +111,14 @@ class _Planner:
         earlier, etag = world.shown_writes.get(target.name, 0), kept.etag if kept else None
         change = PutPool(target.name, changes, world.attempt, earlier, properties, etag, adds, target.evicts)
         impacts = {BILLABLE: adds or (kept and target.grows), DISRUPTIVE: target.evicts, DESTRUCTIVE: target.shrinks}
+        price = world.prices.get(target.name) if impacts[BILLABLE] else None
         step = Step(
             _action(target),
             f"node pool {target.name}",
             with_words(_reason(target), target.declared.sharing if "node_labels" in changes else Sharing()),
             change,
             tuple(impact for impact, applies in impacts.items() if applies),
+            hourly_cost=None if price is None else round(price * target.added_nodes, 4),
             before={key: kept.settings[key] for key in changes} if kept else None,
             after=changes,
             busy=self._work_evicted_by(target),

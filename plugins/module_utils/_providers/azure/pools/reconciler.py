@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 from collections import Counter, defaultdict
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
 from ...._core.deadline import TRIES, Deadline
 from ...._core.errors import FleetError, Replan, ServiceError, some
+from ...._core.prices import parse_prices
 from ...._core.runner import Reconciler
-from ...._core.steps import Plan, Step, steps_in, unpriced_saving
+from ...._core.steps import BILLABLE, Plan, Step, steps_in
 from ...._core.values import Json, dig
 from ...._kube.nodes.pods import read_pods
 from ...._kube.nodes.retire import NODE_CHANGES, Retirer
@@ -22,13 +23,14 @@ from ..osmo.manager import OSMO_CHANGES, OsmoManager
 from ..osmo.plan import osmo_warnings
 from ..osmo.spec import OsmoSpec
 from ..pool_map import AGENT_POOL_LABEL, successors
+from ..prices import RetailPrices
 from .bodies import resumed_properties
 from .info import open_cluster
 from .live import MUTABLE, TRIAL_TAG, LivePool, Subnet, VmSize
 from .plan import plan_pools
 from .preflight import quota_warnings
 from .spec import AksSpec, osmo_options
-from .targets import as_it_will_be, find_leaving, find_targets
+from .targets import as_it_will_be, find_leaving, find_targets, most_nodes
 from .trial import TryPool
 from .world import AksWorld, DeletePool, DeleteSubnet, Network, PausePool, PutPool, PutSubnet
 
@@ -39,6 +41,7 @@ class AksReconciler(Reconciler[AksWorld]):
         self._osmo_options = None if options["osmo"] is None else osmo_options(options["osmo"])
         self._deadline = deadline
         self._cluster = open_cluster(options, deadline)
+        self._declared_prices = parse_prices(options["prices"])
         self._kube = connect_aks(options, deadline, self._cluster)
         self.account = self._cluster.id
         self._manager: OsmoManager | None = None
@@ -78,6 +81,7 @@ class AksReconciler(Reconciler[AksWorld]):
         if any(each.grows or each.predecessors for each in targets):
             world = replace(world, sizes=self._sizes(), quotas=self._read_quotas() if self._untouched else {})
             targets = find_targets(self._spec, world)
+            world = replace(world, prices={each.name: self._prices.of(each.wanted) for each in targets if each.grows})
             self._warnings += quota_warnings(world, targets)
         if self._osmo_options is not None and not self._manager:
             pools = {} if self._spec.teardown else {**self._spec.pools, **{t.name: as_it_will_be(t) for t in targets}}
@@ -120,7 +124,24 @@ class AksReconciler(Reconciler[AksWorld]):
         }
 
     def saving(self, step: Step, world: AksWorld) -> float | None:
-        return unpriced_saving(step)
+        change = step.change
+        if not (isinstance(change, (PutPool, DeletePool)) and (pool := world.pools.get(change.name))):
+            return 0.0
+        staying = most_nodes(pool.settings | change.changes) if isinstance(change, PutPool) else 0
+        return self._prices.of(pool.settings, pool.count - staying) if pool.count > staying else 0.0
+
+    def most_cost(self, step: Step, world: AksWorld) -> float | None:
+        name = step.change.name if isinstance(step.change, PutPool) and BILLABLE in step.impact else None
+        target = next((each for each in find_targets(self._spec, world) if each.name == name), None)
+        return (
+            self._prices.of(target.wanted, target.most_nodes - (target.kept.count if target.kept else 0))
+            if target
+            else None
+        )
+
+    @cached_property
+    def _prices(self) -> RetailPrices:
+        return RetailPrices(self._cluster.azure, self._cluster.location, self._declared_prices)
 
     def lock(self) -> bool:
         # Pools are unique by name and every write to one is conditional, so runs need no lease.

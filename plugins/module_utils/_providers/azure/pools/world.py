@@ -82,6 +82,8 @@ class AksWorld:
     sizes: Mapping[str, VmSize] = field(default_factory=dict)
     # The use and the limit of each quota, by name in lower case. Read with `sizes`, until the first write.
     quotas: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    # By pool, the price of one node. Read with `sizes`.
+    prices: Mapping[str, float | None] = field(default_factory=dict)
     # False after the first write, when our own traces, such as addresses not yet freed, would fail the checks.
     untouched: bool = True
     # The pools that this run has seen gaining nodes.

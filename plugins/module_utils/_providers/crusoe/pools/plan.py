@@ -73,6 +73,7 @@ def _plan_creation(spec: CrusoePoolSpec, world: CrusoePoolWorld) -> Plan:
     body = {key: value for key, value in body.items() if value is not None}
     reason = with_words(f"{counted(spec.count, 'node')} of {spec.product_name}", spec.sharing)
     step = Step(CREATE, spec.target, reason, Send(CREATE, body=body), (BILLABLE,) if spec.count else (), after=body)
+    step = replace(step, hourly_cost=world.cost(spec.product_name, spec.count or 0))
     if "-ib." in spec.product_name and "transport_partition_id" not in body:
         advice = "Set transport_partition_id if jobs span nodes: it cannot be added later."
         step = replace(step, warning=f"The {spec.target} joins no InfiniBand partition. {advice}")
@@ -140,6 +141,7 @@ def _update_step(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool, setti
         ", and ".join(reasons),
         Send(action, pool.id, body),
         impacts[action],
+        world.cost(pool.product_name, body["count"] - running) if impacts[action] else None,
         before=_shown(before | ({"count": running} if resizing else {})),
         after=_shown(body),
         consents=_adoption(spec, pool),

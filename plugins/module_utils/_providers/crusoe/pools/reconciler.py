@@ -11,6 +11,7 @@ from functools import cache
 
 from ...._core.deadline import Deadline
 from ...._core.errors import FleetError, Replan, ServiceError
+from ...._core.prices import parse_prices
 from ...._core.runner import Reconciler
 from ...._core.steps import Plan, Step, unpriced_saving
 from ...._core.values import Json, dig
@@ -46,6 +47,7 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
         )
         self.records = [self._entry]
         self._pool_versions, self._product_names = cache(cluster.pool_versions), cache(cluster.product_names)
+        self._prices = parse_prices(options["prices"])
         self._own_token = ""
         # Crusoe forgets an operation some time after it has been read.
         self._ended: dict[str, tuple[Operation, float]] = {}
@@ -75,7 +77,7 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
         return self._with_nodes(self._with_catalogue(world) if self._spec.present else world)
 
     def plan(self, world: CrusoePoolWorld) -> Plan:
-        return plan_pool(self._spec, world)
+        return plan_pool(self._spec, replace(world, prices=self._prices))
 
     def apply(self, step: Step) -> None:
         change = step.change
@@ -101,7 +103,10 @@ class CrusoePoolReconciler(Reconciler[CrusoePoolWorld]):
         }
 
     def saving(self, step: Step, world: CrusoePoolWorld) -> float | None:
-        return unpriced_saving(step)
+        pool = next(iter(world.pools), None)
+        if not (pool and unpriced_saving(step) is None and (price := self._prices.get(pool.product_name))):
+            return unpriced_saving(step)
+        return price * (1 if isinstance(step.change, Terminate) else len(pool.instance_ids))
 
     def lock(self) -> bool:
         self._entry.lock()

@@ -91,6 +91,11 @@ class CrusoePoolWorld:
     operation: Operation | None = None
     # When this run first saw that the operation had ended.
     ended_at: float = 0
+    # The declared prices, by product. Crusoe publishes none.
+    prices: Mapping[str, float] = field(default_factory=dict)
+
+    def cost(self, product: str, count: int) -> float | None:
+        return round(self.prices[product] * count, 4) if product in self.prices and count > 0 else None
 
     def nodes_of(self, pool: Pool) -> list[Node]:
         return [node for node in self.nodes if pool.owns(node)]

@@ -1,0 +1,23 @@
+"""The price list that a user declares, for machines whose provider publishes no price."""
+
+from __future__ import annotations
+
+import math
+
+from .errors import FleetError
+from .values import Json
+
+PRICES_OPTION: Json = {"prices": {"type": "dict", "default": {}}}
+COST_OPTION: Json = {"with_cost": {"type": "bool", "default": False}}
+
+
+def parse_prices(given: Json | None) -> dict[str, float]:
+    prices = {}
+    for kind, price in (given or {}).items():
+        try:
+            prices[str(kind)] = float(price)
+        except (TypeError, ValueError):
+            prices[str(kind)] = -1
+        if isinstance(price, bool) or not 0 <= prices[str(kind)] < math.inf:
+            raise FleetError(f"The declared price of {kind} is '{price}'. Give USD for one machine and hour, like 3.2.")
+    return prices

@@ -1,0 +1,178 @@
+"""Verda's VMs, behind the `Cloud` interface."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+
+from ..._core.deadline import Deadline
+from ..._core.errors import Replan, ServiceError
+from ..._core.module import STATE_OPTION
+from ..._core.values import Json, dig
+from ..._journal.send import Refused, made_nothing
+from ..._vm.account_keys import KeyKeepingCloud
+from ..._vm.cloud import (
+    DISK_OPTION,
+    IMAGE_OPTIONS,
+    ON_DEMAND,
+    SPOT,
+    SSH_PORT_OPTION,
+    Hardware,
+    IsWanted,
+    Offer,
+    State,
+    Vm,
+    epoch,
+    preparing,
+    reading,
+    ssh_port,
+)
+from ..._vm.label import Label
+from .client import SOLD_OUT, VERDA_OPTIONS, Verda
+
+STATES = {
+    "running": State.READY,
+    "offline": State.STOPPED,
+    **dict.fromkeys(("error", "installation_failed", "no_capacity"), State.FAILED),
+    "deleting": State.TERMINATING,
+    **dict.fromkeys(("discontinued", "notfound"), State.TERMINATED),
+}
+MARK_TAG = "gpufleet"
+USUAL_IMAGE = "ubuntu-24.04-cuda-13.0-open-docker"
+
+
+class VerdaCloud(KeyKeepingCloud):
+    provider = "verda"
+    user = "root"
+    connection_options = VERDA_OPTIONS | SSH_PORT_OPTION
+    vm_options = STATE_OPTION | IMAGE_OPTIONS | DISK_OPTION
+
+    def __init__(self, options: Json, deadline: Deadline) -> None:
+        self._api, self._deadline = Verda(options, deadline), deadline
+        self._options, self._port = options, ssh_port(options)
+
+    def offers(self, is_wanted: IsWanted) -> list[Offer]:
+        offers = []
+        with reading(self._api.unexpected):
+            types = [each for each in self._types() if dig(each, "gpu", "number_of_gpus")]
+            for kind, price_key in ((ON_DEMAND, "price_per_hour"), (SPOT, "spot_price")):
+                places = self._api.get("instance-availability", is_spot=str(kind == SPOT).lower())
+                for item in types:
+                    name, count = item["instance_type"], item["gpu"]["number_of_gpus"]
+                    for place in places:
+                        where = place["location_code"]
+                        hardware = Hardware(
+                            name, count, kind, where, gpu_name=item["name"], country=self._countries.get(where)
+                        )
+                        offers.append(
+                            Offer(hardware, name in place["availabilities"], float(item.get(price_key) or 0) or None)
+                        )
+        return offers
+
+    def listing(self) -> list[Vm]:
+        with reading(self._api.unexpected):
+            return [self._vm(row) for row in self._api.get("instances")]
+
+    def find(self, vm_id: str) -> Vm | None:
+        row = self._row(vm_id)
+        with reading(self._api.unexpected):
+            return self._vm(row) if row else None
+
+    def keys(self) -> dict[str, str]:
+        with reading(self._api.unexpected):
+            return {each["name"]: each["id"] for each in self._api.get("ssh-keys")}
+
+    def add_key(self, name: str, public_key: str) -> str:
+        return self._api.create("ssh-keys", {"name": name, "key": public_key})
+
+    def create(self, label: str, hardware: Hardware, public_key: str) -> str:
+        with preparing(hardware):
+            image, key = self._options.get("image") or self._usual_image(hardware), self.key_for(public_key)
+        is_spot, hostname = hardware.capacity_type == SPOT, label[-60:].lstrip("-")
+        # By default a reclaimed VM leaves its disk behind, which goes on billing.
+        disk = {"name": hostname, "size": self._options["disk_gib"]} | (
+            {"on_spot_discontinue": "move_to_trash"} if is_spot else {}
+        )
+        body: Json = {
+            "instance_type": hardware.hardware_profile,
+            "location_code": hardware.location,
+            "is_spot": is_spot,
+        }
+        body |= {"image": image, "ssh_key_ids": [key], "os_volume": disk}
+        body |= {"hostname": hostname, "description": label, "tags": [{"key": MARK_TAG, "value": label}]}
+        try:
+            return self._api.create("instances", body)
+        except ServiceError as error:
+            is_sold_out = error.status == 503 and error.code == SOLD_OUT
+            if is_sold_out or made_nothing(error):
+                raise Refused(f"Cannot create a VM ({hardware}). {error}", error.code, is_sold_out) from error
+            raise
+
+    def terminate(self, vm_id: str) -> None:
+        if not (row := self._row(vm_id)):
+            return
+        # Any other disk was attached by someone else, and stays.
+        disks = list(filter(None, [row.get("os_volume_id")]))
+        body = {"action": "delete", "id": vm_id, "volume_ids": disks, "delete_permanently": True}
+        try:
+            answer = self._api.write("PUT", "instances", body)
+            with reading(self._api.unexpected):
+                failures = [each["error"] for each in json.loads(answer or "[]") if each.get("error")]
+            if failures:
+                raise ServiceError(f"Verda did not delete {vm_id}: {str(failures[0]).rstrip('.')}. Run again.")
+        except ServiceError as error:
+            vm = self.find(vm_id)
+            if vm and vm.state is State.PENDING:
+                raise Replan(f"Verda to let {vm_id} be deleted (it is '{vm.status}')") from error
+            if vm and vm.state not in (State.TERMINATING, State.TERMINATED):
+                raise
+
+    @cached_property
+    def _countries(self) -> dict[str, str]:
+        return {each["code"]: each["country_code"].lower() for each in self._api.get("locations")}
+
+    def _types(self) -> Sequence[Json]:
+        return list(self._api.get("instance-types", currency="usd"))
+
+    def _usual_image(self, hardware: Hardware) -> str:
+        """Choose an Ubuntu with a driver. Older GPUs refuse the newer images."""
+        with reading(self._api.unexpected):
+            own = (each for each in self._types() if each["instance_type"] == hardware.hardware_profile)
+            images = [name for each in own for name in each["supported_os"] if name.startswith("ubuntu-")]
+        return USUAL_IMAGE if USUAL_IMAGE in images or not images else str(max(images))
+
+    def _row(self, vm_id: str) -> Json | None:
+        try:
+            with reading(self._api.unexpected):
+                return dict(self._api.get("instances", vm_id))
+        except ServiceError as error:
+            if error.code == "not_found" or (error.status == 400 and error.code == "invalid_request"):
+                return None
+            raise
+
+    def _vm(self, row: Json) -> Vm:
+        state, where = STATES.get(row["status"], State.PENDING), row["location"]
+        tagged = [each.get("value") or "" for each in row.get("tags") or () if each["key"] == MARK_TAG]
+        hardware = Hardware(
+            *(
+                row["instance_type"],
+                dig(row, "gpu", "number_of_gpus", default=0),
+                SPOT if row["is_spot"] else ON_DEMAND,
+                where,
+            ),
+            gpu_name=dig(row, "gpu", "description", default=""),
+            country=self._countries.get(where),
+        )
+        return Vm(
+            id=row["id"],
+            state=State.PENDING if state is State.READY and not row.get("ip") else state,
+            status=row["status"],
+            label=next(filter(Label.parse, (*tagged, row.get("description") or "")), row["hostname"]),
+            created=epoch(row["created_at"]),
+            hardware=hardware,
+            host=row.get("ip"),
+            port=self._port,
+            volumes=tuple(each for each in row.get("volume_ids") or () if each != row.get("os_volume_id")),
+            is_sold_out=row["status"] == "no_capacity",
+        )

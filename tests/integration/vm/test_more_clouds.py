@@ -1,0 +1,158 @@
+"""A VM's life on Verda, Lambda and EC2, and what is particular to each."""
+
+import json
+import re
+import time
+from datetime import UTC, datetime, timedelta
+
+import jsonschema
+import pytest
+from clouds import H100
+from driver import run_module, succeeded
+from lab import lambda_ai, verda
+from lab.aws.identity import OTHER_ACCOUNT
+from vm_driver import PUBLIC_KEY, actions, idle
+
+on_each = pytest.mark.parametrize("provider", H100)
+OTHER_ACCOUNTS = {
+    "verda": {"client_id": verda.OTHER_CLIENT_ID},
+    "lambda": {"api_key": lambda_ai.OTHER_API_KEY},
+    "ec2": {"access_key": OTHER_ACCOUNT.access_key, "secret_key": OTHER_ACCOUNT.secret_key},
+}
+
+
+@on_each
+@pytest.mark.parametrize("flipped", [False, True])
+def test_from_the_plan_past_a_lost_reply_to_termination(clouds, provider, flipped):
+    books, log = clouds.books[provider], clouds.logs[provider]
+    if flipped:
+        books.settings.flip_unconfirmed()
+    price = {"verda": 18.32, "lambda": 23.92, "ec2": 55.04}[provider]
+
+    planned = succeeded(clouds.on(provider, check=True, expires_after="2h"))
+    assert (planned["plan"][0]["hourly_cost"], log.writes()) == (price, [])
+
+    log.drop_reply("RunInstances" if provider == "ec2" else "create_vm")
+    made = succeeded(clouds.on(provider, expires_after="2h"))
+    [machine], vm = books.live_vms(), made["vm"]
+    assert (vm["id"], vm["status"], vm["gpu_count"], machine.public_key) == (machine.id, "ready", 8, PUBLIC_KEY)
+    assert datetime.fromisoformat(vm["expires_at"]).timestamp() == pytest.approx(time.time() + 7200, abs=60)
+    assert not succeeded(clouds.on(provider))["changed"]
+    listed = succeeded(run_module(f"{provider}_vm_info", clouds.owner | {"with_cost": True}))
+    assert [(each["id"], each["hourly_cost"]) for each in listed["vms"]] == [(machine.id, price)]
+    assert verda.JUPYTER_TOKEN not in json.dumps([made, listed])
+
+    assert "account" in clouds.on(provider, state="absent", when_busy="evict", **OTHER_ACCOUNTS[provider])["msg"]
+    assert succeeded(clouds.on(provider, state="absent", evidence=idle(vm["id"])))["terminated"] == [machine.id]
+    assert (clouds.held(), clouds.verda.volumes) == ([], set())
+
+
+@on_each
+def test_a_create_that_is_accepted_and_then_finds_no_machine_gives_way_to_the_next_offer(clouds, provider):
+    books = clouds.books[provider]
+    books.settings.dies = {H100[provider]}
+    fallback = {"verda": "1L40S.20V", "lambda": "gpu_1x_a10", "ec2": "g6e.2xlarge"}[provider]
+
+    vm = succeeded(clouds.on(provider, gpus=None, hardware_profile=[H100[provider], fallback]))["vm"]
+
+    assert (vm["hardware_profile"], [each.id for each in books.live_vms()]) == (fallback, [vm["id"]])
+    assert len(clouds.verda.volumes) == (provider == "verda")
+
+
+def test_verda_gets_an_image_that_the_gpu_takes_and_leaves_no_disk_of_a_reclaimed_vm_billing(clouds):
+    clouds.verda.settings.boot_seconds = 1
+    vm = succeeded(clouds.on("verda", gpus="V100", capacity_types="spot", countries="is", wait=False))["vm"]
+    [asked] = (each.request for each in clouds.verda.live_vms())
+
+    assert (asked["image"], asked["location_code"]) == ("ubuntu-22.04-cuda-12.4-docker", "ICE-01")
+    assert (asked["is_spot"], asked["os_volume"]["on_spot_discontinue"]) == (True, "move_to_trash")
+    assert succeeded(clouds.on("verda", state="absent", when_busy="evict"))["terminated"] == [vm["id"]]
+
+
+def test_verdas_own_client_reads_the_stand_in(clouds):
+    from verda import VerdaClient
+
+    client = VerdaClient(verda.CLIENT_ID, verda.SECRET, base_url=f"{clouds.verda.url}/v1")
+    key = client.ssh_keys.create("own", PUBLIC_KEY)
+    image = verda.images_of("1L40S.20V")[-1]
+    made = client.instances.create("1L40S.20V", image, "own", "by hand", [key.id], "FIN-01", wait_for_status="running")
+
+    assert [(each.id, each.ip) for each in client.instances.get()] == [(made.id, "127.0.0.1")]
+    assert {each.instance_type: each.price_per_hour for each in client.instance_types.get()}["1L40S.20V"] == 0.819
+    assert client.instances.get_availabilities()[0]["location_code"] == client.locations.get()[0]["code"]
+    assert actions(succeeded(clouds.on("verda", gpus="L40S", id=made.id))) == ["adopt"]
+    client.instances.action(made.id, "delete", delete_permanently=True)
+    assert clouds.held() == []
+
+
+def test_lambdas_requests_and_replies_keep_to_its_description(clouds, test_data):
+    described = json.loads((test_data / "lambda/openapi-1.10.0.json").read_text())
+    clouds.lambda_ai.settings.refused = {"gpu_2x_h100_sxm5"}
+    vm = succeeded(clouds.on("lambda", gpus=["2 x H100", "8 x H100"], image="gpu-base-24-04"))["vm"]
+    succeeded(clouds.on("lambda", expires_after="1h"))
+    succeeded(clouds.on("lambda", state="absent", evidence=idle(vm["id"])))
+
+    def check(document, part):
+        schema = part["content"]["application/json"]["schema"]
+        jsonschema.validate(document, schema | {"components": described["components"]})
+
+    routes = {name: (method, re.sub(r"\(.*\)", "{id}", path)) for method, path, name in lambda_ai.Lambda.routes}
+    calls = {call.operation: call for call in clouds.lambda_ai.calls() if call.acted}
+    assert set(calls) == set(routes)
+    for name, (method, path) in routes.items():
+        operation = described["paths"][path][method.lower()]
+        check(json.loads(calls[name].reply.body), operation["responses"]["200"])
+        if method == "POST":
+            check({key: each for key, each in calls[name].params.items() if key != "id"}, operation["requestBody"])
+
+
+def test_lambda_is_left_alone_for_as_long_as_it_asks(clouds):
+    clouds.lambda_ai.settings.launch_interval = 2
+    for name in ("first", "second"):
+        succeeded(clouds.on("lambda", name=name, wait=False))
+
+    assert [call.error for call in clouds.creates("lambda")] == [None, "global/rate-limited", None]
+    assert len(clouds.lambda_ai.keys) == 1
+
+
+def test_ec2_takes_the_fleets_free_slot_first_and_never_a_pools(clouds):
+    books, zone = clouds.aws.ec2, clouds.aws.zones[1]
+    mark = {"gpufleet:fleet": "research", "gpufleet:name": "spare"}
+    pools = books.add_reservation("p5.48xlarge", clouds.aws.zones[0], tags=mark | {"gpufleet:cluster": "ml-east"})
+    own = books.add_reservation("p5.48xlarge", zone, tags=mark, match_criteria="targeted")
+    block = books.add_reservation("p5.48xlarge", zone, start_date=datetime.now(UTC) - timedelta(hours=1))
+    books.settings.vcpu_quota = 0
+
+    first = succeeded(clouds.on("ec2", name="first", max_hourly_cost=1))
+    assert (first["vm"]["reservation"], first["plan"][0]["hourly_cost"]) == (own.id, 0)
+    assert "192 vCPUs, and the quota is 0" in clouds.on("ec2", name="second")["msg"]
+    assert "sold out" in clouds.on("ec2", name="second", capacity_types="reserved")["msg"]
+    assert succeeded(clouds.on("ec2", name="second", reservation_ids=[block.id]))["vm"]["reservation"] == block.id
+
+    books.settings.vcpu_quota = 1000
+    assert succeeded(clouds.on("ec2", name="third", location=pools.zone))["vm"]["capacity_type"] == "on-demand"
+    assert books.used(pools) == 0
+
+
+def test_ec2_buys_nothing_that_nobody_could_reach_and_prices_spot_from_its_history(clouds):
+    assert "no security group office that admits SSH" in clouds.on("ec2", security_groups="office")["msg"]
+    assert clouds.aws.writes() == []
+
+    made = succeeded(clouds.on("ec2", capacity_types=["on-demand", "spot"]))
+
+    assert (made["vm"]["capacity_type"], made["plan"][0]["hourly_cost"]) == ("spot", pytest.approx(22.016))
+    assert [call.name for call in clouds.aws.writes()] == ["ec2:RunInstances"]
+
+
+def test_ec2_is_sent_the_same_token_again_and_a_vm_outside_the_listed_regions_is_still_ended(clouds):
+    clouds.aws.launches.settings.listing_delay = 60
+    clouds.aws.drop_reply("RunInstances")
+
+    vm = succeeded(clouds.on("ec2"))["vm"]
+    assert (len(clouds.creates("ec2")), clouds.held()) == (2, ["ec2"])
+
+    [machine] = clouds.aws.launches.live_vms()
+    machine.phase = "stopped"
+    assert actions(succeeded(clouds.on("ec2"))) == ["start"]
+    succeeded(clouds.on("ec2", regions=["eu-north-1"], state="absent", evidence=idle(vm["id"])))
+    assert clouds.held() == []
