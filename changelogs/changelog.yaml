@@ -155,6 +155,18 @@ releases:
           The prefix ``gpu_repair_`` is now a role's, so rename any variable of your own that has it. To repair AKS
           pools, add the action ``agentPools/deleteMachines/action`` to the Azure role.
       minor_changes:
+        - >-
+          VMs can be rented on EC2, Verda and Lambda. With ``gpu_vm_gpus`` and ``gpu_vm_providers`` a request goes to
+          the cheapest of several clouds, and the playbook ``offers`` lists them.
+        - >-
+          Plans and the audit price AKS pools, EC2 Spot and pools that scale. For Spot, allow
+          ``ec2:DescribeSpotPriceHistory``. ``gpufleet_prices`` declares the rest, ``gpufleet_max_hourly_cost`` is a
+          ceiling for the fleet, and ``gpufleet_audit_group_by`` adds the spend up by a tag.
+        - >-
+          ``nvidia_driver_allow_uninstall`` replaces a driver from NVIDIA's ``.run`` installer with packages. A VM that
+          the same run has rented needs no consent for that, or to reboot into its driver.
+        - >-
+          ``gpu_vm_ssh_public_keys`` lets several people into a VM, and the summary has its ``ssh`` command.
         - The module ``nvidia_load_test`` and the level ``load`` check each GPU's memory, answers, speed and links.
         - The level ``dcgm`` pins and runs NVIDIA's own diagnostics.
         - The playbook ``repair`` resets, reboots or replaces faulty hosts, VMs and nodes. AWX has templates for both.

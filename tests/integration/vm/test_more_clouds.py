@@ -78,7 +78,7 @@ def test_verdas_own_client_reads_the_stand_in(clouds):
     made = client.instances.create("1L40S.20V", image, "own", "by hand", [key.id], "FIN-01", wait_for_status="running")
 
     assert [(each.id, each.ip) for each in client.instances.get()] == [(made.id, "127.0.0.1")]
-    assert {each.instance_type: each.price_per_hour for each in client.instance_types.get()}["1L40S.20V"] == 0.819
+    assert {each.instance_type: each.price_per_hour for each in client.instance_types.get()}["1L40S.20V"] == 0.91
     assert client.instances.get_availabilities()[0]["location_code"] == client.locations.get()[0]["code"]
     assert actions(succeeded(clouds.on("verda", gpus="L40S", id=made.id))) == ["adopt"]
     client.instances.action(made.id, "delete", delete_permanently=True)

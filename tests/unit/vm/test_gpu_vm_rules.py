@@ -30,7 +30,7 @@ def vm(name, **fields):
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
-        ({"gpu_vm_provider": "lyseum"}, "one of crusoe, lyceum"),
+        ({"gpu_vm_provider": "lyseum"}, "one of crusoe, ec2, lambda, lyceum, verda"),
         ({"gpu_vm_gpu_count": 0}, "gpu_count"),
         ({"gpu_vm_location": "us-east1-a"}, "lyceum has no gpu_vm_location"),
         ({"gpu_vm_results": {"/data": "out"}}, "gpu_vm_results must be"),
