@@ -75,6 +75,8 @@ class Member:
         return Mark(self.fleet, "", "", self.former_fleet).fleets
 
     def shares_place_with(self, holding: Holding) -> bool:
+        if self.is_placed and holding.is_placed:
+            return True
         same_scope = not (self.scope and holding.scope) or self.scope.lower() == holding.scope.lower()
         return holding.provider == self.provider and holding.cluster == holding.spelt(self.cluster) and same_scope
 
@@ -108,6 +110,8 @@ class Holding:
     address: str = ""
     # False for a pool without a mark, which only the journal can tie to a fleet.
     is_marked: bool = True
+    # The record of a request that may go to any of several providers has it.
+    is_placed: bool = False
     # The keys under which the journal has seen it declared.
     aliases: tuple[str, ...] = ()
     # Set if only the journal shows it: the account that it was bought in.

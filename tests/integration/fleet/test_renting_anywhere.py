@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from fleets import KEY, failure, succeeded, told
+from fleets import KEY, eks_fleet, failure, succeeded, told
 from lab.vms import PORT, VmHosts
 
 FLEET = {"gpufleet_name": "research", "gpufleet_wait_timeout": 90}
@@ -101,30 +101,44 @@ def test_the_fleets_ceiling_counts_the_dearest_fallback_and_what_limit_leaves_ou
         planned
     )
     assert "Cost after this plan: 36.64 USD an hour" in planned.stdout
-    assert "add verda to gpu_vm_providers" in failure(
-        anywhere("site.yml", "--check", hosts={"old": None}, gpu_vm_providers=["lambda"])
-    )
+    dropped = anywhere("gpufleet.core.reap", hosts={"old": None}, gpu_vm_providers=["lambda"])
+    assert ("VM old" in succeeded(dropped).stdout, "no longer declared" in dropped.output) == (True, False)
 
 
-def test_the_plan_and_the_audit_price_every_kind_of_pool(ansible, lab, aws, cluster, azure, aks_cluster, tmp_path):
-    cluster.karpenter.install()
+def test_an_aks_pool_that_scales_is_priced_as_a_range_and_adds_up_under_its_tag(ansible, aks_cluster):
     pool = {"vm_size": "Standard_NV36ads_A10_v5", "subnet_address_prefixes": ["10.0.7.0/24"], "priority": "Spot"}
     pool |= {"eviction_policy": "Delete", "should_enable_auto_scaling": True, "min_count": 1, "max_count": 4}
     aks = {"aks_resource_group": "rg-robotics", "aks_node_pools": {"gpu": pool | {"node_labels": {"team": "robots"}}}}
-    eks = {"eks_region": "us-east-2", "eks_node_pools": {"gpu": {"strategy": "spot-ondemand", "gpu_limit": 4}}}
-    inventory = {
-        "all": {"vars": FLEET},
-        "aks_clusters": {"hosts": {"robotics": aks}},
-        "eks_clusters": {"hosts": {"ml-east": eks}},
+
+    def run(playbook, *arguments):
+        return succeeded(
+            ansible.playbook(playbook, {"aks_clusters": {"hosts": {"robotics": FLEET | aks}}}, *arguments)
+        ).stdout
+
+    assert "0.80 to 3.20 USD/h" in run("site.yml", "--check", "--tags", "capacity")
+    assert "0.80, up to 3.20" in run("site.yml", "--tags", "capacity", "-e", "gpufleet_max_hourly_cost=1")
+    shown = run("gpufleet.core.audit", "-e", "gpufleet_audit_group_by=team")
+    assert ("up to 3.20" in shown, ["robots", "1", "0.80"] in map(str.split, shown.splitlines())) == (True, True)
+    assert "saves 0.80 USD/h" in run("gpufleet.core.teardown", "--check")
+
+
+def test_a_karpenter_pool_is_priced_up_to_its_limit_and_its_spot_node_from_the_history(ansible, aws, cluster):
+    cluster.karpenter.install()
+    only = {"key": "node.kubernetes.io/instance-type", "operator": "In", "values": ["g6e.4xlarge"]}
+    pool = {
+        "strategy": "spot-ondemand",
+        "gpu_limit": 4,
+        "pool_overrides": {"template": {"spec": {"requirements": [only]}}},
     }
 
-    planned = succeeded(ansible.playbook("site.yml", inventory, "--check", "--tags", "capacity")).stdout
-    assert ["0.80 to 3.20 USD/h" in planned, "0.00 to 12.02 USD/h" in planned, "unknown" in planned] == [
-        True,
-        True,
-        False,
-    ]
+    def run(playbook, *arguments):
+        return succeeded(ansible.playbook(playbook, eks_fleet({"gpu": pool}), *arguments)).stdout
 
-    assert "0.80, up to 3.20" in succeeded(ansible.playbook("site.yml", inventory, "--tags", "capacity")).stdout
-    shown = succeeded(ansible.playbook("gpufleet.core.audit", inventory, "-e", "gpufleet_audit_group_by=team")).stdout
-    assert ("up to 3.20" in shown, ["robots", "1", "0.80"] in map(str.split, shown.splitlines())) == (True, True)
+    assert "0.00 to 12.02 USD/h" in run("site.yml", "--check", "--tags", "capacity")
+    run("site.yml", "--tags", "capacity")
+    cluster.run_job(pool="gpu")
+    assert [instance.spot for instance in aws.ec2.live_instances()] == [True]
+    assert ("1.20 USD an hour" in run("site.yml", "--tags", "capacity"), "1.20" in run("gpufleet.core.audit")) == (
+        True,
+        True,
+    )

@@ -47,6 +47,7 @@ def joined(listed: Iterable[Holding], entries: Sequence[Entry]) -> list[Holding]
                 fleet=recorded.fleet,
                 name=recorded.name,
                 title=recorded.title,
+                is_placed=recorded.is_placed,
                 end_date=recorded.end_date or seen.end_date,
             )
     # What was cancelled on purpose, or never worked, neither bills nor stands in the way of a purchase.
@@ -124,5 +125,6 @@ def _recorded(entry: Entry) -> Iterator[Holding]:
                 ended=not purchase.may_bill,
                 recorded_in=account if purchase.id else "",
                 end_date=next(ends, None) or "",
+                is_placed=is_placed,
                 spell=spell,
             )

@@ -8,7 +8,7 @@ from ...._core.deadline import Deadline
 from ...._core.errors import FleetError, ServiceError, some
 from ...._core.runner import Reconciler, Settled
 from ...._core.steps import DISRUPTIVE, Plan, Step
-from ...._core.values import Json
+from ...._core.values import Json, dig
 from ...._kube.api import Kube
 from ...._kube.nodes.karpenter import NODE_POOL, target
 from ...._kube.nodes.retire import NODE_CHANGES, Retirer
