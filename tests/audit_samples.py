@@ -97,8 +97,12 @@ def vm(name, **fields):
 
 def vms(declared, listed, provider="lyceum", **fields):
     """The first host is the one that lists them."""
-    offer = {"hardware_profile": "h100", "gpu_count": 8, "capacity_type": "on-demand", "hourly_cost": 22.32}
-    found = {provider: listed if listed is DOWN else {"vms": listed}, "offers": {"offers": [offer]}}
+    prices = {("h100", 8, "on-demand"): 22.32}
+
+    def priced(each):
+        return each | {"hourly_cost": prices.get((each["hardware_profile"], each["gpu_count"], each["capacity_type"]))}
+
+    found = {provider: listed if listed is DOWN else {"vms": list(map(priced, listed))}}
     return [model.Vm(name, True, found, "research", provider, name, read_by=declared[0], **fields) for name in declared]
 
 

@@ -61,10 +61,11 @@ class Settings:
     termination_seconds: float = 0.0
     keeps_terminated: bool = True
     quotes_ids: bool = False
+    dotted_images: bool = False
 
     def flip_unconfirmed(self) -> None:
         self.listing_delay = self.termination_seconds = 0.2
-        self.keeps_terminated, self.quotes_ids = False, True
+        self.keeps_terminated, self.quotes_ids, self.dotted_images = False, True, True
 
 
 class Machines:

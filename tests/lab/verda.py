@@ -24,8 +24,16 @@ TYPES = {
 STATUSES = {"booting": "provisioning", "running": "running", "stopped": "offline", "sold out": "no_capacity"}
 
 
-def images_of(name: str) -> list[str]:
-    return ["ubuntu-22.04-cuda-12.4-docker"] + ["ubuntu-24.04-cuda-13.0-open-docker"] * ("V100" not in name)
+def images_of(name: str, dotted: bool = False) -> list[str]:
+    if dotted:
+        return [
+            "24.04.base",
+            "24.04.cuda13.0.docker.cc",
+            "24.04.cuda12.9-v100.docker" if "V100" in name else "24.04.cuda13.0.docker",
+        ]
+    return ["ubuntu-24.04", "ubuntu-22.04-cuda-12.4-docker"] + ["ubuntu-24.04-cuda-13.0-open-docker"] * (
+        "V100" not in name
+    )
 
 
 class Verda(JsonCloud):
@@ -85,7 +93,11 @@ class Verda(JsonCloud):
                     "price_per_hour": f"{self._price(name) * rate:.3f}",
                     "spot_price": f"{self._price(name) * rate / 2:.3f}",
                 }
-                | {"currency": currency, "supported_os": images_of(name), "manufacturer": "NVIDIA"}
+                | {
+                    "currency": currency,
+                    "supported_os": images_of(name, self.settings.dotted_images),
+                    "manufacturer": "NVIDIA",
+                }
                 | {"description": "Dedicated Hardware Instance", "best_for": [], "p2p": ""}
                 for name, (_count, model, _product, _price) in TYPES.items()
             ]
@@ -117,7 +129,11 @@ class Verda(JsonCloud):
         is_whole = (
             name in TYPES and body.get("location_code") in LOCATIONS and body.get("description") and keys and all(keys)
         )
-        if not is_whole or body.get("image") not in images_of(name) or not 0 < len(body.get("hostname", "")) <= 60:
+        if (
+            not is_whole
+            or body.get("image") not in images_of(name, self.settings.dotted_images)
+            or not 0 < len(body.get("hostname", "")) <= 60
+        ):
             raise Refusal("invalid_request", "A property is missing or invalid")
         if any(len(tag["key"]) > 63 or len(tag.get("value", "")) > 127 for tag in body.get("tags") or ()):
             raise Refusal("invalid_request", "A tag is too long")

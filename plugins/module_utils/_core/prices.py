@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from .errors import FleetError
+from .options import by_name
 from .values import Json
 
 PRICES_OPTION: Json = {"prices": {"type": "dict", "default": {}}}
@@ -13,11 +14,11 @@ COST_OPTION: Json = {"with_cost": {"type": "bool", "default": False}}
 
 def parse_prices(given: Json | None) -> dict[str, float]:
     prices = {}
-    for kind, price in (given or {}).items():
+    for kind, price in by_name(given or {}, "the prices").items():
         try:
-            prices[str(kind)] = float(price)
+            prices[kind] = float(price)
         except (TypeError, ValueError):
-            prices[str(kind)] = -1
-        if isinstance(price, bool) or not 0 <= prices[str(kind)] < math.inf:
+            prices[kind] = -1
+        if isinstance(price, bool) or not 0 <= prices[kind] < math.inf:
             raise FleetError(f"The declared price of {kind} is '{price}'. Give USD for one machine and hour, like 3.2.")
     return prices

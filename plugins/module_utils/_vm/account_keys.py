@@ -6,35 +6,57 @@ from abc import abstractmethod
 
 from .._core.deadline import Deadline
 from .._core.errors import FleetError
-from .cloud import Cloud
+from .cloud import Cloud, Hardware, preparing
 from .label import digest
 
 KEY_PREFIX = "gpufleet-"
 
 
 class KeyKeepingCloud(Cloud):
-    _deadline: Deadline
+    """The id of our key in the account tells that account from any other."""
+
+    names_account = False
+
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
+        self._known_keys: dict[str, str] = {}
 
     @abstractmethod
     def keys(self) -> dict[str, str]:
-        """Map each key's name to what a create calls it by."""
+        """Map each key's id to its name."""
 
     @abstractmethod
     def add_key(self, name: str, public_key: str) -> str:
-        """Send one request, and return what a create calls the key by."""
+        """Send one request, and return the id."""
 
     def account(self) -> str:
         # A digest of the credentials would change with each operator and each rotation.
         return "default"
 
-    def confirm_absence(self, vm_id: str) -> None:
-        if not any(name.startswith(KEY_PREFIX) for name in self.keys()):
+    def proof_of_account(self, hardware: Hardware, public_key: str) -> str:
+        """Find our copy of the key in the account, or add one. Looking first makes that safe to repeat."""
+        name = key_name(public_key)
+
+        def own(keys: dict[str, str]) -> str | None:
+            return min((key_id for key_id, each in keys.items() if each == name), default=None)
+
+        with preparing(hardware):
+            key_id = own(self._known_keys) or self._deadline.retry(
+                lambda: own(self.keys()) or self.add_key(name, public_key)
+            )
+        self._known_keys[key_id] = name
+        return key_id
+
+    def confirm_account(self, account: str, proof: str) -> None:
+        if proof not in self._known_keys:
+            self._known_keys |= self.keys()
+        if proof not in self._known_keys:
             raise FleetError(
-                f"The journal has the VM {vm_id} on {self.provider}, and this account has neither that nor the SSH key "
-                "that it was made with. Use that account's credentials. If it has gone, settle it with journal_entry."
+                f"The journal says that a VM may be billing on {self.provider}, and this account has neither that VM "
+                f"nor the SSH key {proof} that it was made with. Use that account's credentials. "
+                "If the VM has gone, settle its record with journal_entry."
             )
 
-    def key_for(self, public_key: str) -> str:
-        """Find our copy of a key in the account, or add one. Looking first makes that safe to repeat."""
-        name = KEY_PREFIX + digest(public_key.split()[1], 16)
-        return self._deadline.retry(lambda: self.keys().get(name) or self.add_key(name, public_key))
+
+def key_name(public_key: str) -> str:
+    return KEY_PREFIX + digest(public_key.split()[1], 16)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from enum import Enum
@@ -90,6 +90,8 @@ class Offer:
     quota: str = ""
     # False where only a request can tell.
     is_stock_known: bool = True
+    # When a reservation ends, in seconds since 1970.
+    ends_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ class Cloud(ABC):
     bills_when_stopped = True
     can_rename = False
     needs_location = False
+    names_account = True
 
     @abstractmethod
     def __init__(self, options: Json, deadline: Deadline) -> None:
@@ -169,9 +172,16 @@ class Cloud(ABC):
         """Say why each provider that was left out gave no answer."""
         return {}
 
-    def confirm_absence(self, vm_id: str) -> None:
-        """Raise FleetError if a VM that we made may be missing only because the credentials are another account's."""
+    def proof_of_account(self, hardware: Hardware, public_key: str) -> str:
+        """Return something that only this account has, where `account` cannot tell accounts apart."""
+        return ""
+
+    def confirm_account(self, account: str, proof: str) -> None:
+        """Raise FleetError unless the credentials are those of the account that gave this proof."""
         return
+
+    def renames(self, vms: Collection[Vm]) -> bool:
+        return self.can_rename
 
     def rename(self, vm_id: str, label: str) -> None:
         raise FleetError(f"A VM on {self.provider} cannot be renamed.")
@@ -187,12 +197,14 @@ def ssh_port(options: Json) -> int:
 
 
 @contextlib.contextmanager
-def preparing(hardware: Hardware) -> Iterator[None]:
+def preparing(hardware: Hardware, local_codes: Collection[str] = ()) -> Iterator[None]:
     """Mark the calls that come before a create. Whatever goes wrong in them, no VM has been made."""
     try:
         yield
     except ServiceError as error:
-        raise Refused(f"Cannot create a VM ({hardware}). {error}", error.code or "no reply") from error
+        raise Refused(
+            f"Cannot create a VM ({hardware}). {error}", error.code or "no reply", error.code in local_codes
+        ) from error
 
 
 @contextlib.contextmanager

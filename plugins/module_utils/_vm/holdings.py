@@ -43,9 +43,9 @@ class VmSurveyor(Surveyor):
         if cloud.account() != recorded.recorded_in:
             return recorded
         cloud.recall([Attempt("", cloud.account(), {"location": recorded.scope}, Status.HELD, 0, recorded.id)])
-        if not (vm := cloud.find(recorded.id)):
-            cloud.confirm_absence(recorded.id)
-        return self._described(vm, lambda each: costs_of(cloud, [each])[0], recorded) if vm else None
+        if vm := cloud.find(recorded.id):
+            return self._described(vm, lambda each: costs_of(cloud, [each])[0], recorded)
+        return None if cloud.names_account else recorded
 
     def _connect(self, connection: Json, deadline: Deadline) -> Cloud:
         return self._cloud(with_fallbacks(connection, self._cloud.connection_options), deadline)

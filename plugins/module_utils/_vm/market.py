@@ -1,8 +1,9 @@
-"""Which offers to ask for, and in what order. Pure."""
+"""Which offers to ask for, and in what order."""
 
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from .._core.errors import FleetError, some
 from .._core.values import Json
 from .._journal.acquire_plan import NoCapacity
 from .._journal.ledger import Status
-from .cloud import ON_DEMAND, RESERVED, Hardware, Offer
+from .cloud import ON_DEMAND, RESERVED, Hardware, Offer, time_text
 from .spec import VmSpec
 from .world import VmWorld
 
@@ -20,7 +21,7 @@ ADVICE = {
     "too_expensive": "Raise max_hourly_cost",
     "price_unknown": "Set hourly_price or gpufleet_prices, since a ceiling needs a price",
     "other_country": "Widen countries",
-    "country_unknown": "State the provider's country in provider_options",
+    "country_unknown": "List the provider in gpu_vm_providers, and state its country in gpu_vm_provider_options",
     "unusable": "Mend what keeps the account from an offer",
 }
 
@@ -70,6 +71,8 @@ def judged(spec: VmSpec, offer: Offer) -> Candidate:
         return Candidate(hardware, cost, "sold_out")
     if obstacle := over_ceiling(spec, cost):
         return Candidate(hardware, cost, obstacle)
+    if offer.ends_at and spec.lifetime and offer.ends_at < time.time() + spec.lifetime:
+        return Candidate(hardware, cost, "unusable", f"it ends at {time_text(offer.ends_at)}, before the VM would")
     return Candidate(hardware, cost, "unusable" if offer.obstacle else None, offer.obstacle)
 
 
@@ -106,9 +109,12 @@ def requests(spec: VmSpec, world: VmWorld) -> list[Json]:
         raise FleetError(f"Cannot create {spec.target} without {' and '.join(missing)}. Set that, or give an id.")
     considered = candidates(spec, world.offers)
     # The VM of an unanswered request may be the very one that took the last of the stock.
-    wanted = [each.hardware for each in _within_bounds(spec, considered)]
+    wanted = [replace(each.hardware, location=None) for each in _within_bounds(spec, considered)]
     unanswered = [each.request for each in world.ledger.recorded if each.status is Status.SENT and each.request]
-    again = [request for request in unanswered if Hardware.of_request(request) in wanted]
+    asked = [(request, Hardware.of_request(request)) for request in unanswered]
+    again = [
+        request for request, each in asked if replace(each, location=None) in wanted and not spec.differences(each)
+    ]
     fresh = [request_for(spec, world, each.hardware) for each in considered if not each.obstacle]
     return again + [request for request in fresh if request not in again]
 

@@ -143,6 +143,11 @@ def _present(spec: VmSpec, world: VmWorld) -> Plan:
         return _with_consents_of(replacing, buying) if spec.create_before_destroy else []
     if spec.create_before_destroy and outdated:
         return buying + replacing
+    if spec.waits_for_stock and outdated and not all(each.is_stock_known for each in world.offers):
+        raise FleetError(
+            f"wait_for_stock cannot keep {target_of(spec, outdated[0])} until there is stock, since a provider "
+            "publishes none. Set create_before_destroy."
+        )
     books = [stage for stage in buying if not (isinstance(stage, Step) and not stage.quiet)]
     creation = [step for step in steps_in(buying) if not step.quiet]
     return [*books, *replacing, *confirmations(spec, world), *creation]
@@ -193,6 +198,11 @@ def _purchase(spec: VmSpec, world: VmWorld, step: Step) -> Step:
     if spec.gpus and spec.lifetime and step.hourly_cost:
         hours = spec.lifetime / 3600
         reason += f". That is {step.hourly_cost * hours:,.2f} USD for its {hours:.4g} h, and disks may cost extra"
+    chosen = Hardware.of_request(step.choices[0].request)
+    if end := next((each.ends_at for each in world.offers if each.hardware == chosen), None):
+        step = replace(
+            step, warning=f"{chosen.reservation} ends at {time_text(end)}. The VM then ends too, or bills in full."
+        )
     return replace(step, reason=reason, consents=step.consents or _tombstone_to_be(world))
 
 

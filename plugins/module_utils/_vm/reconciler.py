@@ -57,6 +57,8 @@ class VmReconciler(Reconciler[VmWorld]):
         self._dismissed: dict[str, Vm] = {}
         # The provider's last word on each VM that we found to have ended without us.
         self._lost: dict[str, str] = {}
+        # The tokens of the requests that had no clear answer at some time.
+        self._doubted: set[str] = set()
         self._world = VmWorld.unrecorded()
         self._tried_when_seen: list[Attempt] = []
         self._failure: str | None = None
@@ -124,6 +126,12 @@ class VmReconciler(Reconciler[VmWorld]):
             for each in attempts
             if each.status is Status.SENT
         ]
+        unanswered += [
+            f"A request for {spec.target} ({Hardware.of_request(each.request or {})}, token {each.token}) got no clear "
+            "answer and no VM showed, so it was given up. If one shows later, it bills until the next run ends it."
+            for each in attempts
+            if each.token in self._doubted and each.status in (Status.REFUSED, Status.ABANDONED)
+        ]
         left_out = [f"{provider} gave no answer, and was left out. {why}" for provider, why in world.unanswered.items()]
         return {
             "vm": described,
@@ -155,9 +163,11 @@ class VmReconciler(Reconciler[VmWorld]):
 
     def create(self, request: Json, token: str) -> str:
         terms = Terms(bool(request.get("protected")), math.ceil(request.get("lifetime") or 0))
-        hardware = Hardware.of_request(request)
+        hardware, public_key = Hardware.of_request(request), self._spec.public_key or ""
         try:
-            return self._cloud.create(label_for(self._spec.mark, token, terms), hardware, self._spec.public_key or "")
+            if proof := self._cloud.proof_of_account(hardware, public_key):
+                self._record.save_proof(request.get("account", self._account), proof)
+            return self._cloud.create(label_for(self._spec.mark, token, terms), hardware, public_key)
         except Refused as refusal:
             self._book.rule_out(hardware, refusal)
             # Another provider may do better, unless an earlier send of this request is still unsettled.
@@ -174,6 +184,7 @@ class VmReconciler(Reconciler[VmWorld]):
         if not any(each.open for each in world.ledger.recorded):
             self._record.refuse_other_records(self._other_kinds)
         self._other_kinds = ()
+        self._doubted |= {each.token for each in world.ledger.attempts() if each.status is Status.SENT}
         was_open = {each.id for each in world.closed_attempts() if each.open}
         ended = {each.id for each in world.ledger.attempts() if not each.open} & was_open
         self._lost |= {vm.id: vm.status for vm in world.vms.values() if vm.id in ended}

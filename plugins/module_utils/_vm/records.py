@@ -21,6 +21,7 @@ from .world import Note, VmWorld
 
 # A failed VM may bill until it is terminated, so to the ledger it is still pending.
 PHASES = {State.READY: Phase.LIVE, State.STOPPED: Phase.LIVE, State.TERMINATED: Phase.CANCELLED}
+NOT_FOUND = "not found"
 ENDINGS = (None, Status.RELEASED.value, Status.FAILED.value, Status.LOST.value)
 
 
@@ -48,6 +49,11 @@ class VmRecord:
         content = self.entry.read()
         self.entry.save(content | {"vms": content.get("vms", {}) | {vm_id: asdict(note)}})
 
+    def save_proof(self, account: str, proof: str) -> None:
+        content = self.entry.read()
+        if content.get("proofs", {}).get(account) != proof:
+            self.entry.save(content | {"proofs": content.get("proofs", {}) | {account: proof}})
+
     def refuse_other_records(self, providers: Collection[str]) -> None:
         """Refuse a name whose VM another kind of record holds, since the two have separate leases."""
         for provider in providers:
@@ -73,7 +79,7 @@ class VmRecord:
         adopting: str | None = None,
     ) -> VmWorld:
         """Match the record with the VMs. Take `listing` first, so that the journal knows every request in it."""
-        attempts, notes, moved = self._read()
+        attempts, notes, moved, proofs = self._read()
         listing = [*listing, *self._cloud.recall(attempts)]
         listed, others = {vm.id: vm for vm in listing}, self._cloud.other_accounts()
         vms = {vm.id: vm for vm in listing if is_marked(vm.label, self._mark) and vm.id not in moved}
@@ -87,20 +93,22 @@ class VmRecord:
             if vm := self._cloud.find(vm_id) or listed.get(vm_id):
                 vms[vm_id] = vm
             elif attempt and _absence_counts(attempt, notes.get(vm_id), attempt.token in tried, settle_timeout):
-                if attempt.request and attempt.open:
-                    self._cloud.confirm_absence(vm_id)
-                vms[vm_id] = Vm(vm_id, State.TERMINATED, "not found")
+                vms[vm_id] = Vm(vm_id, State.TERMINATED, NOT_FOUND)
+        # What does not show may be in another account.
+        for each in (each for each in attempts if each.open and each.account in proofs):
+            if each.id not in vms or vms[each.id].status == NOT_FOUND:
+                self._cloud.confirm_account(each.account, proofs[each.account])
         # Live VMs come first: of two with one token, a request that got no answer must match the live one.
         ordered = sorted(vms.values(), key=lambda vm: (vm.state is State.TERMINATED, vm.created, vm.id))
         ended = _ended_elsewhere(ordered, attempts)
         seen = tuple(_observation(vm, attempts, vm is ended, self._cloud.account_for(vm.hardware)) for vm in ordered)
         ledger = Ledger(account, time.time(), settle_timeout, attempts, seen, frozenset(tried), other_accounts=others)
-        return VmWorld(ledger, vms, notes, self._cloud.can_rename, self._cloud.needs_location)
+        return VmWorld(ledger, vms, notes, self._cloud.renames(ordered), self._cloud.needs_location)
 
-    def _read(self) -> tuple[tuple[Attempt, ...], dict[str, Note], list[str]]:
+    def _read(self) -> tuple[tuple[Attempt, ...], dict[str, Note], list[str], dict[str, str]]:
         content = self.entry.read()
         try:
-            return attempts_in(content), notes_in(content), moved_ids(content)
+            return attempts_in(content), notes_in(content), moved_ids(content), dict(content.get("proofs", {}))
         except (TypeError, KeyError, ValueError, AttributeError):
             raise self.entry.damaged() from None
 

@@ -10,10 +10,10 @@ from ansible.utils.display import Display
 
 from ...module_utils._core.errors import FleetError
 from ...module_utils._core.options import as_list
-from ...module_utils._core.prices import parse_prices
 from ...module_utils._core.values import Json
 from ...module_utils._fleet.placement.sellers import SELLER_OPTIONS, given_options, listed_providers
 from ...module_utils._fleet.providers import CLOUDS
+from ...module_utils._gpu.models import WantedGpus
 from ...module_utils._journal.holdings import VM, Item, Member
 from ...module_utils._vm.cloud import PLACED
 from .._output.text import printable
@@ -118,7 +118,7 @@ def _described(member: Member, provider: Provider, value: Settings) -> Member:
         journals=provider.journals(value),
         purge=bool(value(f"{provider.role}_purge")),
         allow_duplicate=bool(value("gpufleet_allow_duplicate")),
-        prices=parse_prices(value("gpufleet_prices")),
+        prices=value("gpufleet_prices") or {},
     )
 
 
@@ -128,7 +128,8 @@ def _vm_item(value: Settings) -> Item:
         value("gpu_vm_name") or value("inventory_hostname"),
         former_names(value("gpu_vm_moved_from")),
         buys="" if value("gpu_vm_id") or value("gpu_vm_state") == "stopped" else VM,
-        hardware=tuple(str(each).strip() for each in as_list(value("gpu_vm_hardware_profile") or value("gpu_vm_gpus"))),
+        hardware=tuple(str(each).strip() for each in as_list(value("gpu_vm_hardware_profile")))
+        or tuple(WantedGpus.parse(each).gpu.model for each in value("gpu_vm_gpus") or ()),
         rebuys=bool(value("gpu_vm_allow_replace")),
         id=value("gpu_vm_id") or "",
         hourly_price=value("gpu_vm_hourly_price"),
@@ -148,7 +149,7 @@ def _members(task: Task, in_play: Collection[str], by_group: bool) -> Iterator[M
 
 def _survey(task: Task, step: str, members: Sequence[Member], is_partial: bool = False, probe: bool = False) -> Json:
     if not any(member.in_play for member in members):
-        return {"names": {}, "leftovers": [], "bill": [], "refusals": {}, "errors": {}, "unread": [], "is_read": False}
+        return {"names": {}, "leftovers": [], "bill": [], "refusals": {}, "errors": {}, "unread": {}, "is_read": False}
     # Hosts without a provider differ only in their journals, and there may be a thousand.
     alike = {(each.host, each.provider) if each.provider else (each.fleets, each.journals): each for each in members}
     options = {"step": step, "members": plain([asdict(each) for each in alike.values()]), "partial": is_partial}

@@ -21,18 +21,25 @@ def is_buying(plan: Json) -> bool:
     return bool(_purchases(plan))
 
 
-def require_plan_within(ceiling: float, survey: Json, plan: Json) -> None:
-    """Count each purchase at its dearest fallback. What does not add to the cost is allowed even above the ceiling."""
-    if unpriced := [f"{step['host']}: {step['target']}" for step in _purchases(plan) if step["hourly_cost"] is None]:
+def require_plan_within(ceiling: float, survey: Json, plan: Json) -> dict[str, float]:
+    """Count each purchase at its dearest fallback, and return the most that each host's new VM may then cost.
+
+    What does not add to the cost is allowed even above the ceiling.
+    """
+    purchases = _purchases(plan)
+    choices = [(step, each) for step in purchases for each in step["candidates"] or [step]]
+    if unpriced := [f"{step['host']}: {each['name']}" for step, each in choices if each["hourly_cost"] is None]:
         raise _unknown(unpriced)
-    added = sum(step["price_ceiling"] or 0 for step in _purchases(plan))
-    if (change := added - sum(step["hourly_saving"] or 0 for step in plan["steps"])) > 0:
-        require_within(ceiling, survey, change)
+    change = sum(step["price_ceiling"] for step in purchases) - sum(
+        step["hourly_saving"] or 0 for step in plan["steps"]
+    )
+    share = (require_within(ceiling, survey, change) if change > 0 else 0) / len(purchases)
+    return {step["host"]: step["price_ceiling"] + share for step in purchases if step["makes_host"]}
 
 
-def require_within(ceiling: float, survey: Json, change: float) -> None:
-    if survey["errors"]:
-        host, error = next(iter(survey["errors"].items()))
+def require_within(ceiling: float, survey: Json, change: float) -> float:
+    """Refuse a change that the ceiling has no room for, and return the room that is left."""
+    for host, error in survey["unread"].items():
         raise FleetError(f"Nothing was bought: {NAME} needs the whole bill, and that of {host} cannot be read. {error}")
     if unpriced := [
         f"{line['kind']} {line['title']} ({line['size']})" for line in survey["bill"] if line["hourly_cost"] is None
@@ -44,6 +51,7 @@ def require_within(ceiling: float, survey: Json, change: float) -> None:
             f"Nothing was bought: the fleet costs {now:,.2f} USD an hour, this run could add {change:,.2f}, and {NAME} "
             f"is {ceiling:g}. Raise it, end something, or rule the dearer fallbacks out with their own max_hourly_cost."
         )
+    return float(ceiling - now - change)
 
 
 def _purchases(plan: Json) -> list[Json]:

@@ -21,6 +21,7 @@ from .._inventory.survey import read_bill
 from .._output.text import printable
 from .._plan.ceiling import ceiling_of, is_buying, require_plan_within
 from .._plan.document import buyers, difference, expiry, lifetime_of, parse_plan
+from .._plan.notes import note
 from .._plan.recheck import APPROVED, RECHECK_VARIABLE, recheck, spend
 from .._plan.session import APPLYING, PLANNING, RECHECKING, Session
 from .._providers.base import ClusterProvider
@@ -82,7 +83,7 @@ def _keep_ceiling(task: Task, make_plan: Callable[[], Json]) -> None:
         )
     if is_buying(plan):
         # What --limit leaves out counts too.
-        require_plan_within(ceiling, read_bill(task, task.variables["groups"]["all"]), plan)
+        note("caps", require_plan_within(ceiling, read_bill(task, task.variables["groups"]["all"]), plan))
 
 
 def _requires_approval(value: Settings) -> bool:

@@ -84,7 +84,7 @@ def _current_bill(task: Task) -> Json:
     try:
         return read_bill(task, surveyed)
     except FleetError as error:
-        return {"bill": [], "leftovers": [], "errors": {task.host: str(error)}, "unread": [task.host]}
+        return {"bill": [], "leftovers": [], "errors": {task.host: str(error)}, "unread": {task.host: str(error)}}
 
 
 def _logins(failures: Collection[str]) -> list[str]:

@@ -94,7 +94,7 @@ def report_audit(task: Task) -> Json:
         datetime.now(timezone.utc),
         settings["horizon_hours"],
         settings["prices"],
-        parse_prices(task.value("gpufleet_prices")),
+        task.value("gpufleet_prices") or {},
     )
     scope = _scope(task)
     if key := settings["group_by"]:

@@ -14,8 +14,9 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ...module_utils._core.errors import FleetError
 from ...module_utils._core.options import has_form, is_blank, is_unset, tidy
+from ...module_utils._core.prices import parse_prices
 from ...module_utils._core.values import Json
-from .variables import DEFAULTS, ENTRY_MAP, NOT_EMPTY, PIN, ROLE_VARIABLES, VARIABLES, VERSION
+from .variables import DEFAULTS, ENTRY_MAP, NOT_EMPTY, PIN, PRICES, ROLE_VARIABLES, VARIABLES, VERSION
 
 # Gives a variable's clean value, or None if it is not set.
 Settings = Callable[[str], Any]
@@ -77,7 +78,7 @@ def clean_form(name: str, written: Any) -> Any:
     clean = tidy(name, rules, written)
     if rules["type"] == "dict" and not isinstance(written, Mapping):
         raise FleetError(f"{name} is text, and must be a mapping. Set it in YAML or JSON, not INI or key=value.")
-    return clean
+    return parse_prices(clean) if has_form(rules, PRICES) else clean
 
 
 def plain(value: Any) -> Any:

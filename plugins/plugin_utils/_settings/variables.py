@@ -18,6 +18,7 @@ VERSION, PIN = form("version"), form("pin")
 NOT_EMPTY = form("not_empty")
 # A map of pools or blocks, which its provider reads.
 ENTRY_MAP = form("entry_map")
+PRICES = form("prices")
 
 _CONSENT = {"type": "bool", "default": False}
 # No role defines these. They feed the roles' defaults, or belong to a whole run.
@@ -37,7 +38,7 @@ FLEET_VARIABLES: Json = {
     "gpufleet_plan": {"type": "raw"},
     "gpufleet_plan_file": {"type": "path"},
     "gpufleet_plan_lifetime": {"type": "raw"},
-    "gpufleet_prices": {"type": "dict"},
+    "gpufleet_prices": {"type": "dict", **PRICES},
     "gpufleet_require_approval": {"type": "raw"},
     "gpufleet_tags": {"type": "dict"},
     "gpufleet_wait_timeout": {**TIMEOUT_OPTION["wait_timeout"], "type": "raw"},

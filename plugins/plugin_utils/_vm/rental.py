@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict, replace
 
 from ansible.errors import AnsibleConnectionFailure
@@ -10,6 +11,7 @@ from ...module_utils._core.deadline import Deadline
 from ...module_utils._core.errors import FleetError, TimedOut
 from ...module_utils._core.values import Json
 from .._output.text import printable
+from .._plan.notes import latest
 from .._task.task import Task
 from .results import empty_vm
 from .rules import GIVE_UP, Change, Declaration, Found, has_address, in_use, judge_change, lacks_no_consent, ssh_options
@@ -114,6 +116,11 @@ class Rental:
 
     def _call(self, probe: bool = False, **more: object) -> Json:
         options = self.declaration.connection | self.declaration.options | more
+        # An offer that the fleet's ceiling was not checked against may have appeared since.
+        if (cap := latest("caps").get(self._task.host)) is not None:
+            options["max_hourly_cost"] = min(
+                max(cap, 0.01), self.declaration.options.get("max_hourly_cost") or math.inf
+            )
         result = self._task.on_controller(self.declaration.module, options, probe)
         self.created += [each["id"] for each in result.get("candidates", ()) if each["outcome"] == "created"]
         return result

@@ -83,6 +83,25 @@ def test_a_provider_that_is_down_is_left_out_unless_a_request_is_unsettled_there
     assert (clouds.held(), "lambda gave no answer, and was left out" in again["warnings"][0]) == (["verda"], True)
 
 
+def test_a_request_whose_vm_took_the_last_stock_is_sent_again_and_is_named_if_it_is_given_up(clouds):
+    own = clouds.lambda_ai.settings
+    own.listing_delay, own.prices[H100["lambda"]] = 60, 1
+    clouds.lambda_ai.after("create_vm", lambda _call: own.sold_out.add(H100["lambda"]))
+    clouds.lambda_ai.drop_reply("create_vm")
+    assert "may be billing" in clouds.place(wait_timeout=1, settle_timeout=2)["warnings"][0]
+
+    [warning] = succeeded(clouds.place())["warnings"]
+    assert ("on lambda" in warning, "it was given up" in warning, len(clouds.creates("lambda"))) == (True, True, 2)
+
+
+def test_new_terms_reach_the_name_at_a_provider_that_can_rename(clouds):
+    succeeded(clouds.place(providers=["lambda"], expires_after="1s"))
+    succeeded(clouds.place(providers=["lambda"], expires_after="7d", protected=True))
+
+    [vm] = succeeded(run_module("lambda_vm_info", clouds.owner))["vms"]
+    assert (vm["expired"], vm["protected"]) == (False, True)
+
+
 def test_it_waits_for_stock_and_keeps_the_old_vm_meanwhile(clouds):
     old = succeeded(clouds.place(providers=["verda"], gpus="L40S"))["vm"]
     clouds.verda.settings.refused = {H100["verda"]}
@@ -90,6 +109,9 @@ def test_it_waits_for_stock_and_keeps_the_old_vm_meanwhile(clouds):
     options = {"providers": ["verda"], "allow_replace": True, "evidence": idle(old["id"])}
     assert "sold out" in clouds.place(**options)["msg"]
     assert actions(clouds.place(check=True, wait_for_stock=True, **options)) == ["terminate", "create"]
+    assert (
+        "create_before_destroy" in clouds.place(wait_for_stock=True, **options | {"providers": ["verda", "ec2"]})["msg"]
+    )
     assert "waiting for stock" in clouds.place(wait_for_stock=True, wait_timeout=1, **options)["msg"]
     assert [vm.id for vm in clouds.verda.live_vms()] == [old["id"]]
 
@@ -120,6 +142,8 @@ def test_the_offers_are_asked_for_at_once_and_come_cheapest_first(clouds):
         ({"countries": ["germany"]}, "ISO codes"),
         ({"provider_options": {"verda": {"client_secrt": "x"}}}, "client_secret"),
         ({"provider_options": {"lyceum": {"country": "eu"}}}, "one country"),
+        ({"provider_options": {"verda": {"ssh_port": 0}}}, "from 1 to 65535"),
+        ({"provider_options": {"verda": {"disk_gib": -5}}}, "above 0"),
         ({"gpus": "3 x H100"}, "8 x H100 80GB SXM"),
     ],
 )

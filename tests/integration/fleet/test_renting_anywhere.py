@@ -101,6 +101,14 @@ def test_the_fleets_ceiling_counts_the_dearest_fallback_and_what_limit_leaves_ou
         planned
     )
     assert "Cost after this plan: 36.64 USD an hour" in planned.stdout
+    capped = {"hosts": hosts, "gpufleet_max_hourly_cost": 1000}
+    assert "none is known for new: 8 x h100-80gb" in failure(
+        anywhere("site.yml", "-l", "new", gpu_vm_providers=["verda", "crusoe"], **capped)
+    )
+    lab.lambda_ai.fail(None, status=403, times=None)
+    assert "needs the whole bill" in failure(anywhere("site.yml", "-l", "new", **capped))
+    lab.lambda_ai.clear_faults()
+    assert "may exist already" in failure(anywhere("site.yml", hosts={"renamed": None}, gpu_vm_gpus="8xH100"))
     dropped = anywhere("gpufleet.core.reap", hosts={"old": None}, gpu_vm_providers=["lambda"])
     assert ("VM old" in succeeded(dropped).stdout, "no longer declared" in dropped.output) == (True, False)
 

@@ -40,9 +40,17 @@ def test_from_the_plan_past_a_lost_reply_to_termination(clouds, provider, flippe
     assert not succeeded(clouds.on(provider))["changed"]
     listed = succeeded(run_module(f"{provider}_vm_info", clouds.owner | {"with_cost": True}))
     assert [(each["id"], each["hourly_cost"]) for each in listed["vms"]] == [(machine.id, price)]
+    assert provider != "verda" or re.search("cuda-?13.0.*docker$", machine.request["image"])
     assert verda.JUPYTER_TOKEN not in json.dumps([made, listed])
 
-    assert "account" in clouds.on(provider, state="absent", when_busy="evict", **OTHER_ACCOUNTS[provider])["msg"]
+    elsewhere = OTHER_ACCOUNTS[provider]
+    # The other account has a key of ours too.
+    succeeded(clouds.on(provider, name="other", wait=False, **elsewhere))
+    succeeded(clouds.on(provider, name="other", state="absent", when_busy="evict", **elsewhere))
+    assert [
+        "account" in clouds.on(provider, state=each, when_busy="evict", allow_replace=True, **elsewhere)["msg"]
+        for each in ("absent", "present")
+    ] == [True] * 2
     assert succeeded(clouds.on(provider, state="absent", evidence=idle(vm["id"])))["terminated"] == [machine.id]
     assert (clouds.held(), clouds.verda.volumes) == ([], set())
 
@@ -127,6 +135,10 @@ def test_ec2_takes_the_fleets_free_slot_first_and_never_a_pools(clouds):
     assert (first["vm"]["reservation"], first["plan"][0]["hourly_cost"]) == (own.id, 0)
     assert "192 vCPUs, and the quota is 0" in clouds.on("ec2", name="second")["msg"]
     assert "sold out" in clouds.on("ec2", name="second", capacity_types="reserved")["msg"]
+    block.end_date = datetime.now(UTC) + timedelta(hours=2)
+    assert (
+        "before the VM would" in clouds.on("ec2", name="second", reservation_ids=[block.id], expires_after="3d")["msg"]
+    )
     assert succeeded(clouds.on("ec2", name="second", reservation_ids=[block.id]))["vm"]["reservation"] == block.id
 
     books.settings.vcpu_quota = 1000
@@ -138,10 +150,11 @@ def test_ec2_buys_nothing_that_nobody_could_reach_and_prices_spot_from_its_histo
     assert "no security group office that admits SSH" in clouds.on("ec2", security_groups="office")["msg"]
     assert clouds.aws.writes() == []
 
+    clouds.aws.fail("RunInstances", "InsufficientFreeAddressesInSubnet", 400)
     made = succeeded(clouds.on("ec2", capacity_types=["on-demand", "spot"]))
 
     assert (made["vm"]["capacity_type"], made["plan"][0]["hourly_cost"]) == ("spot", pytest.approx(22.016))
-    assert [call.name for call in clouds.aws.writes()] == ["ec2:RunInstances"]
+    assert [call.name for call in clouds.aws.writes()] == ["ec2:RunInstances"] * 2
 
 
 def test_ec2_is_sent_the_same_token_again_and_a_vm_outside_the_listed_regions_is_still_ended(clouds):

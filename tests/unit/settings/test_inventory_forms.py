@@ -95,7 +95,7 @@ def test_a_misspelt_key_is_refused_with_the_nearest_one(name):
     for path, value in places(clean):
         if is_option(path):
             key = path[-1]
-            for slip in {key[:-2] + key[-1] + key[-2], key[:-1], key + "s"} - {key, "instance_type"}:
+            for slip in {key[:-2] + key[-1] + key[-2], key[:-1], key + "s"} - {key, "instance_type", *VARIABLES}:
                 refusal = str(outcome(edited(clean, path, value, slip)))
                 assert re.search(f"'{slip}'.*Did you mean '{key}'", refusal), refusal
 

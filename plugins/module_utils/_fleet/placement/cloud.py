@@ -13,7 +13,7 @@ from ..._core.errors import FleetError, ServiceError
 from ..._core.module import STATE_OPTION
 from ..._core.values import Json
 from ..._journal.ledger import Attempt
-from ..._vm.cloud import PLACED, Cloud, Hardware, IsWanted, Offer, Vm
+from ..._vm.cloud import PLACED, Cloud, Hardware, IsWanted, Offer, State, Vm
 from ..providers import CLOUDS
 from .sellers import SELLER_OPTIONS, ask_at_once, given_options, listed_providers, options_of
 
@@ -58,7 +58,9 @@ class Placement(Cloud):
 
     def offers(self, is_wanted: IsWanted) -> list[Offer]:
         self._errors.clear()
-        found = self._ask(dict.fromkeys((*self._selling, *self._involved)), lambda cloud: cloud.offers(is_wanted))
+        found = self._ask(
+            dict.fromkeys((*self._selling, *self._involved)), lambda cloud: cloud.offers(is_wanted), self._involved
+        )
         return [
             replace(
                 offer,
@@ -107,8 +109,18 @@ class Placement(Cloud):
         vm = self._clouds[name].find(vm_id)
         return self._own(name, vm) if vm else None
 
-    def confirm_absence(self, vm_id: str) -> None:
-        self._clouds[self._provider_of[vm_id]].confirm_absence(vm_id)
+    def proof_of_account(self, hardware: Hardware, public_key: str) -> str:
+        return self._clouds[hardware.provider].proof_of_account(hardware, public_key)
+
+    def confirm_account(self, account: str, proof: str) -> None:
+        self._clouds[account.partition(":")[0]].confirm_account(account, proof)
+
+    def renames(self, vms: Collection[Vm]) -> bool:
+        live = [vm for vm in vms if vm.state is not State.TERMINATED]
+        return bool(live) and all(CLOUDS[vm.hardware.provider].can_rename for vm in live)
+
+    def rename(self, vm_id: str, label: str) -> None:
+        self._clouds[self._provider_of[vm_id]].rename(vm_id, label)
 
     def create(self, label: str, hardware: Hardware, public_key: str) -> str:
         return self._clouds[hardware.provider].create(label, replace(hardware, provider=""), public_key)

@@ -9,9 +9,11 @@ from typing import TypeVar
 
 from ..._core.environment import variable
 from ..._core.errors import FleetError, some, unknown_key
-from ..._core.options import by_name, validated
+from ..._core.json_api import is_plain_url
+from ..._core.options import about, by_name, validated
 from ..._core.ssh_keys import misplaced_secrets
 from ..._core.values import Json, distinct
+from ..._vm.cloud import ssh_port
 from ..._vm.countries import countries_in
 from ..providers import CLOUDS
 
@@ -51,6 +53,12 @@ def options_of(provider: str, given: Mapping[str, object]) -> Json:
     cloud, place = CLOUDS[provider], f"provider_options.{provider}"
     spec = cloud.connection_options | cloud.vm_options | {"country": {"type": "raw"}}
     own = validated({name: rules for name, rules in spec.items() if name != "state"}, given, place)
+    with about(f"In {place}"):
+        ssh_port(own)
+        if own.get("api_url") and not is_plain_url(own["api_url"].strip()):
+            raise FleetError("api_url is not a plain URL. Write it like https://api.example.com.")
+        if own.get("disk_gib", 1) < 1:
+            raise FleetError(f"disk_gib is {own['disk_gib']}. Give a number above 0, or leave it out.")
     if len(countries := countries_in([own["country"]] if own["country"] is not None else ())) > 1:
         raise FleetError(
             f"{place}.country is {own['country']}. Give one country, such as {some(sorted(countries), 2)}."

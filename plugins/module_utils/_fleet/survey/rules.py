@@ -171,10 +171,10 @@ def namesakes(member: Member, holdings: Sequence[Holding], leftovers: Sequence[H
 
 
 def check_purchases(
-    member: Member, members: Sequence[Member], holdings: Sequence[Holding], leftovers: Sequence[Holding]
+    member: Member, holdings: Sequence[Holding], leftovers: Sequence[Holding], members: Sequence[Member] = ()
 ) -> None:
     """Refuse a purchase while something that no host declares could be the same thing under its old name."""
-    same_host = [each for each in members if each.host == member.host] if member.is_placed else [member]
+    same_host = [member, *(each for each in members if member.is_placed and each.host == member.host)]
     for item in member.items or ():
         if member.allow_duplicate or not all(_is_to_be_bought(each, item, holdings) for each in same_host):
             continue

@@ -81,7 +81,7 @@ def take_survey(options: Json, deadline: Deadline, check_mode: bool) -> Json:
             rules.check_names(member, members)
             rules.check_fleet_move(member, leftovers)
             rules.check_blocks(member, holdings)
-            rules.check_purchases(member, members, holdings, leftovers)
+            rules.check_purchases(member, holdings, leftovers, members)
             if reading.journal and options["step"] in ("prepare", "guard") and not check_mode:
                 pools = rules.unmarked_pools(member, holdings) | names.get(member.host, {})
                 journals.remember(reading.journal, member, pools, deadline)
@@ -95,7 +95,7 @@ def take_survey(options: Json, deadline: Deadline, check_mode: bool) -> Json:
         "bill": list(rules.bill(members, holdings, ours)) if options["step"] in ("prepare", "report") else [],
         "refusals": refusals,
         "errors": errors,
-        "unread": sorted({each.host for each in members if each.in_play and readings[_source(each)].error}),
+        "unread": {each.host: error for each in members if each.in_play and (error := readings[_source(each)].error)},
         "warnings": [*warnings, *_blind_spots(members, readings)] if sees_all else [],
     }
 

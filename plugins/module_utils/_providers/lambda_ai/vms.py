@@ -10,7 +10,7 @@ from ..._core.marks import TAG_PREFIX
 from ..._core.module import STATE_OPTION
 from ..._core.values import Json
 from ..._journal.send import Refused, made_nothing
-from ..._vm.account_keys import KeyKeepingCloud
+from ..._vm.account_keys import KeyKeepingCloud, key_name
 from ..._vm.cloud import (
     IMAGE_OPTIONS,
     SSH_PORT_OPTION,
@@ -19,7 +19,6 @@ from ..._vm.cloud import (
     Offer,
     State,
     Vm,
-    preparing,
     reading,
     ssh_port,
 )
@@ -52,7 +51,8 @@ class LambdaCloud(KeyKeepingCloud):
     can_rename = True
 
     def __init__(self, options: Json, deadline: Deadline) -> None:
-        self._api, self._deadline = Lambda(options, deadline), deadline
+        super().__init__(deadline)
+        self._api = Lambda(options, deadline)
         self._image, self._port = options.get("image"), ssh_port(options)
 
     def offers(self, is_wanted: IsWanted) -> list[Offer]:
@@ -85,22 +85,24 @@ class LambdaCloud(KeyKeepingCloud):
 
     def keys(self) -> dict[str, str]:
         with reading(self._api.unexpected):
-            return {each["name"]: each["name"] for each in self._api.call("ssh-keys")}
+            return {each["id"]: each["name"] for each in self._api.call("ssh-keys")}
 
     def add_key(self, name: str, public_key: str) -> str:
         try:
-            self._api.call("ssh-keys", body={"name": name, "public_key": public_key}, repeatable=False)
+            with reading(self._api.unexpected):
+                return str(
+                    self._api.call("ssh-keys", body={"name": name, "public_key": public_key}, repeatable=False)["id"]
+                )
         except ServiceError as error:
             # Names are unique, and another host's task may have just added it.
-            if error.status != 400 or name not in self.keys():
-                raise
-        return name
+            if error.status == 400 and (added := [key_id for key_id, each in self.keys().items() if each == name]):
+                return added[0]
+            raise
 
     def create(self, label: str, hardware: Hardware, public_key: str) -> str:
-        with preparing(hardware):
-            key = self.key_for(public_key)
+        self.proof_of_account(hardware, public_key)
         body: Json = {"region_name": hardware.location, "instance_type_name": hardware.hardware_profile, "name": label}
-        body |= {"ssh_key_names": [key], "tags": [{"key": CREATED_TAG, "value": f"{time.time():.3f}"}]}
+        body |= {"ssh_key_names": [key_name(public_key)], "tags": [{"key": CREATED_TAG, "value": f"{time.time():.3f}"}]}
         body |= {"image": {"family": self._image}} if self._image else {}
         try:
             with reading(self._api.unexpected):

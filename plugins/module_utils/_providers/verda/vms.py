@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -39,7 +40,6 @@ STATES = {
     **dict.fromkeys(("discontinued", "notfound"), State.TERMINATED),
 }
 MARK_TAG = "gpufleet"
-USUAL_IMAGE = "ubuntu-24.04-cuda-13.0-open-docker"
 
 
 class VerdaCloud(KeyKeepingCloud):
@@ -49,7 +49,8 @@ class VerdaCloud(KeyKeepingCloud):
     vm_options = STATE_OPTION | IMAGE_OPTIONS | DISK_OPTION
 
     def __init__(self, options: Json, deadline: Deadline) -> None:
-        self._api, self._deadline = Verda(options, deadline), deadline
+        super().__init__(deadline)
+        self._api = Verda(options, deadline)
         self._options, self._port = options, ssh_port(options)
 
     def offers(self, is_wanted: IsWanted) -> list[Offer]:
@@ -81,14 +82,15 @@ class VerdaCloud(KeyKeepingCloud):
 
     def keys(self) -> dict[str, str]:
         with reading(self._api.unexpected):
-            return {each["name"]: each["id"] for each in self._api.get("ssh-keys")}
+            return {each["id"]: each["name"] for each in self._api.get("ssh-keys")}
 
     def add_key(self, name: str, public_key: str) -> str:
         return self._api.create("ssh-keys", {"name": name, "key": public_key})
 
     def create(self, label: str, hardware: Hardware, public_key: str) -> str:
         with preparing(hardware):
-            image, key = self._options.get("image") or self._usual_image(hardware), self.key_for(public_key)
+            image = self._options.get("image") or self._usual_image(hardware)
+        key = self.proof_of_account(hardware, public_key)
         is_spot, hostname = hardware.capacity_type == SPOT, label[-60:].lstrip("-")
         # By default a reclaimed VM leaves its disk behind, which goes on billing.
         disk = {"name": hostname, "size": self._options["disk_gib"]} | (
@@ -136,11 +138,23 @@ class VerdaCloud(KeyKeepingCloud):
         return list(self._api.get("instance-types", currency="usd"))
 
     def _usual_image(self, hardware: Hardware) -> str:
-        """Choose an Ubuntu with a driver. Older GPUs refuse the newer images."""
+        """Choose an Ubuntu with a driver, among the images that the type takes. Their names come in two forms."""
         with reading(self._api.unexpected):
             own = (each for each in self._types() if each["instance_type"] == hardware.hardware_profile)
-            images = [name for each in own for name in each["supported_os"] if name.startswith("ubuntu-")]
-        return USUAL_IMAGE if USUAL_IMAGE in images or not images else str(max(images))
+            images = [
+                name for each in own for name in each["supported_os"] if re.fullmatch(r"(ubuntu-)?\d\d\.04\b.*", name)
+            ]
+        # Those with cc are for confidential computing.
+        if not (usable := [name for name in images if "cc" not in re.split(r"[.-]", name)]):
+            raise Refused(
+                f"Verda lists no Ubuntu for {hardware.hardware_profile}. Set image.", "no image", try_next=True
+            )
+        return str(
+            max(
+                usable,
+                key=lambda name: ("cuda" in name, "24.04" in name, "docker" in name, name.removeprefix("ubuntu-")),
+            )
+        )
 
     def _row(self, vm_id: str) -> Json | None:
         try:

@@ -129,7 +129,7 @@ def _judge_claim(tally: Tally, cluster: AuditedEks, pool: str, claim: Json, is_c
         kind = claim["instance_type"] or "unknown type"
         price, basis = _price(tally, cluster, pool, kind)
         if claim["capacity_type"] == "spot" and basis != DECLARED:
-            spot = dig(cluster.readings, "prices", "spot_prices", kind, claim.get("zone"))
+            spot = dig(cluster.readings, "prices", "spot_prices", kind, claim.get("zone") or "")
             price, basis = (spot, LISTED) if spot else (price, AT_MOST if basis == LISTED else basis)
         tally.charge("eks", f"{cluster.host}/{pool}", claim["instance_id"], kind, 1, (price, basis))
     if not claim["terminating"] and (when := tally.ends_soon(f"{cluster.host}/{name}", claim["expires_at"])):

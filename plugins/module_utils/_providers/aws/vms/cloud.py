@@ -54,6 +54,8 @@ SOLD_OUT = (
     "ReservationCapacityExceeded",
     "IdempotentInstanceTerminated",
 )
+# These hold for one zone or Region, so another may do.
+LOCAL = ("InsufficientFreeAddressesInSubnet", "InvalidAMIID.NotFound", "ParameterNotFound", "PendingVerification")
 OVER_QUOTA = ("VcpuLimitExceeded", "InstanceLimitExceeded", "MaxSpotInstanceCountExceeded")
 NO_SUCH_INSTANCE = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
 PLACE_OPTIONS: Json = {
@@ -108,7 +110,7 @@ class Ec2Cloud(Cloud):
 
     def create(self, label: str, hardware: Hardware, public_key: str) -> str:
         region = self._regions[_region_name(hardware.location or "")]
-        with preparing(hardware):
+        with preparing(hardware, LOCAL):
             request = self._launch(region, hardware, public_key)
         tags = [{"Key": key, "Value": label} for key in ("Name", MARK_TAG)]
         request["TagSpecifications"] = [{"ResourceType": kind, "Tags": tags} for kind in ("instance", "volume")]
@@ -116,7 +118,7 @@ class Ec2Cloud(Cloud):
             # The label holds the journal's token, so EC2 answers a request that is sent again with the same instance.
             reply = region.aws.call("ec2", "run_instances", repeatable=False, ClientToken=digest(label, 64), **request)
         except ServiceError as error:
-            try_next = error.code in (*SOLD_OUT, *OVER_QUOTA)
+            try_next = error.code in (*SOLD_OUT, *LOCAL, *OVER_QUOTA)
             # A mismatch means that an earlier send has launched something.
             if try_next or (made_nothing(error) and error.code != "IdempotentParameterMismatch"):
                 message = f"Cannot create a VM ({hardware}). {error}"

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from ...._core.errors import some
 from ...._core.marks import TAG_PREFIX, Mark
-from ...._core.values import Json, dig
+from ...._core.values import Json, dig, parse_time
 from ...._vm.cloud import ON_DEMAND, RESERVED, SPOT, Hardware, IsWanted, Offer
 from ..client import Aws
 from ..costs import hourly_prices, spot_prices, vcpu_quota
@@ -117,7 +117,8 @@ class Region:
     def _priced(self, types: list[str]) -> Iterator[Offer]:
         for each in (each for each in self._reservations() if each.instance_type in types):
             hardware = self.hardware(each.instance_type, each.availability_zone, RESERVED, each.id)
-            yield Offer(hardware, each.available_instance_count > 0, 0.0)
+            end = parse_time(each.end_date, "EndDate").timestamp() if each.end_date else None
+            yield Offer(hardware, each.available_instance_count > 0, 0.0, ends_at=end)
         on_demand, spot = hourly_prices(self.aws, types), spot_prices(self.aws, types)
         quotas = {family: vcpu_quota(self.aws, family) for family in {name[0] for name in types}}
         for name, zone in sorted(self.ec2.offerings(types)):

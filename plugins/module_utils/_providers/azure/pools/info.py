@@ -22,7 +22,7 @@ def open_cluster(options: Json, deadline: Deadline) -> AksCluster:
 def list_pools(options: Json, deadline: Deadline) -> Json:
     cluster = open_cluster(options, deadline)
     pools = {pool.name: pool.describe() for pool in map(LivePool.parse, cluster.pools())}
-    if options["with_cost"]:
+    if options.get("with_cost"):
         prices = RetailPrices(cluster.azure, cluster.location)
         pools = {name: pool | {"hourly_price": prices.of(pool)} for name, pool in pools.items()}
     return {"pools": pools}
