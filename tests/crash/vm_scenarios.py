@@ -68,10 +68,10 @@ class Place(Scenario):
     purchases = 1
 
     def prepare(self):
-        self.clouds = lyceum, verda, lambda_ai = self.bench.lyceum, self.bench.verda, self.bench.lambda_ai
-        lyceum.settings.refused = {("h100", "on-demand")}
-        verda.settings.prices["8H100.80S.176V"] = 23
-        own = {"verda": {"ssh_port": verda.ssh_port}, "lambda": {"ssh_port": lambda_ai.ssh_port}}
+        self.clouds = _lyceum, verda, lambda_ai = self.bench.lyceum, self.bench.verda, self.bench.lambda_ai
+        verda.settings.refused = {"8H100.80S.176V"}
+        lambda_ai.settings.prices["gpu_8x_h100_sxm5"] = 20
+        own = {"verda": {"location": "FIN-01"}, "lambda": {"ssh_port": lambda_ai.ssh_port}}
         self.options |= {"fleet": "research", "name": "train-01", "ssh_public_key": PUBLIC_KEY, "gpus": "8 x H100"}
         self.options |= {"providers": ["lambda", "verda", "lyceum"], "provider_options": own}
         self.options["settle_timeout"] = self.settle_timeout
@@ -81,7 +81,7 @@ class Place(Scenario):
 
     def reached(self):
         # A cloud that does not answer is left out, so either of the two will do.
-        return [vm.phase for cloud in self.clouds for vm in cloud.live_vms()] == ["running"]
+        return len(self.billing()) == 1
 
 
 class Vm:

@@ -190,9 +190,11 @@ class JsonCloud(CallLog, Machines):
         try:
             call.account = self.authenticate(request, operation)
             self._run_hooks("before", call)
-            with self.lock:
-                call.reply = getattr(self, f"_{operation}")(call.account, params)
-            call.acted = True
+            try:
+                with self.lock:
+                    call.reply, call.acted = getattr(self, f"_{operation}")(call.account, params), True
+            except Refusal as refusal:
+                call.reply, call.error = self.error_reply(refusal), refusal.code
             self._run_hooks("after", call)
         except Refusal as refusal:
             call.error = refusal.code

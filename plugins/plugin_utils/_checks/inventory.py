@@ -82,7 +82,8 @@ def check_names(names: Iterable[str]) -> list[str]:
             continue
         if name.startswith("gpufleet_"):
             raise unknown_key(name, FLEET_VARIABLES, "the inventory")
-        alike = get_close_matches(name, known, n=1, cutoff=LOOK_ALIKE)
+        close = get_close_matches(name, known, cutoff=LOOK_ALIKE)
+        alike = sorted(close, key=lambda each: sorted(each) != sorted(name))[:1]
         # In a short name, two swapped letters are a large part.
         if alike and (sorted(name) == sorted(alike[0]) or get_close_matches(name, alike, cutoff=NEAR_MISS)):
             raise FleetError(f"Unknown variable '{name}'. Did you mean '{alike[0]}'?")

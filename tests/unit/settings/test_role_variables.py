@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.options import SECONDS, SELECTOR, has_form
+from ansible_collections.gpufleet.core.plugins.module_utils._fleet.providers import CLOUDS
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.vm_modules import vm_options
 from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.aws.provider import EksProvider, declared_blocks
 from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.crusoe.provider import CmkProvider
 from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.reading import plain
@@ -18,8 +20,11 @@ ROOT = Path(__file__).resolve().parents[3]
 VM_HOST = {"gpufleet_name": "research", "gpu_vm_provider": "crusoe", "gpu_vm_ssh_public_key": KEY}
 VM_VALUES = {
     **dict.fromkeys(("name", "moved_from", "location", "image", "id", "fleet", "journal"), "other"),
-    **dict.fromkeys(("gpu_count", "max_hourly_cost", "hourly_price", "settle_timeout", "wait_timeout"), 7),
-    **dict.fromkeys(("protected", "allow_replace", "create_before_destroy"), True),
+    **dict.fromkeys(("gpu_count", "disk_gib", "max_hourly_cost", "hourly_price", "settle_timeout", "wait_timeout"), 7),
+    **dict.fromkeys(("protected", "allow_replace", "create_before_destroy", "wait_for_stock"), True),
+    **dict.fromkeys(("security_groups", "subnet_ids", "reservation_ids"), ["other"]),
+    "gpus": ["8 x H100"],
+    "countries": ["eu"],
     "state": "stopped",
     "transport_partition_id": "4e1f",
     "on_failure": "keep",
@@ -43,7 +48,12 @@ HANDED_ON = {
     "option", sorted({name.removeprefix("gpu_vm_") for name in ROLE_VARIABLES["gpu_vm"]} - set(ROLE_ONLY))
 )
 def test_each_variable_of_a_vm_reaches_its_module(option):
-    options = declared(settings(VM_HOST | {f"gpu_vm_{option}": VM_VALUES[option]})).options
+    provider = next(
+        name
+        for name, cloud in CLOUDS.items()
+        if option in vm_options(cloud) and (option != "state" or name == "crusoe")
+    )
+    options = declared(settings(VM_HOST | {"gpu_vm_provider": provider, f"gpu_vm_{option}": VM_VALUES[option]})).options
 
     assert options[option] == VM_VALUES[option]
     assert declared(settings(VM_HOST)).options.get(option) != VM_VALUES[option]
