@@ -1,9 +1,11 @@
 """What a host's variables mean to the collection, and the ways in which a person might have written them."""
 
 import json
+from dataclasses import replace
 
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils._core.options import validated
+from ansible_collections.gpufleet.core.plugins.module_utils._fleet.placement.sellers import given_options, options_of
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.blocks.spec import BlockSpec
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.karpenter.spec import PoolSpec
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pool_map import parse_pools
@@ -21,6 +23,7 @@ ROLE_BY_VARIABLE = {
     "aks_node_pools": "aks",
     "cmk_node_pools": "cmk",
     "gpu_vm_provider": "gpu_vm",
+    "gpu_vm_providers": "gpu_vm",
 }
 ENTRIES = {"eks_node_pools": eks.POOL_SPEC, "eks_capacity_blocks": eks.BLOCK_SPEC, "cmk_node_pools": cmk.POOL_SPEC}
 # They are another program's documents, which are handed on as they are.
@@ -45,9 +48,17 @@ def meaning(written):
         "blocks": specs(BlockSpec, "eks_capacity_blocks", eks.declared_blocks(value)),
         "cmk": specs(CrusoePoolSpec, "cmk_node_pools", cmk.CmkProvider().pools(value)),
         "aks": parse_pools(AksProvider().pools(value)),
-        "vm": "gpu_vm_provider" in written and declared(value),
+        "vm": bool({"gpu_vm_provider", "gpu_vm_providers"} & set(written)) and as_read(declared(value)),
         "rest": {name: value(name) for name in plain},
     }
+
+
+def as_read(vm):
+    """provider_options is handed to the module as it was written, and read there."""
+    if "provider_options" not in vm.connection:
+        return vm
+    read = {name: options_of(name, own) for name, own in given_options(vm.connection).items()}
+    return replace(vm, connection=vm.connection | {"provider_options": read})
 
 
 def places(document, path=()):

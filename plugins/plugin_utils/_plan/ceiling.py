@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ...module_utils._core.errors import FleetError, some
 from ...module_utils._core.steps import BILLABLE
 from ...module_utils._core.values import Json
@@ -12,7 +14,7 @@ NAME = "gpufleet_max_hourly_cost"
 
 
 def ceiling_of(value: Settings) -> float | None:
-    if (ceiling := value(NAME)) is not None and not float(ceiling) > 0:
+    if (ceiling := value(NAME)) is not None and not 0 < float(ceiling) < math.inf:
         raise FleetError(f"{NAME} is {ceiling}. Give USD above 0, or unset it.")
     return None if ceiling is None else float(ceiling)
 

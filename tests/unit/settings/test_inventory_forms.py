@@ -33,6 +33,7 @@ MORE = {
         ("aks_node_pools", "gpu", "osmo"): {"enabled": False},
         ("osmo_mode",): "configmap",
     },
+    "anywhere": {("gpu_vm_ssh_public_keys",): forms.KEY},
     "crusoe": {
         ("cmk_node_pools", "h100", "node_taints"): ["a=b:NoSchedule", "c:NoExecute"],
         ("cmk_node_pools", "h100", "node_labels"): {"team": "vision"},
@@ -93,7 +94,8 @@ def test_any_value_or_key_may_be_untidy(name):
 def test_a_misspelt_key_is_refused_with_the_nearest_one(name):
     clean = example(name)
     for path, value in places(clean):
-        if is_option(path):
+        # EC2 has both region and regions, so a slip of one is as near to the other.
+        if is_option(path) and path[-1] != "regions":
             key = path[-1]
             for slip in {key[:-2] + key[-1] + key[-2], key[:-1], key + "s"} - {key, "instance_type", *VARIABLES}:
                 refusal = str(outcome(edited(clean, path, value, slip)))

@@ -22,7 +22,7 @@ VM_VALUES = {
     **dict.fromkeys(("name", "moved_from", "location", "image", "id", "fleet", "journal"), "other"),
     **dict.fromkeys(("gpu_count", "disk_gib", "max_hourly_cost", "hourly_price", "settle_timeout", "wait_timeout"), 7),
     **dict.fromkeys(("protected", "allow_replace", "create_before_destroy", "wait_for_stock"), True),
-    **dict.fromkeys(("security_groups", "subnet_ids", "reservation_ids"), ["other"]),
+    **{name: ["other"] for name in ("security_groups", "subnet_ids", "reservation_ids")},
     "gpus": ["8 x H100"],
     "countries": ["eu"],
     "state": "stopped",

@@ -59,7 +59,9 @@ def options_of(provider: str, given: Mapping[str, object]) -> Json:
             raise FleetError("api_url is not a plain URL. Write it like https://api.example.com.")
         if own.get("disk_gib", 1) < 1:
             raise FleetError(f"disk_gib is {own['disk_gib']}. Give a number above 0, or leave it out.")
-    if len(countries := countries_in([own["country"]] if own["country"] is not None else ())) > 1:
+    with about(f"In {place}.country"):
+        countries = countries_in([own["country"]] if own["country"] is not None else ())
+    if len(countries) > 1:
         raise FleetError(
             f"{place}.country is {own['country']}. Give one country, such as {some(sorted(countries), 2)}."
         )

@@ -11,6 +11,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -85,7 +86,8 @@ def main(duration: float, timeout: float) -> None:
     during = _report()
     _wait_until(are_done, end)
     runs = [child.end() for child in children]
-    print(MARKER + json.dumps({"before": before, "during": during, "after": _report(), "runs": runs}), flush=True)
+    sys.stdout.write(MARKER + json.dumps({"before": before, "during": during, "after": _report(), "runs": runs}) + "\n")
+    sys.stdout.flush()
 
 
 def _groups(report: str) -> list[str | None]:

@@ -88,7 +88,8 @@ class Worker:
     def _publish(self, subject: dict[str, Any], **fields: object) -> None:
         with self._lock:
             subject.update(fields)
-            print(json.dumps(self._state), file=self._output, flush=True)
+            self._output.write(json.dumps(self._state) + "\n")
+            self._output.flush()
 
 
 def is_supported(gpu: dict[str, Any]) -> bool:
