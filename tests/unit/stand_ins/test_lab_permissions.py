@@ -10,7 +10,7 @@ from lab.calls import Call, Refusal
 @pytest.mark.parametrize(
     ("service", "operation", "params"),
     [
-        ("ec2", "TerminateInstances", {}),
+        ("ec2", "DeleteVpc", {}),
         ("s3", "DeleteObject", {"Key": "gpufleet/record.json"}),
         ("s3", "PutObject", {"Key": "elsewhere/record.json"}),
     ],
