@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 
+from ansible_collections.gpufleet.core.plugins.module_utils._core.prices import PRICES_OPTION
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.connection import KUBE_OPTIONS
 from ansible_collections.gpufleet.core.plugins.module_utils._kube.nodes.retire import NODE_CHANGES
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.login import AZURE_OPTIONS
@@ -24,7 +25,9 @@ def use_only(monkeypatch, home, variables):
 
 
 def options_for(node_pools, **options):
-    return validated(POOLS_OPTIONS | AZURE_OPTIONS | KUBE_OPTIONS, COMMON | {"node_pools": node_pools} | options)
+    return validated(
+        POOLS_OPTIONS | PRICES_OPTION | AZURE_OPTIONS | KUBE_OPTIONS, COMMON | {"node_pools": node_pools} | options
+    )
 
 
 def run(node_pools, check=False, **options):

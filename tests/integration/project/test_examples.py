@@ -17,6 +17,7 @@ SETTINGS = "{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: de
 FILES = {
     ".ssh/id_ed25519.pub": KEY,
     "terraform.tfvars": 'node_pools = { gpu = { vm_size = "Standard_NC40ads_H100_v5" } }\n',
+    "team-keys.pub": KEY,
     "quota.yml": SETTINGS % "quota",
     "queues.yml.j2": SETTINGS % "queues",
 }
@@ -68,7 +69,7 @@ def plan_the_manual(play, home, cluster):
         uid = cluster.get("Namespace", "kube-system")["metadata"]["uid"]
         inventory = {group: {"hosts": {}} for group in lab}
         for name, group, variables in (each for each in manual.declarations() if each[1] in lab):
-            declared = inventory[group]["hosts"][name] = example_variables(group) | variables | lab[group]
+            declared = inventory[group]["hosts"][name] = example_variables(group, variables) | variables | lab[group]
             if group == "gpu_clusters":
                 declared["gpufleet_connection"] = variables.get("gpufleet_connection", {}) | {"cluster_uid": uid}
         (home / "manual.yml").write_text(yaml.safe_dump(inventory))
@@ -107,8 +108,10 @@ def host(host_lab):
     host_lab.remove(added)
 
 
-def example_variables(group):
+def example_variables(group, fragment):
     """What a fragment of the manual leaves out."""
+    if "gpu_vm_providers" in fragment:
+        return {"gpufleet_name": "research", "gpufleet_journal": "s3://acme-ops/gpufleet"}
     [(_group, variables)] = manual.hosts_of(yaml.safe_load((manual.EXAMPLES / f"{EXAMPLE_OF[group]}.yml").read_text()))
     for_its_own_hardware = ("osmo_default_pool", "gpu_vm_max_hourly_cost")
     return {name: value for name, value in variables.items() if name not in for_its_own_hardware}

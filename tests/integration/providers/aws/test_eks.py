@@ -9,6 +9,7 @@ from fleets import GATES, add_lustre, eks_fleet, succeeded
 from lab import permissions
 from lab.karpenter import crds
 from lab.system import REPOSITORY, wait_until
+from vm_driver import PUBLIC_KEY
 
 EXAMPLE = REPOSITORY / "inventories/example/b200-fsx.yml"
 INTERFACE = ("networkCardIndex", "deviceIndex", "interfaceType")
@@ -206,9 +207,24 @@ def test_the_documented_policy_is_exactly_what_the_modules_call(aws, ansible, cl
         ("ec2_capacity_probe", {"fleet": "research", "instance_types": ["g6e.4xlarge"]}),
         ("ec2_capacity_block", block | {"fleet": "research", "extend_to": extended}),
     ]
-    play = {"hosts": "localhost", "gather_facts": False, "tasks": [{f"gpufleet.core.{n}": a} for n, a in tasks]}
+    vm = {
+        "fleet": "research",
+        "name": "vm",
+        "gpus": "L40S:1",
+        "ssh_public_key": PUBLIC_KEY,
+        "ssh_port": aws.admit_ssh(),
+    }
+    spot = vm | {"name": "spot", "capacity_types": ["spot"]}
+    journal = {"GPUFLEET_JOURNAL": aws.add_bucket()}
 
-    succeeded(ansible.playbook([play], [], env={"GPUFLEET_JOURNAL": aws.add_bucket()}))
+    def run(*tasks):
+        play = {"hosts": "localhost", "gather_facts": False, "tasks": [{f"gpufleet.core.{n}": a} for n, a in tasks]}
+        succeeded(ansible.playbook([play], [], env=journal))
+
+    run(*tasks, ("ec2_vm", vm))
+    [machine] = aws.launches.live_vms()
+    machine.phase = "stopped"
+    run(("ec2_vm", vm), ("ec2_vm", spot), ("ec2_vm", vm | {"state": "absent", "when_busy": "evict"}))
 
     allowed = {action for statement in permissions.aws_statements() for action in statement["Action"]}
     assert {call.name for call in aws.calls()} - {"sts:GetCallerIdentity"} == allowed - {"s3:ListBucket"}
