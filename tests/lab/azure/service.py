@@ -124,7 +124,7 @@ class Azure(CallLog):
         """Make this control plane the cluster's. It then accepts Entra ID's tokens, and machines join it."""
         with self._lock:
             self._machines.cluster = cluster
-            cluster.authenticator.entra = lambda token: self.entra.accepts(token, AKS_AUDIENCE)
+            cluster.authenticator.verifier = lambda token: self.entra.accepts(token, AKS_AUDIENCE)
             for pool in self._pools.all.values():
                 pool.machines.clear()
                 for _machine in range(pool.properties["count"]):

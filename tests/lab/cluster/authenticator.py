@@ -1,4 +1,4 @@
-"""Stands in for the authenticator that EKS or AKS puts behind its API server."""
+"""Stands in for the authenticator that EKS, AKS or GKE puts behind its API server."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Authenticator:
     def reset(self) -> None:
         # The API server remembers any accepted token for 10 s, which no flag changes. Expiry can show that late.
         self.token_lifetime: float = 900
-        self.entra: Callable[[str], bool] | None = None  # set while the cluster is an AKS cluster
+        self.verifier: Callable[[str], bool] | None = None  # set while the cluster is on AKS or GKE
         self.accepted: list[str] = []
         self.refusals: list[str] = []
 
@@ -26,14 +26,14 @@ class Authenticator:
         review = json.loads(request.body)
         token = review["spec"]["token"]
         try:
-            if self.entra:
-                if not self.entra(token):
-                    raise ValueError("the token is not a live one for AKS")
+            if self.verifier:
+                if not self.verifier(token):
+                    raise ValueError("the token is not a live one for this cluster")
             elif verify_eks_token(token, self._cluster, self.token_lifetime) != ACCOUNT:
                 raise ValueError("the identity has no access entry")
         except ValueError as error:
             self.refusals.append(str(error))
             return json_reply({**review, "status": {"authenticated": False}})
         self.accepted.append(token)
-        user = {"username": "service-principal" if self.entra else ACCOUNT.arn, "groups": [PRODUCT_GROUP]}
+        user = {"username": "service-principal" if self.verifier else ACCOUNT.arn, "groups": [PRODUCT_GROUP]}
         return json_reply({**review, "status": {"authenticated": True, "user": user}})

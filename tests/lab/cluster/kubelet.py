@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab import cuda
+from lab.cluster import gke_plugin
 from lab.cluster.api import Api, is_deleting, name_of, timestamp
 from lab.cluster.pods import GPU, has_ended
 from lab.web import Json, Reply, Request
@@ -24,6 +26,7 @@ GPU_MODELS = {
     "L4": ("NVIDIA L4", 23034),
     "L40S": ("NVIDIA L40S", 46068),
     "A100": ("NVIDIA A100-SXM4-40GB", 40960),
+    "A100-80GB": ("NVIDIA A100-SXM4-80GB", 81920),
     "H100": ("NVIDIA H100 80GB HBM3", 81559),
     "H200": ("NVIDIA H200", 143771),
     "B200": ("NVIDIA B200", 183359),
@@ -45,6 +48,8 @@ class KubeletSettings:
     # By node: the cards that nvidia-smi sees, if fewer than it offers, and elements for its last GPU's report.
     cards: dict[str, int] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
+    # By node: its driver, if not `driver_version`.
+    drivers: dict[str, str] = field(default_factory=dict)
     # The nodes on which a GPU has left the bus.
     lost: set[str] = field(default_factory=set)
     # The nodes on which a container outlives its program, whose child is stuck in the driver.
@@ -113,6 +118,10 @@ class Kubelet:
         node = self._api.get("Node", pod["spec"]["nodeName"])
         if node is None or MODEL_ANNOTATION not in node["metadata"].get("annotations", {}):
             return
+        if message := gke_plugin.refusal(pod, node):
+            status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
+            self._api.patch(pod, {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}, "status")
+            return
         statuses = [self._run(pod, container, node) for container in pod["spec"]["containers"]]
         phase = _phase([each["state"] for each in statuses], pod["spec"]["restartPolicy"])
         ready = str(all(each["ready"] for each in statuses))
@@ -141,6 +150,8 @@ class Kubelet:
 
     def _execute(self, container: Json, node: Json) -> tuple[int | None, str]:
         """The exit code, which is None while the command runs, and the log."""
+        if gke_plugin.serves(node) and (failure := gke_plugin.failure(container)):
+            return failure
         if container.get("command", [""])[0] == "python3" and container["name"] == "load":
             return self._run_python(container, node)
         if "dcgmi diag" in container.get("command", [""])[-1]:
@@ -175,6 +186,11 @@ class Kubelet:
         uuids, faults = re.findall("<uuid>(.*)</uuid>", report), self.settings.load_faults.get(name, {})
         with tempfile.TemporaryDirectory() as directory:
             environment = cuda.machine(Path(directory), GPU_MODELS[model][0], uuids, report, faults)
+            if gke_plugin.serves(node):
+                if not gke_plugin.finds(container, "PATH", gke_plugin.PROGRAMS):
+                    environment["PATH"] = os.defpath
+                if not gke_plugin.finds(container, "LD_LIBRARY_PATH", gke_plugin.LIBRARIES):
+                    del environment["LD_LIBRARY_PATH"]
             command = [sys.executable, *container["command"][1:]]
             done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
         return None if name in self.settings.stuck else done.returncode, done.stdout + done.stderr
@@ -202,7 +218,7 @@ class Kubelet:
 <!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v13.dtd">
 <nvidia_smi_log>
 \t<timestamp>{time.ctime()}</timestamp>
-\t<driver_version>{self.settings.driver_version}</driver_version>
+\t<driver_version>{self.settings.drivers.get(node, self.settings.driver_version)}</driver_version>
 \t<cuda_version>{self.settings.cuda_version}</cuda_version>
 \t<attached_gpus>{count}</attached_gpus>
 {gpus}</nvidia_smi_log>
