@@ -131,6 +131,24 @@ def aks_cluster(cluster, azure):
 
 
 @pytest.fixture
+def google(lab, monkeypatch):
+    """Google Cloud, with Ansible logged in to it. Only here, because a journal in GCS reads the same variables."""
+    for name, value in lab.google.environment.items():
+        monkeypatch.setitem(lab.ansible.environment, name, value)
+    yield lab.google
+    lab.ansible.reset()
+    lab.google.reset()
+
+
+@pytest.fixture
+def gke_cluster(cluster, google):
+    """The regional GKE cluster vision, on ml-east's control plane."""
+    google.add_cluster(cluster)
+    yield cluster
+    google.reset()  # or its groups could write into the next test's cluster
+
+
+@pytest.fixture
 def osmo(lab, request, monkeypatch):
     """OSMO, with Ansible logged in to it. In a test that has a cluster, its workflows run there as pods."""
     lab.osmo.cluster = request.getfixturevalue("cluster") if "cluster" in request.fixturenames else None

@@ -19,6 +19,7 @@ from lab.azure.service import Azure
 from lab.cluster import programs
 from lab.cluster.cluster import Cluster
 from lab.crusoe.service import Crusoe
+from lab.google.service import Google
 from lab.hosts import HostLab
 from lab.hosts import prepare as prepare_hosts
 from lab.hosts import unavailable as hosts_unavailable
@@ -101,6 +102,16 @@ class Lab:
             self.crusoe.add_cluster(cluster)
         return clusters
 
+    def add_gke_clusters(self, inventory: Path) -> list[Cluster]:
+        """Start the GKE clusters of inventories/lab, and put them in its copy. Each costs a control plane."""
+        if "gke_clusters" not in yaml.safe_load(INVENTORY.read_text())["all"]["children"]:
+            return []
+        clusters = [self.cluster(name) for name in _add_group(inventory, "gke_clusters")["hosts"]]
+        for cluster in clusters:
+            self.google.add_cluster(cluster, cluster.name)
+        self.ansible.environment |= self.google.environment
+        return clusters
+
     def add_gpu_vms(self, inventory: Path) -> VmHosts | None:
         """Put the VMs of inventories/lab in its copy. They are SSH hosts, so a lab without those has none."""
         if not self._needs_hosts:
@@ -126,6 +137,10 @@ class Lab:
         return self._stack.enter_context(Azure())
 
     @functools.cached_property
+    def google(self) -> Google:
+        return self._stack.enter_context(Google())
+
+    @functools.cached_property
     def osmo(self) -> Osmo:
         return self._stack.enter_context(Osmo())
 
@@ -142,6 +157,7 @@ class Lab:
         declared = yaml.safe_load(INVENTORY.read_text())
         del declared["all"]["children"]["aks_clusters"]  # until add_aks_cluster
         del declared["all"]["children"]["cmk_clusters"]  # until add_cmk_clusters
+        declared["all"]["children"].pop("gke_clusters", None)  # until add_gke_clusters
         del declared["all"]["children"]["gpu_vms"]  # until add_gpu_vms
         del declared["all"]["children"]["gpu_hosts"]["children"]
         with contextlib.ExitStack() as stack:

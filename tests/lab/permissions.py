@@ -41,5 +41,10 @@ def azure_actions() -> set[str]:
     return {action.lower() for action in json.loads(_block("Azure"))["Actions"]}
 
 
+@functools.cache
+def google_permissions() -> frozenset[str]:
+    return frozenset(yaml.safe_load(_block("Google Cloud"))["includedPermissions"])
+
+
 def kubernetes_objects() -> list[Json]:
     return list(yaml.safe_load_all(_block("Kubernetes")))

@@ -13,7 +13,7 @@ from lab.vms import VmHosts
 
 _TERMINAL_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "EDITOR")
 # Each takes time to start, so a scenario gets only those that it names.
-OPTIONAL_GROUPS = ("aks_clusters", "cmk_clusters", "gpu_vms")
+OPTIONAL_GROUPS = ("aks_clusters", "cmk_clusters", "gke_clusters", "gpu_vms")
 
 
 def run(lab: Lab, inventory: Path, command: list[str], groups: Collection[str] = OPTIONAL_GROUPS) -> int:
@@ -22,6 +22,8 @@ def run(lab: Lab, inventory: Path, command: list[str], groups: Collection[str] =
         lab.add_aks_cluster(inventory)
     if "cmk_clusters" in groups:
         lab.add_cmk_clusters(inventory)
+    if "gke_clusters" in groups:
+        lab.add_gke_clusters(inventory)
     vm_hosts = lab.add_gpu_vms(inventory) if "gpu_vms" in groups else None
     environment = {
         **{name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ},
@@ -44,6 +46,7 @@ def run(lab: Lab, inventory: Path, command: list[str], groups: Collection[str] =
     lab.cluster().raise_crashes()
     lab.crusoe.raise_crashes()
     lab.azure.raise_crashes()
+    lab.google.raise_crashes()
     return status
 
 
