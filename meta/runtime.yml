@@ -22,6 +22,9 @@ action_groups:
     - crusoe_vm
     - crusoe_vm_availability_info
     - crusoe_vm_info
+  google:
+    - gke_node_pools
+    - gke_node_pools_info
   k8s:
     - _load_fence
     - _node_repair
@@ -66,6 +69,8 @@ plugin_routing:
     ec2_price_info: {action_plugin: gpufleet.core._run}
     ec2_vm: {action_plugin: gpufleet.core._run}
     ec2_vm_info: {action_plugin: gpufleet.core._run}
+    gke_node_pools: {action_plugin: gpufleet.core._run}
+    gke_node_pools_info: {action_plugin: gpufleet.core._run}
     gpu_offer_info: {action_plugin: gpufleet.core._run}
     gpu_stack: {action_plugin: gpufleet.core._run}
     gpu_taint: {action_plugin: gpufleet.core._run}

@@ -137,6 +137,31 @@ options:
     type: str
 """
 
+    GOOGLE = r"""
+options:
+  google_project:
+    description:
+      - The Google Cloud project's id.
+      - Defaults to E(GCP_PROJECT), E(GCE_PROJECT) or E(GOOGLE_CLOUD_PROJECT), then to the service account's.
+    type: str
+  google_credentials_file:
+    description:
+      - A service account's key, or another of Google's credentials files.
+      - Defaults to E(GCP_SERVICE_ACCOUNT_FILE), E(GCE_CREDENTIALS_FILE_PATH) or E(GOOGLE_APPLICATION_CREDENTIALS), then
+        to the application default credentials.
+    type: path
+  google_access_token:
+    description:
+      - An access token, which is used before any file and cannot be renewed.
+      - Defaults to E(GOOGLE_OAUTH_ACCESS_TOKEN) or E(GCP_ACCESS_TOKEN).
+    type: str
+  gke_location:
+    description: A GKE cluster's region, or its zone if it is zonal.
+    type: str
+requirements:
+  - google-auth >= 2.27.0, for GKE
+"""
+
     LYCEUM = r"""
 options:
   api_key:
@@ -202,6 +227,11 @@ options:
       - The name of an EKS cluster in O(region). The module then finds the address and renews its own token.
       - A O(kubeconfig) or O(host) that is given as well must lead to this cluster.
     type: str
+  gke_cluster:
+    description:
+      - The name of a GKE cluster in O(gke_location). The module then finds the address and renews its own token.
+      - A O(kubeconfig) or O(host) that is given as well must lead to this cluster.
+    type: str
   cluster_name:
     description:
       - The name of a cluster that no provider vouches for. The kubeconfig's context or cluster of that name is used,
@@ -214,4 +244,4 @@ options:
 
     # For the modules that work on any cluster, so that a new provider changes none of them. Without the annotation,
     # ansible-test would expect a literal.
-    ANY_CLUSTER: str = _combined(_CLUSTER_NAMES, KUBERNETES, AWS, azure.ModuleDocFragment.DOCUMENTATION, CRUSOE)
+    ANY_CLUSTER: str = _combined(_CLUSTER_NAMES, KUBERNETES, AWS, azure.ModuleDocFragment.DOCUMENTATION, CRUSOE, GOOGLE)

@@ -59,10 +59,10 @@ options:
     description:
       - What the GPU nodes already have. V(auto) reads that from the nodes and from Karpenter's pools.
       - V(bare) has nothing, and V(host_driver) has a driver. V(host), V(al2023) and V(aks) have the toolkit too.
-        V(bottlerocket) and V(auto_mode) also have a device plugin.
+        V(bottlerocket), V(auto_mode) and V(gke) also have a device plugin.
       - An AKS pool that was made without its driver cannot be told from its nodes. Use V(bare) for it.
     type: str
-    choices: [auto, bare, host_driver, host, al2023, aks, bottlerocket, auto_mode]
+    choices: [auto, bare, host_driver, host, al2023, aks, bottlerocket, auto_mode, gke]
     default: auto
   hosts_with_driver:
     description: The names of machines whose driver is pinned on the host, for O(platform=auto).

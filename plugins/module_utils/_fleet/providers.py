@@ -8,6 +8,7 @@ from .._providers.aws.vms.cloud import Ec2Cloud
 from .._providers.azure.pools.holdings import AksSurveyor
 from .._providers.crusoe.pools.holdings import CmkSurveyor
 from .._providers.crusoe.vms import CrusoeCloud
+from .._providers.google.pools.holdings import GkeSurveyor
 from .._providers.lambda_ai.vms import LambdaCloud
 from .._providers.lyceum.vms import LyceumCloud
 from .._providers.verda.vms import VerdaCloud
@@ -19,7 +20,7 @@ CLOUDS: dict[str, type[Cloud]] = {
 }
 SURVEYORS: dict[str, Surveyor] = {
     surveyor.provider: surveyor
-    for surveyor in (EksSurveyor(), AksSurveyor(), CmkSurveyor(), *map(VmSurveyor, CLOUDS.values()))
+    for surveyor in (EksSurveyor(), AksSurveyor(), CmkSurveyor(), GkeSurveyor(), *map(VmSurveyor, CLOUDS.values()))
 }
 # For each kind of journal record that stands for a purchase: its provider, and the kind of holding that it buys.
 RECORD_KINDS = {

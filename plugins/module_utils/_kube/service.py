@@ -21,6 +21,8 @@ class NodeImage:
     has_device_plugin: bool = False
     # The name under which its toolkit is known to the container runtime, if that is not the usual one.
     runtime_class: str = ""
+    # False if the service runs the whole stack itself, and the GPU Operator cannot run beside that.
+    takes_operator: bool = True
 
 
 class ManagedKubernetes(ABC):
@@ -56,6 +58,14 @@ class ManagedKubernetes(ABC):
     def platform_of_class(self, kube: Kube, reference: Json) -> str | None:
         """Name the platform of the nodes that Karpenter would launch from a node class."""
         return None
+
+    def driver_directory(self, labels: Mapping[str, str]) -> str | None:
+        """Say where a pod that holds a GPU finds the driver, if the node leaves that off the pod's paths."""
+        return None
+
+    def gives_one_share(self, labels: Mapping[str, str]) -> bool:
+        """Say whether the node's GPUs are divided, and a container may ask for only one part."""
+        return False
 
     def capacity_type(self, labels: Mapping[str, str]) -> str | None:
         """Say whether a node is spot or on-demand, if it is this service's."""

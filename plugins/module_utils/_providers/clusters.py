@@ -11,8 +11,9 @@ from .._kube.service import ManagedKubernetes
 from .aws.eks import Eks
 from .azure.aks import Aks
 from .crusoe.cmk import Cmk
+from .google.gke import Gke
 
-SERVICES: tuple[ManagedKubernetes, ...] = (Eks(), Aks(), Cmk())
+SERVICES: tuple[ManagedKubernetes, ...] = (Eks(), Aks(), Cmk(), Gke())
 
 # The options of a module that works on any cluster.
 CLUSTER_OPTIONS: Json = {

@@ -11,9 +11,10 @@ from .._providers.aws.provider import EksProvider
 from .._providers.azure.provider import AksProvider
 from .._providers.base import ClusterProvider, Provider
 from .._providers.crusoe.provider import CmkProvider
+from .._providers.google.provider import GkeProvider
 from .._settings.reading import Settings
 
-CLUSTER_PROVIDERS: tuple[ClusterProvider, ...] = (EksProvider(), AksProvider(), CmkProvider())
+CLUSTER_PROVIDERS: tuple[ClusterProvider, ...] = (EksProvider(), AksProvider(), CmkProvider(), GkeProvider())
 PLAIN_CLUSTER = Provider()
 VMS, HOSTS = "gpu_vms", "gpu_hosts"
 CLUSTER_GROUPS = tuple(provider.group for provider in (*CLUSTER_PROVIDERS, PLAIN_CLUSTER))

@@ -45,7 +45,7 @@ argument_specs:
       gpu_stack_platform:
         description: What the GPU nodes already have.
         type: str
-        choices: [auto, bare, host_driver, host, al2023, aks, bottlerocket, auto_mode]
+        choices: [auto, bare, host_driver, host, al2023, aks, bottlerocket, auto_mode, gke]
         default: auto
       gpu_stack_hosts_with_driver:
         description: Machines with a driver of their own. Defaults to the hosts that have C(nvidia_driver_version).

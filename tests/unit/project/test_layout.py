@@ -26,7 +26,7 @@ PROVIDERS = {
     "aws": "aws|eks|ec2",
     "azure": "azure|aks|osmo",
     "crusoe": "crusoe|cmk",
-    "google": "google|gcs",
+    "google": "google|gcs|gke",
     # Python has the word too, and there a colon follows it or its parameters.
     "lambda_ai": r"lambda(?![\w ,=*]*:)",
     "lyceum": "lyceum",

@@ -12,7 +12,7 @@ from ..helm.manager import release_of
 from ..helm.plan import OTHER_FLEET, UNNAMED, Release
 from ..helm.spec import Chart, Wanted, as_stored, is_path
 from . import catalogue
-from .catalogue import BRINGS, DEVICE_PLUGIN, NONE, OPERATOR, PLUGIN, SECTIONS, TOOLKIT
+from .catalogue import BRINGS, DEVICE_PLUGIN, NODE_IMAGES, NONE, OPERATOR, PLUGIN, SECTIONS, TOOLKIT
 from .platform import detect_platform
 from .slicing import config_values, named_slicings
 from .spec import StackSpec, pin_path
@@ -59,7 +59,8 @@ def decide(spec: StackSpec, survey: Survey, release: Release | None, ours: Seque
             f"The nodes ({platform}) already have a device plugin that is not ours, so time-slicing and MIG cannot "
             "be set from here. Remove those options, and configure that plugin."
         )
-    if platform == "auto_mode" or (spec.kind == DEVICE_PLUGIN and PLUGIN in off):
+    is_complete = platform in NODE_IMAGES and not NODE_IMAGES[platform].takes_operator
+    if is_complete or (spec.kind == DEVICE_PLUGIN and PLUGIN in off):
         return Decision(platform=platform, notes=(f"No chart is needed: {platform} nodes bring a device plugin.",))
     return _our_release(spec, survey, release, platform, off)
 

@@ -17,6 +17,7 @@ EXPIRY_ANNOTATION = f"{KUBERNETES_PREFIX}expires"
 # Karpenter ignores a pod whose node affinity names hosts, so the nodes to avoid get this label for a while.
 OLD_NODE_LABEL = f"{KUBERNETES_PREFIX}before-test"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
+USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 # These taints say that a node must not get pods just now, so a test does not tolerate them.
 STATE_TAINT_PREFIXES = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "ToBeDeleted")
@@ -55,6 +56,14 @@ def load_container(spec: GpuTestSpec, kind: str, node: Node | None) -> Json:
     command = ["sh", "-c", f"nv-hostengine >&2 && dcgmi {' '.join(dcgm.arguments(spec.dcgm_run))}; true"]
     security = {"runAsUser": 0, "allowPrivilegeEscalation": True, "capabilities": {"add": ["SYS_ADMIN"]}}
     return container | {"image": spec.dcgm_image, "command": command, "securityContext": security}
+
+
+def with_driver_paths(container: Json, directory: str) -> Json:
+    """Put the driver's programs and libraries on a container's paths."""
+    paths = {"PATH": f"{directory}/bin:{USUAL_PATH}", "LD_LIBRARY_PATH": f"{directory}/lib64"}
+    return container | {
+        "env": [*container.get("env", ()), *({"name": key, "value": each} for key, each in paths.items())]
+    }
 
 
 def workload_container(spec: GpuTestSpec, workload: Json, node: Node | None) -> Json:

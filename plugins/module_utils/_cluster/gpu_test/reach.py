@@ -11,6 +11,7 @@ from ..._gpu.findings import FAILED, REBOOT
 from ..._kube.nodes.pods import Pod
 from ..._kube.nodes.sharing import MIG_LABEL, NO_MIG, PLUGIN_CONFIG_LABEL, time_slicing_in
 from ..._kube.nodes.state import GPU_RESOURCE, Node
+from ..._providers.clusters import SERVICES
 from .plan import BUSY, CORDONED, Outcome
 from .spec import GpuTestSpec
 
@@ -18,6 +19,7 @@ from .spec import GpuTestSpec
 MOST_CARDS = 16
 # A device plugin that has been Ready for this long has told the kubelet of its GPUs.
 REGISTERING_SECONDS = 300
+ONE_SHARE = "a pod there gets only one share of a GPU, and so cannot keep jobs away"
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,18 @@ def reach_on(spec: GpuTestSpec, node: Node, pods: Sequence[Pod]) -> Reach:
         return Reach(outcome=problem)
     holders = [pod for pod in pods if pod.node == node.name and pod.gpus]
     is_divided = _is_divided(node)
+    # Where the device plugin mounts the driver, a pod that takes no GPU has no nvidia-smi.
+    can_look = not any(service.driver_directory(node.labels) for service in SERVICES)
     # A scheduler that shares GPUs also counts their memory and cores as resources, beside the shares.
     free = node.gpus - sum(1 if node.gpus > MOST_CARDS and pod.gpus > node.gpus else pod.gpus for pod in holders)
     if free < spec.most_gpus:
-        return Reach(looks=True, outcome=Outcome(BUSY, f"its GPUs are held by {some(map(str, holders), limit=3)}"))
+        return Reach(looks=can_look, outcome=Outcome(BUSY, f"its GPUs are held by {some(map(str, holders), limit=3)}"))
     users = tuple(str(pod) for pod in pods if pod.node == node.name and pod.accelerator and (pod.work or pod.gpus))
-    return Reach(spec.gpu_count if is_divided else free, looks=is_divided or bool(holders), users=users)
+    return Reach(spec.gpu_count if is_divided else free, looks=can_look and (is_divided or bool(holders)), users=users)
+
+
+def gives_one_share(node: Node) -> bool:
+    return any(service.gives_one_share(node.labels) for service in SERVICES)
 
 
 def cards_of(labels: Mapping[str, str]) -> int | None:
@@ -80,6 +88,7 @@ def _is_divided(node: Node) -> bool:
     cards = cards_of(labels) or (int(counted_cards) if counted_cards.isdigit() else MOST_CARDS)
     return (
         node.gpus > cards
+        or gives_one_share(node)
         or node.gpu_resources != (GPU_RESOURCE,)
         or labels.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
         or (time_slicing_in(labels.get(PLUGIN_CONFIG_LABEL)) or 1) > 1

@@ -32,9 +32,10 @@ from .pods import (
     load_container,
     pod_manifest,
     report_container,
+    with_driver_paths,
     workload_container,
 )
-from .reach import Reach, reach_on
+from .reach import ONE_SHARE, Reach, gives_one_share, reach_on
 from .spec import GpuTestSpec
 from .summary import annotations_for, judged_in, summed_up
 from .verdict import judge_pod, untested, with_outliers
@@ -54,6 +55,7 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         self._spec = replace(self._spec, priority_class=harmless_priority(self._priority_classes()))
         self._lifetime = int(deadline.seconds)
         self._lacking: str | None = None
+        self._possible_nodes: Sequence[Node] = ()
         self._probes: list[Probe] = []
         self._started: set[str] = set()
         self._outcomes: dict[str, Outcome] = {}
@@ -217,7 +219,7 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             else:
                 self._add_probes(spec.place, taints)
         elif spec.selection is None:
-            nodes = read_nodes(self._kube, spec.label_selector)
+            self._possible_nodes = nodes = read_nodes(self._kube, spec.label_selector)
             self._add_probes(spec.place, [taint for node in nodes if node.gpus for taint in node.taints])
         else:
             nodes = spec.selection.read(self._kube)
@@ -264,6 +266,8 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
                 self._probes[index] = replace(later, node=name, manifest=manifest)
                 if reach.users or not reach.asks:
                     self._outcomes[later.name] = untested(name, "it is not idle", is_excused=True)
+                elif node and gives_one_share(node):
+                    self._outcomes[later.name] = untested(name, ONE_SHARE, is_excused=True)
 
     def _add_node_probes(self, nodes: Sequence[Node]) -> None:
         pods = read_pods(self._kube, [node.name for node in nodes])
@@ -293,6 +297,8 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             earlier.append(self._add(report.place, node, taints, load_container(spec, kind, node), kind, earlier).name)
             if users:
                 self._outcomes[earlier[-1]] = untested(report.node, f"{some(users, limit=3)} may use a GPU", True)
+            elif node and gives_one_share(node):
+                self._outcomes[earlier[-1]] = untested(node.name, ONE_SHARE, is_excused=True)
         if spec.workload:
             self._add(report.place, node, taints, workload_container(spec, spec.workload, node), WORKLOAD, earlier)
 
@@ -310,6 +316,11 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         return self._probes[-1]
 
     def _manifest(self, name: str, container: Json, node: Node | None, taints: Sequence[Json]) -> Json:
+        # With no node chosen, the pod may land on any that the task selects.
+        nodes = [node] if node else self._possible_nodes
+        directories = (service.driver_directory(each.labels) for service in SERVICES for each in nodes)
+        if container["name"] != WORKLOAD and (directory := next(filter(None, directories), None)):
+            container = with_driver_paths(container, directory)
         return pod_manifest(self._spec, name, container, node, taints, self._lifetime, time.time())
 
     def _add_overflow_probes(self, count: int, taints: Sequence[Json]) -> None:

@@ -27,7 +27,7 @@ EKS_TOKEN_RENEWAL_SECONDS = 300
 class Eks(ManagedKubernetes):
     cluster_option, options = "eks_cluster", AWS_OPTIONS
     gpu_labels: ClassVar = {compute.label("instance-gpu-manufacturer"): "nvidia" for compute in COMPUTES}
-    node_images = (NodeImage("auto_mode", has_device_plugin=True),)
+    node_images = (NodeImage("auto_mode", has_device_plugin=True, takes_operator=False),)
     node_class_kinds = tuple(compute.class_kind.kind for compute in COMPUTES)
 
     def connect(self, options: Json, deadline: Deadline) -> Kube:

@@ -10,12 +10,10 @@ from ..._core.environment import variable
 from ..._core.errors import FleetError, ServiceError
 from ..._journal.store import Conflict, Stored
 from ..._journal.stores.remote import CONNECT_SECONDS, T, failure, missing_library, retrying
+from .login import SIGN_IN
 
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
 _ADVICE = "The bucket must exist, and the credentials need the role Storage Object User on it."
-_SIGN_IN = (
-    "Check GOOGLE_OAUTH_ACCESS_TOKEN or GOOGLE_APPLICATION_CREDENTIALS, or run 'gcloud auth application-default login'."
-)
 
 
 class GcsStore:
@@ -82,7 +80,7 @@ class GcsStore:
             except (TransportError, DataCorruption, HTTPError, OSError) as error:
                 raise failure(self, None, type(error).__name__, _ADVICE) from error
             except GoogleAuthError as error:
-                raise FleetError(f"Google refused the credentials for {self.locate('')}. {_SIGN_IN}") from error
+                raise FleetError(f"Google refused the credentials for {self.locate('')}. {SIGN_IN}") from error
 
         return retrying(self._deadline, send, repeatable)
 
@@ -101,6 +99,6 @@ def _connect() -> Any:
     try:
         credentials = Credentials(token) if token else google.auth.default(_SCOPES)[0]  # type: ignore[no-untyped-call]
     except (GoogleAuthError, OSError, ValueError) as error:
-        raise FleetError(f"No usable Google credentials were found for the journal. {_SIGN_IN}") from error
+        raise FleetError(f"No usable Google credentials were found for the journal. {SIGN_IN}") from error
     # Objects need no project, and without the explicit None the client would go looking for one.
     return Client(project=None, credentials=credentials)

@@ -1,0 +1,73 @@
+"""Buys and cancels the reservations of a cluster's pools, each through a journal record of its own."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...._core.deadline import Deadline
+from ...._core.errors import ServiceError
+from ...._core.marks import TAG_PREFIX, TOKEN_TAG, Mark
+from ...._core.values import Json
+from ...._journal.acquire import Acquirer
+from ...._journal.entry import record_key
+from ...._journal.ledger import Attempt, Ledger
+from ...._journal.records import Journal
+from ...._journal.send import Refused, made_nothing
+from ..cluster import GkeCluster
+from ..compute import Failed
+from .live import LOCATION_TAG, Reservation
+from .spec import ClusterSpec
+
+RECORD_KIND = "gce-reservation"
+# A request that got no answer is sent again with its own id and name, so it needs only a short search.
+SETTLE_SECONDS = 5.0
+SHORTAGES = ("ZONE_RESOURCE_POOL_EXHAUSTED", "QUOTA_EXCEEDED")
+
+
+class PoolReservation:
+    def __init__(self, cluster: GkeCluster, spec: ClusterSpec, pool: str, journal: Journal, deadline: Deadline) -> None:
+        def key_of(mark: Mark) -> str:
+            return record_key(mark.fleet, RECORD_KIND, cluster.location, cluster.name, mark.name)
+
+        self._compute, self._location, self._mark = cluster.compute, cluster.location, spec.label_mark(pool)
+        self.entry = journal.record(replace(spec.mark, name=pool), key_of, deadline)
+        self.acquirer = Acquirer(self, self.entry, cluster.login.project, SETTLE_SECONDS)
+        self._seen: dict[str, Reservation] = {}
+
+    def ledger(self, recorded: Sequence[Attempt], listed: Sequence[Reservation]) -> Ledger:
+        self._seen |= {each.id: each for each in listed}
+        return self.acquirer.ledger(recorded, [each.observation for each in listed])
+
+    def create(self, request: Json, token: str) -> str:
+        zone = request["zone"]
+        body = {
+            "name": request["name"],
+            "description": json.dumps(self._mark.fields(TAG_PREFIX) | {TOKEN_TAG: token, LOCATION_TAG: self._location}),
+            # Or any matching VM of the project would take the pool's machines.
+            "specificReservationRequired": True,
+            "specificReservation": {
+                "count": str(request["instance_count"]),
+                "instanceProperties": request["properties"],
+            },
+        }
+        try:
+            operation = self._compute.start("POST", f"/zones/{zone}/reservations", body, token)
+        except ServiceError as error:
+            # A sign-in can end between two tries, and then says nothing about the first.
+            if made_nothing(error) and error.status != 401:
+                raise Refused(f"Cannot reserve for the node pool {self._mark.name}. {error}", error.code) from error
+            raise
+        try:
+            return str(self._compute.finish(zone, operation, self.entry.read)["targetId"])
+        except Failed as error:
+            raise Refused(str(error), error.code, try_next=error.code.startswith(SHORTAGES)) from error
+
+    def release(self, resource_id: str) -> None:
+        held = self._seen[resource_id]
+        try:
+            self._compute.finish(held.zone, self._compute.start("DELETE", held.path, None), self.entry.read)
+        except ServiceError as error:
+            if error.status != 404:
+                raise
