@@ -155,6 +155,7 @@ releases:
           The prefix ``gpu_repair_`` is now a role's, so rename any variable of your own that has it. To repair AKS
           pools, add the action ``agentPools/deleteMachines/action`` to the Azure role.
       minor_changes:
+        - The role ``gke`` and the group ``gke_clusters`` keep GKE node pools and their reservations.
         - >-
           VMs can be rented on EC2, Verda and Lambda. With ``gpu_vm_gpus`` and ``gpu_vm_providers`` a request goes to
           the cheapest of several clouds, and the playbook ``offers`` lists them.

@@ -10,9 +10,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.block
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.aws.karpenter.spec import PoolSpec
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.pool_map import parse_pools
 from ansible_collections.gpufleet.core.plugins.module_utils._providers.crusoe.pools.spec import CrusoePoolSpec
+from ansible_collections.gpufleet.core.plugins.module_utils._providers.google.pools import spec as gke_spec
 from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.aws import provider as eks
 from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.azure.provider import AksProvider
 from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.crusoe import provider as cmk
+from ansible_collections.gpufleet.core.plugins.plugin_utils._providers.google.provider import GkeProvider
 from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.variables import VARIABLES
 from ansible_collections.gpufleet.core.plugins.plugin_utils._vm.rules import declared
 from host_variables import check
@@ -22,6 +24,7 @@ ROLE_BY_VARIABLE = {
     "eks_node_pools": "eks",
     "aks_node_pools": "aks",
     "cmk_node_pools": "cmk",
+    "gke_node_pools": "gke",
     "gpu_vm_provider": "gpu_vm",
     "gpu_vm_providers": "gpu_vm",
 }
@@ -41,13 +44,14 @@ def meaning(written):
             for name, each in entries.items()
         ]
 
-    maps = (*ENTRIES, "aks_node_pools")
+    maps = (*ENTRIES, "aks_node_pools", "gke_node_pools")
     plain = [name for name in written if name in VARIABLES and name not in maps and not name.startswith("gpu_vm_")]
     return {
         "eks": specs(PoolSpec, "eks_node_pools", eks.EksProvider().pools(value)),
         "blocks": specs(BlockSpec, "eks_capacity_blocks", eks.declared_blocks(value)),
         "cmk": specs(CrusoePoolSpec, "cmk_node_pools", cmk.CmkProvider().pools(value)),
         "aks": parse_pools(AksProvider().pools(value)),
+        "gke": gke_spec.parse_pools(GkeProvider().pools(value), "gke_node_pools"),
         "vm": bool({"gpu_vm_provider", "gpu_vm_providers"} & set(written)) and as_read(declared(value)),
         "rest": {name: value(name) for name in plain},
     }

@@ -14,6 +14,7 @@ GROUPS = {
     "eks_clusters": ("eks_",),
     "aks_clusters": ("aks_", "osmo_"),
     "cmk_clusters": ("cmk_",),
+    "gke_clusters": ("gke_",),
     "gpu_vms": ("gpu_vm_",),
     "gpu_hosts": ("nvidia_", "validate_host_", "rolling_"),
     "gpu_clusters": ("gpu_stack_", "gpu_taint_", "gpufleet_"),

@@ -38,6 +38,15 @@ all:
             h100:
               product_name: h100-80gb-sxm-ib.8x
               count: 2
+    gke_clusters:
+      hosts:
+        vision:
+          gke_project: acme-research
+          gke_location: us-central1
+          gke_node_pools:
+            l4:
+              machine_type: g2-standard-8
+              node_count: 2
     gpu_vms:
       hosts:
         train-01:

@@ -14,6 +14,7 @@ from lab.cluster.gateway import Gateway
 from lab.crusoe import signing
 from lab.crusoe.service import Crusoe
 from lab.fleet import CLUSTER
+from lab.google.service import Google
 from lab.lyceum.catalog import API_KEY
 from lab.lyceum.service import Lyceum
 
@@ -38,6 +39,7 @@ class Bench(contextlib.ExitStack):
             "lab-entra-",
             "k8s-aws-v1.",
             "PRIVATE KEY",
+            "ya29.",
             verda.SECRET,
             verda.JUPYTER_TOKEN,
             lambda_ai.API_KEY,
@@ -74,6 +76,10 @@ class Bench(contextlib.ExitStack):
     @cached_property
     def azure(self):
         return self._start_cloud(Azure())
+
+    @cached_property
+    def google(self):
+        return self._start_cloud(Google())
 
     def secrets_in(self, text):
         return [secret for secret in self._secrets if secret in text]

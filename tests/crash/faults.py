@@ -18,6 +18,7 @@ EXPIRED = {
     "eks": ("ExpiredTokenException", 403),
     **dict.fromkeys(("pricing", "servicequotas", "ssm"), ("ExpiredTokenException", 400)),
     **dict.fromkeys(("aks", "network", "compute"), ("ExpiredAuthenticationToken", 401)),
+    "container": ("UNAUTHENTICATED", 401),
     "entra": ("invalid_client", 401),
 }
 

@@ -4,7 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from crash import cluster_scenarios, ec2_scenarios, repair_scenarios, vm_scenarios
+from crash import cluster_scenarios, ec2_scenarios, gke_scenarios, repair_scenarios, vm_scenarios
 from crash.bench import Bench
 from crash.cases import PASSING, Case, cases_from
 from crash.faults import Fault, Saboteur
@@ -12,6 +12,7 @@ from crash.judge import Judge
 from crash.trace import Trace
 
 SCENARIOS = ec2_scenarios.SCENARIOS + vm_scenarios.SCENARIOS + cluster_scenarios.SCENARIOS + repair_scenarios.SCENARIOS
+SCENARIOS += gke_scenarios.SCENARIOS
 MODULES = list(dict.fromkeys(scenario.module for scenario in SCENARIOS))
 # Most of a case is waiting: for a retry, a poll or a boot.
 AT_ONCE = 12

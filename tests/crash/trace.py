@@ -9,7 +9,7 @@ from lab.web import Instead
 
 JOURNAL = "s3"
 # S3, and Kubernetes without a resourceVersion, promise that a read shows every earlier write.
-MAY_LAG = ("ec2", "lyceum", "crusoe", "verda", "lambda", "aks", "network")
+MAY_LAG = ("ec2", "lyceum", "crusoe", "verda", "lambda", "aks", "network", "container", "compute")
 # Reads by id, and their answer while the id has not spread yet.
 NOT_YET = {
     "lyceum:get_vm": ("404", "VM not found", 404),

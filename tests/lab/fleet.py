@@ -104,8 +104,6 @@ class Lab:
 
     def add_gke_clusters(self, inventory: Path) -> list[Cluster]:
         """Start the GKE clusters of inventories/lab, and put them in its copy. Each costs a control plane."""
-        if "gke_clusters" not in yaml.safe_load(INVENTORY.read_text())["all"]["children"]:
-            return []
         clusters = [self.cluster(name) for name in _add_group(inventory, "gke_clusters")["hosts"]]
         for cluster in clusters:
             self.google.add_cluster(cluster, cluster.name)
@@ -157,7 +155,7 @@ class Lab:
         declared = yaml.safe_load(INVENTORY.read_text())
         del declared["all"]["children"]["aks_clusters"]  # until add_aks_cluster
         del declared["all"]["children"]["cmk_clusters"]  # until add_cmk_clusters
-        declared["all"]["children"].pop("gke_clusters", None)  # until add_gke_clusters
+        del declared["all"]["children"]["gke_clusters"]  # until add_gke_clusters
         del declared["all"]["children"]["gpu_vms"]  # until add_gpu_vms
         del declared["all"]["children"]["gpu_hosts"]["children"]
         with contextlib.ExitStack() as stack:

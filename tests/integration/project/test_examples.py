@@ -25,6 +25,7 @@ EXAMPLE_OF = {
     "eks_clusters": "eks",
     "aks_clusters": "aks",
     "cmk_clusters": "crusoe",
+    "gke_clusters": "gke",
     "gpu_clusters": "cluster",
     "gpu_vms": "vms",
     "gpu_hosts": "hosts",
@@ -129,6 +130,12 @@ def test_aks(site, plan_the_manual, azure, aks_cluster, osmo):
 
     assert (count, "H100" in model) == (1, True)
     assert (azure.pools["gpu"].state, "gpu" in osmo.pools) == ("Succeeded", True)
+
+
+def test_gke(site, plan_the_manual, google, gke_cluster):
+    plan_the_manual({"gke_clusters": {"gke_cluster_name": google.cluster_name}}, google)
+
+    assert [(count, "L4" in model) for count, model in site("gke", "vision")] == [(1, True)] * 2
 
 
 @pytest.mark.cluster_admin

@@ -85,7 +85,7 @@ def crusoe(lab, cluster):
     lab.crusoe.reset()
 
 
-@pytest.fixture(params=["eks", "aks", "cmk"])
+@pytest.fixture(params=["eks", "aks", "gke", "cmk"])
 def pool_of_two(request, lab, cluster):
     """The inventory of a pool with two nodes, and how to count the machines that bill."""
     shared = {"gpufleet_name": "research", "gpufleet_wait_timeout": 60}
@@ -98,6 +98,11 @@ def pool_of_two(request, lab, cluster):
         pool = {"vm_size": "Standard_NV36ads_A10_v5", "subnet_address_prefixes": ["10.0.7.0/24"], "node_count": 2}
         host = shared | {"aks_resource_group": "rg-robotics", "aks_node_pools": {"gpu": pool}}
         return {"aks_clusters": {"hosts": {"robotics": host}}}, lambda: len(lab.azure.pools["gpu"].machines)
+    if request.param == "gke":
+        request.getfixturevalue("gke_cluster")
+        pool = {"machine_type": "g2-standard-8", "node_count": 2, "zones": ["us-central1-a", "us-central1-b"]}
+        host = shared | {"gke_location": "us-central1", "gke_node_pools": {"gpu": pool}}
+        return {"gke_clusters": {"hosts": {"vision": host}}}, lambda: len(lab.google.pools["gpu"].instances)
     crusoe = request.getfixturevalue("crusoe")
     host = shared | {"cmk_project": "research", "cmk_node_pools": {"gpu": {"product_name": "l40s-48gb.1x", "count": 2}}}
     return {"cmk_clusters": {"hosts": {cluster.name: host}}}, lambda: len(crusoe.pools[0].instances)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from lab.google.books import Group, Instance, Reservation
 from lab.google.capacity import Capacity
 from lab.google.catalog import ALL_ZONES, COMPUTE_LINK, MACHINE_TYPES, PROJECT, Settings, require
+from lab.google.groups import Groups
 from lab.google.operations import Operation, Operations
 from lab.google.reservations import Reservations, Work
 from lab.google.wire import page
@@ -19,7 +20,8 @@ _NO_REQUEST_ID = "00000000-0000-0000-0000-000000000000"
 
 
 class Compute:
-    def __init__(self, settings: Settings, capacity: Capacity, operations: Operations) -> None:
+    def __init__(self, settings: Settings, capacity: Capacity, operations: Operations, groups: Groups) -> None:
+        self._groups = groups
         self._settings, self._capacity, self._operations = settings, capacity, operations
         self.reservations = Reservations(settings, capacity)
 
@@ -64,6 +66,15 @@ class Compute:
 
     def recreate_instances(self, params: Json) -> Json:
         return self._mark(params, "recreateInstances", "RECREATING")
+
+    def resize_group(self, params: Json) -> Json:
+        def begin() -> Work:
+            group, size = self._group(params), int(params["size"])
+            return lambda: self._groups.resize(group, size)
+
+        return self._once(
+            params, "compute.instanceGroupManagers.resize", f"instanceGroupManagers/{params['name']}", begin
+        )
 
     def get_reservation(self, params: Json) -> Json:
         return self.reservations.shown(self._reservation(params))

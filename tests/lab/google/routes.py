@@ -51,6 +51,7 @@ ROUTES = [
     Route("POST", f"{_GROUP}/listManagedInstances", "list_instances", "compute.instanceGroupManagers.get"),
     Route("POST", f"{_GROUP}/deleteInstances", "delete_instances", "compute.instanceGroupManagers.update"),
     Route("POST", f"{_GROUP}/recreateInstances", "recreate_instances", "compute.instanceGroupManagers.update"),
+    Route("POST", f"{_GROUP}/resize", "resize_group", "compute.instanceGroupManagers.update"),
     Route("GET", f"{_ZONE}/machineTypes/{{name}}", "get_machine_type", "compute.machineTypes.get"),
     Route("GET", f"{_ZONE}/operations/{{name}}", "get_zone_operation", "compute.zoneOperations.get"),
     Route("GET", f"{_COMPUTE}/aggregated/reservations", "list_all_reservations", "compute.reservations.list"),

@@ -77,7 +77,7 @@ class Google(CallLog):
             self._pools = Pools(settings, self._capacity, self._operations)
             self._autoscaler = Autoscaler(settings, self._capacity, self._pools.groups)
             self._container = Container(self.clusters, self._pools, self._operations, self._closed)
-            self._compute = Compute(settings, self._capacity, self._operations)
+            self._compute = Compute(settings, self._capacity, self._operations, self._pools.groups)
             self.add_cluster()
         self.forget_calls()
         self.clear_faults()

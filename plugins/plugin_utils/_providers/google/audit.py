@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ....module_utils._core.marks import as_label
 from ....module_utils._core.values import Json
+from ....module_utils._providers.google.pools.live import upgrade_notice
 from ....module_utils._providers.google.pools.reservations import RECORD_KIND
 from ..._audit.clusters import owned_pools, purge
 from ..._audit.model import CRITICAL, WARNING, Cluster, Tally
@@ -56,6 +57,5 @@ def _judge_pool(tally: Tally, cluster: AuditedGke, pool: Json, is_prepaid: bool)
     if pool["auto_upgrade"] and name not in cluster.upgrading:
         message = "GKE may upgrade the pool at any time, which ends its jobs after an hour and may move the driver."
         tally.find(WARNING, "auto_upgrade", subject, message, converge, cluster.host)
-    elif soon := tally.ends_soon(f"{subject} (upgrade hold)", pool["upgrades_held_until"]):
-        message = f"GKE stops holding off upgrades {soon}. Upgrade the cluster, and set the pool's node_version."
-        tally.find(WARNING, "auto_upgrade", subject, message, converge, cluster.host)
+    elif notice := upgrade_notice(pool, tally.now):
+        tally.find(WARNING, "auto_upgrade", subject, notice, converge, cluster.host)

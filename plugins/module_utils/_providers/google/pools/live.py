@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from ...._core.marks import KUBERNETES_PREFIX, TAG_PREFIX, TOKEN_TAG, Mark
 from ...._core.values import Json, dig, parse_time
@@ -17,6 +18,7 @@ from .spec import FLEX_START, ON_DEMAND, RESERVED, SPOT
 
 PROTECTED_LABEL = f"{KUBERNETES_PREFIX}protected"
 LOCATION_TAG = f"{TAG_PREFIX}location"
+NOTICE = timedelta(days=30)
 EFFECTS = {"NoSchedule": "NO_SCHEDULE", "PreferNoSchedule": "PREFER_NO_SCHEDULE", "NoExecute": "NO_EXECUTE"}
 _SPELT_BACK = {theirs: ours for ours, theirs in EFFECTS.items()}
 
@@ -215,6 +217,16 @@ class Reservation:
     def describe(self) -> Json:
         owner = {"fleet": self.mark.fleet, "pool": self.mark.name} if self.mark else {"fleet": None, "pool": None}
         return {key: getattr(self, key) for key in ("id", "name", "zone", "machine_type", "count", "in_use")} | owner
+
+
+def upgrade_notice(described: Json, now: datetime) -> str | None:
+    """Warn that a pool's exclusion ends soon. Moving its jobs takes longer than most things that end."""
+    if not (end := described["upgrades_held_until"]) or parse_time(end, "An exclusion's end") - now > NOTICE:
+        return None
+    return (
+        f"From {end} GKE upgrades the node pool {described['name']}, which ends its jobs. "
+        "Upgrade the cluster and set node_version before then."
+    )
 
 
 def machine_of(node: Node) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timezone
 from functools import cache
 
 from ...._core.deadline import Deadline
@@ -12,7 +12,7 @@ from ...._core.errors import FleetError, Replan, ServiceError
 from ...._core.prices import parse_prices
 from ...._core.runner import Reconciler
 from ...._core.steps import Plan, Step, steps_in, unpriced_saving
-from ...._core.values import Json, dig, parse_time
+from ...._core.values import Json, dig
 from ...._journal.entry import record_key
 from ...._journal.send import made_nothing
 from ...._kube.nodes.pods import read_pods
@@ -22,7 +22,7 @@ from ...journals import open_journal
 from ..cluster import GkeCluster, Operation
 from ..gke import connect_gke
 from .creation import zones_to_ask
-from .live import LivePool, Reservation
+from .live import LivePool, Reservation, upgrade_notice
 from .plan import plan_pools, targets
 from .reservation_plan import is_for, own_name
 from .reservations import PoolReservation
@@ -41,7 +41,6 @@ from .world import (
     Write,
 )
 
-NOTICE_DAYS = 30
 RESTORE_SECONDS = 120
 
 
@@ -306,10 +305,4 @@ def _cautions(pool: LivePool) -> list[str]:
             f"The node pool {pool.name} has {len(pool.machines)} of {pool.size} machines, and GKE keeps trying to "
             "buy the rest. Lower its size to stop that."
         )
-    end = pool.describe()["upgrades_held_until"]
-    if end and parse_time(end, "The exclusion's end").timestamp() - time.time() < NOTICE_DAYS * 86400:
-        found.append(
-            f"From {end} GKE upgrades the node pool {pool.name}, which ends its jobs. "
-            "Upgrade the cluster and set node_version before then."
-        )
-    return found
+    return [*found, *filter(None, [upgrade_notice(pool.describe(), datetime.now(timezone.utc))])]

@@ -1,0 +1,207 @@
+"""gke_node_pools and the role gke, through Ansible, against the Google stand-in and a real API server."""
+
+import pytest
+from fleets import is_alive, succeeded
+from lab.cluster.api import name_of
+from lab.google.catalog import PROJECT, REGION, ZONES
+from lab.system import wait_until
+
+L4, (A, B, C) = "g2-standard-8", ZONES
+PLACE = {"cluster": "vision", "gke_location": REGION}
+FIXED = {"machine_type": L4, "node_count": 1}
+
+
+@pytest.fixture
+def pools(warm, google, gke_cluster):
+    def run(node_pools, **options):
+        declared = PLACE | {"fleet": "research", "wait_timeout": 30, "node_pools": node_pools}
+        return warm.module("gke_node_pools", env=google.environment, **declared | options)
+
+    return run
+
+
+@pytest.fixture
+def pool(pools):
+    return lambda options=None, **settings: pools({"gpu": FIXED | settings}, **options or {})
+
+
+def actions(result):
+    assert not result["failed"], result["msg"]
+    return [step["action"] for step in result["plan"]]
+
+
+def nodes(cluster, pool="gpu"):
+    return sorted(map(name_of, cluster.list("Node", labels=f"cloud.google.com/gke-nodepool={pool}")))
+
+
+def cordoned(cluster):
+    return [name_of(node) for node in cluster.list("Node") if node["spec"].get("unschedulable")]
+
+
+def test_a_count_is_the_total_and_the_plan_says_so(pool, google):
+    planned = pool({"check": True, "prices": {L4: 0.85}}, node_count=6, zones=ZONES)["plan"]
+    assert [(step["hourly_cost"], "in total, 2 in each of" in step["reason"]) for step in planned] == [(5.1, True)]
+    assert "Set node_count, which is the total, to 3" in pool(zones=ZONES)["msg"]
+    assert "gpu" not in google.pools
+
+    assert actions(pool()) == ["create"]
+    assert google.pools["gpu"].targets == {A: 1}
+    assert (actions(pool()), actions(pool(node_count=2)), google.pools["gpu"].targets) == ([], ["grow"], {A: 2})
+
+
+def test_a_pool_that_met_a_stockout_goes_before_the_next_zone_is_tried(pool, google, gke_cluster):
+    google.set_stock(L4, 1, A)
+    google.set_stock(L4, 0, B)
+    google.set_stock(L4, 0, C)
+    refused = pool(node_count=2, zones=[A], fallback_zones=[B])
+    assert ("No capacity" in refused["msg"], refused["msg"].count("GCE_STOCKOUT")) == (True, 2), refused["msg"]
+    assert "gpu" not in google.pools
+
+    google.set_stock(L4, 2, C)
+    assert not pool(node_count=2)["failed"]
+    google.set_stock(L4, None, A)
+    assert (google.pools["gpu"].targets, len(nodes(gke_cluster))) == ({C: 2}, 2)
+    assert actions(pool(node_count=2)) == []
+
+
+def test_a_pool_that_cannot_grow_stays_and_a_lower_count_ends_the_trying(pool, google, gke_cluster):
+    google.set_stock(L4, 1, A)
+    pool(zones=[A])
+    before = nodes(gke_cluster)
+
+    assert "keeps trying to buy" in pool(node_count=2)["msg"]
+    assert "has 1 of 2 machines" in str(pool(node_count=2)["warnings"])
+    assert actions(pool()) == ["terminate"]
+    assert (google.pools["gpu"].targets, nodes(gke_cluster)) == ({A: 1}, before)
+
+
+@pytest.mark.parametrize("change", [{"resource_labels": {"team": "vision"}}, {"time_slicing": 2}])
+def test_a_change_that_recreates_nodes_needs_consent_and_no_work(pools, google, gke_cluster, change):
+    scaled = {"machine_type": L4, "min_count": 1, "max_count": 2}
+    pools({"gpu": scaled})
+    job, before = gke_cluster.run_job(), nodes(gke_cluster)
+
+    assert pools({"gpu": scaled | change})["needs"] == ["when_busy", "allow_replace"]
+    assert "default/training" in pools({"gpu": scaled | change}, allow_replace=True)["msg"]
+    assert actions(pools({"gpu": scaled | {"labels": {"team": "vision"}}})) == ["update"]
+    assert (is_alive(gke_cluster, job), cordoned(gke_cluster)) == (True, [])
+
+    gke_cluster.delete("Pod", name_of(job), gracePeriodSeconds=0)
+    assert actions(pools({"gpu": scaled | change}, allow_replace=True)) == ["pause", "cordon", "recreate", "update"]
+    assert (nodes(gke_cluster) != before, google.killed, cordoned(gke_cluster)) == (True, [], [])
+    assert google.pools["gpu"].fields["autoscaling"]["totalMaxNodeCount"] == 2
+    assert actions(pools({"gpu": scaled | change})) == []
+
+
+@pytest.mark.parametrize("channel", ["REGULAR", None])
+def test_auto_upgrade_is_held_off_for_new_and_adopted_pools(pools, google, gke_cluster, channel):
+    google.clusters["vision"].release_channel, google.settings.channel_needs_auto_upgrade = channel, True
+    google.add_pool("theirs", L4, locations=[A])
+    declared, before = {"gpu": FIXED, "theirs": FIXED}, nodes(gke_cluster, "theirs")
+    assert pools(declared)["needs"] == ["allow_adopt"]
+
+    result = pools(declared, allow_adopt=True)
+
+    assert [bool(each["upgrades_held_until"]) for each in result["pools"]] == [bool(channel)] * 2
+    assert not {"gpu", "theirs"} & set(google.auto_upgrade())
+    assert nodes(gke_cluster, "theirs") == before
+    pools(declared | {"gpu": FIXED | {"auto_upgrade": True}})
+    assert {"gpu", "theirs"} & set(google.auto_upgrade()) == {"gpu"}
+
+
+def test_a_shrink_takes_the_idle_nodes(pool, google, gke_cluster):
+    pool(node_count=3, zones=ZONES, protected=True)
+    busy = nodes(gke_cluster)[0]
+    job = gke_cluster.run_job(node=busy)
+    assert "protected" in pool()["msg"]
+
+    assert actions(pool(protected=False)) == ["update", "cordon", "cordon", "terminate", "terminate"]
+    assert (nodes(gke_cluster), is_alive(gke_cluster, job)) == ([busy], True)
+    assert pool(node_count=0)["refused"] == "busy"
+    assert (actions(pool(node_count=3)), len(nodes(gke_cluster)), google.killed) == (["grow"], 3, [])
+
+
+def test_a_replacement_leaves_no_gap(pool, pools, google, gke_cluster):
+    pool()
+    assert "'replaces: gpu'" in pool(capacity_type="spot")["msg"]
+    successor = {"spot": FIXED | {"capacity_type": "spot", "replaces": "gpu"}}
+
+    google.settings.gpus_appear = False
+    assert "to become Ready with GPUs" in pools(successor, wait_timeout=3)["msg"]
+    assert (len(nodes(gke_cluster)), cordoned(gke_cluster)) == (1, [])
+
+    google.settings.gpus_appear = True
+    google.preempt(*nodes(gke_cluster, "spot"))
+    assert actions(pools(successor)) == ["cordon", "delete"]
+    assert (set(google.pools), actions(pools(successor))) == ({"default-pool", "spot"}, [])
+
+
+def test_a_reservation_is_bought_once_follows_the_pool_and_goes_with_it(pool, pools, google, ansible):
+    google.set_stock("a3-highgpu-8g", 0, A)
+    reserved = {"machine_type": "a3-highgpu-8g", "capacity_type": "reserved"}
+
+    assert actions(pool({"check": True}, **reserved)) == actions(pool(**reserved)) == ["create", "create"]
+    [held] = google.reservations
+    assert (held.zone, held.count, google.in_use(held)) == (B, 1, 1)
+    assert actions(pool({"journal": str(ansible.directory / "another")}, **reserved)) == []
+    assert (actions(pool(**reserved, node_count=2)), held.count) == (["grow", "grow"], 2)
+    assert (actions(pool(**reserved)), held.count) == (["cordon", "terminate", "shrink"], 1)
+
+    assert actions(pools({}, purge=True)) == ["cordon", "delete", "cancel"]
+    assert (list(google.reservations), len(google.reserved), list(google.pools)) == ([], 1, ["default-pool"])
+
+
+def test_a_named_reservation_gives_the_zone_and_outlasts_the_pool(pool, google):
+    held = google.add_reservation("team-l4", L4, zone=C)
+    assert "Did you mean 'team-l4'" in pool(reservation_name="team-14")["msg"]
+    assert (actions(pool(reservation_name="team-l4")), google.in_use(held)) == (["create"], 1)
+    assert (actions(pool({"state": "absent"})), list(google.reservations)) == (["cordon", "delete"], [held])
+
+
+def test_flex_start_serves_a_job_and_a_refused_removal_gives_the_autoscaler_back(pools, google, gke_cluster):
+    flex = {"gpu": {"machine_type": L4, "capacity_type": "flex-start", "max_count": 2, "max_run_duration": "2h"}}
+    assert (actions(pools(flex)), actions(pools(flex)), nodes(gke_cluster)) == (["create"], [], [])
+    job = gke_cluster.run_job()
+
+    assert pools(flex, state="absent", when_busy="wait", wait_timeout=3)["refused"] == "busy"
+
+    wait_until(lambda: google.pools["gpu"].fields["autoscaling"].get("enabled"), "the autoscaler")
+    assert (is_alive(gke_cluster, job), cordoned(gke_cluster)) == (True, [])
+
+
+def test_what_cannot_be_done_is_refused_before_any_write(pool, google):
+    pool()
+    google.forget_calls()
+    assert "belongs to the fleet 'research'" in pool({"fleet": "other", "state": "absent", "allow_adopt": True})["msg"]
+    assert "no GKE cluster vison" in pool({"cluster": "vison"})["msg"]
+    assert "is not a Google credentials file" in pool({"google_credentials_file": __file__})["msg"]
+    assert google.writes() == []
+
+    google.settings.cluster_busy = True
+    assert "the cluster vision to be free" in pool({"wait_timeout": 2}, node_count=2)["msg"]
+
+
+def test_awxs_credential_and_a_bare_token_sign_in(warm, google, gke_cluster):
+    environment = google.environment | {"GOOGLE_APPLICATION_CREDENTIALS": "/no/such/file"}
+    token = google.access_token()
+    for given in ({"GCE_CREDENTIALS_FILE_PATH": str(google.key_file)}, {"GOOGLE_OAUTH_ACCESS_TOKEN": token}):
+        listed = warm.module("gke_node_pools_info", env=environment | given | {"GCE_PROJECT": PROJECT}, **PLACE)
+        assert ([each["name"] for each in listed["pools"]], token in str(listed)) == (["default-pool"], False)
+
+
+def test_site_validates_gpus_that_are_off_the_path_and_the_audit_prices_them(ansible, google, gke_cluster):
+    declared = {
+        "gpu": FIXED | {"capacity_type": "reserved"},
+        "mig": {"machine_type": "a2-highgpu-1g", "node_count": 1, "mig_profile": "all-3g.20gb"},
+    }
+    host = {"gke_location": REGION, "gke_node_pools": declared, "gpufleet_name": "research"}
+    host |= {"gpu_stack_kind": "gpu_operator", "gpufleet_prices": {L4: 0.85, "a2-highgpu-1g": 3.67}}
+    inventory = {"gke_clusters": {"hosts": {"vision": host}}}
+
+    site = succeeded(ansible.playbook("gpufleet.core.site", inventory))
+    assert sorted(row["node"] for row in site.result["rows"]) == nodes(gke_cluster) + nodes(gke_cluster, "mig")
+    assert "4.52 USD an hour" in site.output
+    assert "4.52" in succeeded(ansible.playbook("gpufleet.core.audit", inventory)).output
+
+    succeeded(ansible.playbook("gpufleet.core.teardown", inventory, "-e", "gpufleet_confirm=research"))
+    assert (list(google.pools), list(google.reservations)) == (["default-pool"], [])
