@@ -43,6 +43,8 @@ class Block:
             return "manifests"
         if isinstance(self.data, list):
             return "plays" if "hosts" in self.data[0] else "tasks"
+        if "includedPermissions" in self.data:
+            return "role"
         if "plugin" in self.data:
             return "plugin"
         return "inventory" if set(self.data) <= {"all", *GROUPS} else "variables"

@@ -39,7 +39,7 @@ class Bench(contextlib.ExitStack):
             "lab-entra-",
             "k8s-aws-v1.",
             "PRIVATE KEY",
-            "ya29.",
+            "lab-google-",
             verda.SECRET,
             verda.JUPYTER_TOKEN,
             lambda_ai.API_KEY,

@@ -44,6 +44,8 @@ REGISTRIES = [
 STORE_REGISTRIES = ["plugins/module_utils/_providers/stores.py", "plugins/module_utils/_providers/journals.py"]
 # Data that only looks like a provider: an image's address, Ubuntu's kernel flavours, and names that the manual shows.
 LOOK_ALIKES = r"public\.ecr\.aws|lowlatency\|aws\|azure|validate_cluster_(aks|cmk)_pools|- al2023\s+- aks"
+# A kubeconfig's context, a network resource, and the last choice of gpu_stack_platform.
+LOOK_ALIKES += r"|\|gke_\[|networking\.gke\.io|(?<=auto_mode)\s+- gke"
 
 
 def load(path):

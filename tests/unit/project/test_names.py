@@ -27,7 +27,7 @@ EXCEPTIONS = {
         "purge": ("osmo_pools", "OSMO's pools mirror the map and hold no machine; the role follows aks_purge"),
         "settle_timeout": ("fragment vm, crusoe_node_pool", "each provider's listings lag by their own time"),
         "state": ("k8s_node_drain", "a node is drained, not made"),
-        "wait_timeout": ("aks_node_pools, gke_node_pools", "one task makes, drains and deletes pools"),
+        "wait_timeout": ("aks_node_pools, gke_node_pools, role gke", "one task makes, drains and deletes pools"),
     },
     "choices": {
         "level": ("nvidia_load_test", "it is the test of the levels above report"),
