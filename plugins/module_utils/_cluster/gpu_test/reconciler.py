@@ -219,7 +219,9 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
             else:
                 self._add_probes(spec.place, taints)
         elif spec.selection is None:
-            self._possible_nodes = nodes = read_nodes(self._kube, spec.label_selector)
+            nodes = read_nodes(self._kube, spec.label_selector)
+            # The node that an autoscaler adds is most likely of the cluster's kind.
+            self._possible_nodes = nodes or read_nodes(self._kube)
             self._add_probes(spec.place, [taint for node in nodes if node.gpus for taint in node.taints])
         else:
             nodes = spec.selection.read(self._kube)

@@ -12,6 +12,7 @@ from ..._core.values import Json, dig
 from .client import GoogleApi
 from .compute import Compute
 from .login import Login
+from .reservation import Reservation
 
 # What Google allows as the name of a cluster or a pool.
 GKE_NAME = r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?"
@@ -64,12 +65,30 @@ class GkeCluster:
             raise FleetError(
                 f"There is no GKE cluster {self.name} in {self.location} of the project {self.login.project}. "
                 "Check the name and the project. gke_location is a region, or a zone for a zonal cluster."
+                + self._left_behind()
             )
         self.description = description
+
+    def _left_behind(self) -> str:
+        """Name the reservations that a deleted cluster has left, which no run can reach through it."""
+        try:
+            held = map(Reservation.parse, self.compute.reservations())
+        except ServiceError:
+            return ""
+        return "".join(
+            f" Its reservation is still billing: gcloud compute reservations delete {each.name} --zone {each.zone} "
+            f"--project {self.login.project}"
+            for each in held
+            if each.is_marked_for(self.name, self.location)
+        )
 
     @property
     def zones(self) -> tuple[str, ...]:
         return tuple(sorted(self.description.get("locations") or ()))
+
+    @property
+    def version(self) -> str:
+        return str(self.description.get("currentMasterVersion", ""))
 
     @property
     def has_channel(self) -> bool:

@@ -12,7 +12,7 @@ from ....module_utils._kube.nodes.sharing import Sharing
 from ....module_utils._providers.google.cluster import require_place
 from ....module_utils._providers.google.gke import POOL_LABEL
 from ....module_utils._providers.google.login import GOOGLE_OPTIONS
-from ....module_utils._providers.google.pools.spec import ENTRY_OPTIONS, PoolSpec, parse_pools
+from ....module_utils._providers.google.pools.spec import ENTRY_OPTIONS, PoolSpec, parse_pools, require_region
 from ..._settings.entries import MOVED_FROM, entries_in, entry_spec
 from ..._settings.reading import Settings
 from ..._task.task import Task
@@ -37,7 +37,8 @@ class GkeProvider(ClusterProvider):
         return value("gke_gpu_taint") or ""
 
     def check(self, value: Settings) -> None:
-        require_place(self.connection(value).get("gke_location"), self.cluster_name(value))
+        require_place(location := self.connection(value).get("gke_location", ""), self.cluster_name(value))
+        require_region(self._specs(value).values(), location)
         for spec in self._specs(value).values():
             if spec.present and not spec.machine_type:
                 raise FleetError(

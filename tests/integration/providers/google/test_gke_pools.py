@@ -64,6 +64,24 @@ def test_a_pool_that_met_a_stockout_goes_before_the_next_zone_is_tried(pool, goo
     assert actions(pool(node_count=2)) == []
 
 
+def test_two_partly_filled_pools_that_scale_both_go(pools, google):
+    for zone in (A, B):
+        google.set_stock(L4, 1, zone)
+    assert not pools({"gpu": {"machine_type": L4, "min_count": 2, "max_count": 3}})["failed"]
+    assert (google.pools["gpu"].targets, google.killed) == ({C: 2}, [])
+
+
+def test_an_earlier_runs_unfilled_pool_keeps_its_job_and_a_lower_count_settles_it(pool, google, gke_cluster):
+    google.set_stock(L4, 1, A)
+    google.settings.stockout_seconds = 3
+    assert "Timed out" in pool({"wait_timeout": 1}, node_count=2, protected=True)["msg"]
+    job = gke_cluster.run_job()
+
+    assert "is protected" in pool(node_count=2)["msg"]
+    assert pool(node_count=2, protected=False)["refused"] == "busy"
+    assert (actions(pool()), is_alive(gke_cluster, job), google.pools["gpu"].targets) == (["terminate"], True, {A: 1})
+
+
 def test_a_pool_that_cannot_grow_stays_and_a_lower_count_ends_the_trying(pool, google, gke_cluster):
     google.set_stock(L4, 1, A)
     pool(zones=[A])
@@ -147,6 +165,12 @@ def test_a_reservation_is_bought_once_follows_the_pool_and_goes_with_it(pool, po
     assert (actions(pool(**reserved, node_count=2)), held.count) == (["grow", "grow"], 2)
     assert (actions(pool(**reserved)), held.count) == (["cordon", "terminate", "shrink"], 1)
 
+    heir = reserved | {"max_count": 1, "reservation_name": held.name, "replaces": "gpu"}
+    assert "heir names it" in pools({"heir": heir})["msg"]
+    cluster = google.clusters.pop("vision")
+    assert f"reservations delete {held.name}" in pools({}, purge=True)["msg"]
+    google.clusters["vision"] = cluster
+
     assert actions(pools({}, purge=True)) == ["cordon", "delete", "cancel"]
     assert (list(google.reservations), len(google.reserved), list(google.pools)) == ([], 1, ["default-pool"])
 
@@ -175,6 +199,8 @@ def test_what_cannot_be_done_is_refused_before_any_write(pool, google):
     assert "belongs to the fleet 'research'" in pool({"fleet": "other", "state": "absent", "allow_adopt": True})["msg"]
     assert "no GKE cluster vison" in pool({"cluster": "vison"})["msg"]
     assert "is not a Google credentials file" in pool({"google_credentials_file": __file__})["msg"]
+    assert "no zone of us-central1" in pool(zones=["us-east1-b"])["msg"]
+    assert "cannot be upgraded to 1.99" in pool(node_version="1.99", allow_replace=True)["msg"]
     assert google.writes() == []
 
     google.settings.cluster_busy = True

@@ -14,6 +14,7 @@ from .spec import DRIVERS, FLEX_START, SPOT, ClusterSpec, PoolSpec
 from .world import GkeWorld
 
 LONGEST_LABELS = 1024
+NO_SURGE = {"maxSurge": 0, "maxUnavailable": 1}
 GKES_TAINT = parse_taint(DEFAULT_GPU_TAINT)
 # What gcloud gives a node. The API alone gives no storage scope, and the driver's download then fails.
 _NODE_SCOPES = "devstorage.read_only logging.write monitoring servicecontrol service.management.readonly trace.append"
@@ -58,7 +59,7 @@ def new_pool(cluster: ClusterSpec, spec: PoolSpec, world: GkeWorld, zones: tuple
         },
         "maintenancePolicy": exclusion(True) if holds and world.has_channel else None,
         # A surge needs a spare machine, which a full reservation lacks.
-        "upgradeSettings": {"maxSurge": 0, "maxUnavailable": 1} if reservation else None,
+        "upgradeSettings": NO_SURGE if reservation else None,
     }
     return dict(merged({}, pool))
 

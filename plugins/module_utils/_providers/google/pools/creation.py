@@ -11,7 +11,7 @@ from ...._journal.acquire_plan import NoCapacity
 from ...._kube.nodes.sharing import with_words
 from .bodies import new_pool
 from .live import LivePool
-from .removal import deletion, plan_retirement
+from .removal import deletion, plan_retirement, refuse_if_protected
 from .spec import ClusterSpec, PoolSpec
 from .world import CREATE, Failure, GkeWorld, Write
 
@@ -46,23 +46,28 @@ def candidates(spec: PoolSpec, world: GkeWorld) -> list[Zones]:
             f"Google has no machine type {spec.machine_type} in the cluster's zones, {some(world.zones)}. "
             f"Check machine_type, or give the {spec.target} other zones."
         )
-    if spec.count:
-        require_even(spec, spec.count, found[0])
+    require_even(spec, spec.count or spec["min_count"] or 0, found[0])
     return found
 
 
 def require_even(spec: PoolSpec, count: int, zones: Zones, least_each: int = 0) -> None:
+    option = "min_count" if spec.range else "node_count"
     each = max(least_each, -(-count // len(zones)))
     if each * len(zones) != count:
         raise FleetError(
             f"GKE gives every zone the same number of nodes, so the {spec.target} cannot get {count} in "
-            f"{some(zones)}. Set node_count, which is the total, to {each * len(zones)}, or use fewer zones."
+            f"{some(zones)}. Set {option}, which is the total, to {each * len(zones)}, or use fewer zones."
         )
 
 
 def plan_creation(cluster: ClusterSpec, spec: PoolSpec, world: GkeWorld, places: list[Zones], reservation: str) -> Plan:
     failures = world.failures.get(spec.name, ())
     remaining = [zones for zones in places if zones not in (each.zones for each in failures)]
+    if failures and spec.buys_reservation:
+        raise FleetError(
+            f"GKE could not make the {spec.target}, which was removed: {failures[-1].reason}. Its reservation "
+            f"{reservation} is still billing. Run again, or set state to absent to cancel it."
+        )
     if fault := next((each for each in failures if not each.is_shortage), None):
         raise FleetError(f"GKE could not make the {spec.target}, which was removed: {fault.reason}. Mend the cause.")
     if not remaining:
@@ -86,14 +91,15 @@ def plan_creation(cluster: ClusterSpec, spec: PoolSpec, world: GkeWorld, places:
     return [step]
 
 
-def failure_of(pool: LivePool, world: GkeWorld) -> Failure | None:
+def failure_of(spec: PoolSpec, pool: LivePool, world: GkeWorld) -> Failure | None:
     """Say why a pool that we were making has failed. Its error can outlast a recovery, so a full pool has not."""
     operation = world.operations.get(pool.name)
     error = operation.error if operation and operation.kind == "CREATE_NODE_POOL" else ""
-    if world.filling.get(pool.name) != CREATE or not (error or "ERROR" in pool.status):
+    if world.filling.get(pool.name) != CREATE or not pool.mark or not (error or "ERROR" in pool.status):
         return None
     failure = Failure(pool.zones, (error or pool.trouble or pool.status).rstrip("."))
-    has_recovered = failure.is_shortage and pool.groups and not (pool.is_short or pool.lacks_groups)
+    is_enough = not pool.is_short or (spec.count is not None and len(pool.machines) >= spec.count)
+    has_recovered = (failure.is_shortage or not error) and pool.groups and not pool.lacks_groups and is_enough
     return None if has_recovered else failure
 
 
@@ -102,9 +108,13 @@ def plan_giving_up(spec: PoolSpec, world: GkeWorld, pool: LivePool, failure: Fai
     if unseen := world.retirement(pool).unseen if failure.is_shortage else ():
         return [Wait(f"{some(unseen)} to join, so that the unfilled {spec.target}, which is billing, can be checked")]
     step = deletion(pool, f"unfilled {spec.target} in {some(pool.zones)}", failure.reason, failure)
-    # Nobody could start a job on a machine that never joined.
-    retirement = replace(world.retirement(pool), machines=())
-    return plan_retirement(retirement, world, pool, "the pool was not filled", replace(step, incidental=True))
+    retirement = world.retirement(pool)
+    if spec.name in world.sent or not pool.machines:
+        # This run has watched the pool from its start, so a machine that never joined has no job.
+        retirement, step = replace(retirement, machines=()), replace(step, incidental=True)
+    else:
+        refuse_if_protected(spec, pool, "delete the unfilled")
+    return plan_retirement(retirement, world, pool, "the pool was not filled", step)
 
 
 def _in_words(spec: PoolSpec, zones: Zones) -> str:

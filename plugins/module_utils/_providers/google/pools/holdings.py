@@ -14,7 +14,8 @@ from ..cluster import GkeCluster
 from ..compute import Compute
 from ..gke import connect_gke
 from ..login import Login
-from .live import LivePool, Reservation
+from ..reservation import Reservation
+from .live import LivePool
 from .machines import GkeMachines
 from .reservations import RECORD_KIND
 
@@ -24,7 +25,7 @@ def list_pools(options: Json, deadline: Deadline) -> Json:
     pools, reservations = _read(cluster)
     summary = {"name": cluster.name, "zones": list(cluster.zones)}
     return {
-        "cluster": summary | {"version": cluster.description.get("currentMasterVersion")},
+        "cluster": summary | {"version": cluster.version},
         "pools": [pool.describe() for pool in pools],
         "reservations": [each.describe() for each in reservations],
     }

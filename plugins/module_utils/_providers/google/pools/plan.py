@@ -10,13 +10,15 @@ from functools import partial
 from ...._core.errors import FleetError, some
 from ...._core.marks import other_fleets
 from ...._core.steps import Plan, Step, Wait, steps_in
+from ..gke import NO_PLUGIN_LABEL
+from ..reservation import Reservation
 from .creation import candidates, failure_of, plan_creation, plan_giving_up
-from .live import LivePool, Reservation, machine_of
+from .live import LivePool, machine_of
 from .removal import plan_removal
 from .reservation_plan import held_by, is_for, own_name, plan_cancelling, plan_reserving
 from .spec import ClusterSpec, PoolSpec
 from .update import plan_update, refuse_fixed_changes
-from .world import CREATE, GROW, Forget, GkeWorld
+from .world import CREATE, FILLS, GROW, Forget, GkeWorld
 
 
 def targets(cluster: ClusterSpec, pools: Iterable[LivePool], reservations: Iterable[Reservation]) -> list[PoolSpec]:
@@ -50,7 +52,7 @@ def _side_by_side(plans: Iterable[Plan]) -> Plan:
 
 def _settled(spec: PoolSpec, world: GkeWorld, planner: Callable[[PoolSpec, GkeWorld], Plan]) -> Plan:
     """Plan one pool once GKE has finished with it, and close the journal's note of it at the end."""
-    if plan := world.awaited(spec.name):
+    if plan := world.awaited(spec.name, needs_groups=spec.present):
         # Someone else's operation may leave steps to do. One of this run's has been planned for.
         with contextlib.suppress(FleetError):
             later = [] if spec.name in world.sent else steps_in(planner(spec, world))
@@ -70,7 +72,7 @@ def _settled(spec: PoolSpec, world: GkeWorld, planner: Callable[[PoolSpec, GkeWo
 
 def _plan_present(cluster: ClusterSpec, spec: PoolSpec, world: GkeWorld) -> Plan:
     pool, own = world.pools.get(spec.name), own_name(cluster, spec, world)
-    if pool and (failure := failure_of(pool, world)):
+    if pool and (failure := failure_of(spec, pool, world)):
         plan = plan_giving_up(spec, world, pool, failure)
         without = replace(world, pools={name: each for name, each in world.pools.items() if each is not pool})
         return plan + [replace(step, deferred=True) for step in steps_in(_plan_present(cluster, spec, without))]
@@ -84,13 +86,18 @@ def _plan_present(cluster: ClusterSpec, spec: PoolSpec, world: GkeWorld) -> Plan
             f"The reservation of the {spec.target} holds {held.machine_type}. To have {spec.machine_type}, give the "
             f"entry another name and 'replaces: {spec.name}'."
         )
+    if held and spec.zones and held.zone not in (*spec.zones, *(spec["fallback_zones"] or ())):
+        raise FleetError(
+            f"The reservation of the {spec.target} is in {held.zone}, and is billing. List that zone, or give the "
+            f"entry another name and 'replaces: {spec.name}'."
+        )
     places = [pool.zones] if pool else candidates(spec, world)
     places = [(held.zone,)] if held and not pool else places
     if reserves:
         count = spec.most_nodes or (held.count if held else pool.size if pool else 0) or 1
         before, after = plan_reserving(spec, world, own, [zones[0] for zones in places], count)
     else:
-        before, after = [], plan_cancelling(spec, world)
+        before, after = [], plan_cancelling(cluster, spec, world)
     if pool:
         plan = plan_update(cluster, spec, world, pool, reserves)
         return before + (plan or _await_nodes(spec, world, pool)) + after
@@ -108,18 +115,20 @@ def _plan_absent(cluster: ClusterSpec, spec: PoolSpec, world: GkeWorld) -> Plan:
     declared = "it is declared absent" if spec.name in cluster.pools else "it is no longer declared"
     reason = f"{successor} replaces it" if successor and cluster.pools[successor].present else declared
     pool = world.pools.get(spec.name)
-    return (plan_removal(spec, world, pool, reason) if pool else []) + plan_cancelling(spec, world)
+    return (plan_removal(spec, world, pool, reason) if pool else []) + plan_cancelling(cluster, spec, world)
 
 
 def _await_nodes(spec: PoolSpec, world: GkeWorld, pool: LivePool) -> Plan:
     """Wait for the nodes that were bought, and for those that are to take another pool's work."""
-    succeeds, operation = spec["replaces"] in world.pools, world.operations.get(pool.name)
-    has_failed = pool.is_short and operation and operation.error
-    if not succeeds and (pool.name not in world.filling or has_failed):
+    # An earlier run's growth may have failed, and its machines may never come.
+    is_awaited = pool.name in world.filling and (world.sent.get(pool.name) in FILLS or not pool.is_short)
+    if not (is_awaited or spec["replaces"] in world.pools):
         return []
     # GKE's own plugin offers the GPUs some minutes after the node is Ready.
     driver = pool.accelerator.get("gpuDriverInstallationConfig", {}).get("gpuDriverVersion")
-    needs_gpus = bool(pool.accelerator) and driver != "INSTALLATION_DISABLED"
+    needs_gpus = (
+        bool(pool.accelerator) and driver != "INSTALLATION_DISABLED" and pool.labels.get(NO_PLUGIN_LABEL) != "true"
+    )
     ready = {machine_of(node) for node in pool.nodes_among(world.nodes) if node.ready and (node.gpus or not needs_gpus)}
     if len(ready.intersection(pool.machines)) >= pool.size:
         return []

@@ -21,8 +21,9 @@ from ...._kube.nodes.state import read_nodes
 from ...journals import open_journal
 from ..cluster import GkeCluster, Operation
 from ..gke import connect_gke
+from ..reservation import Reservation
 from .creation import zones_to_ask
-from .live import LivePool, Reservation, upgrade_notice
+from .live import LivePool, upgrade_notice
 from .plan import plan_pools, targets
 from .reservation_plan import is_for, own_name
 from .reservations import PoolReservation
@@ -32,6 +33,7 @@ from .world import (
     DELETE,
     FILLS,
     RECREATE,
+    SCALE,
     Failure,
     Forget,
     GkeWorld,
@@ -69,7 +71,7 @@ class GkePoolsReconciler(Reconciler[GkeWorld]):
         )
         self.records = [self._entry]
         self._machine_type = cache(cluster.compute.machine_type)
-        self._world = GkeWorld(cluster.zones, cluster.has_channel, prices=prices)
+        self._world = GkeWorld(cluster.zones, cluster.has_channel, cluster.version, prices=prices)
         self._reservations: dict[str, PoolReservation] = {}
         self._sent: dict[str, _Sent] = {}
         self._operations: set[str] = set()
@@ -152,7 +154,7 @@ class GkePoolsReconciler(Reconciler[GkeWorld]):
         if not (isinstance(change := step.change, Write) and step.impact and change.pool not in world.ledgers):
             return None
         spec, pool = self._spec.pools.get(change.pool), world.pools.get(change.pool)
-        if not (spec and spec.range and change.action in (CREATE, "scale")):
+        if not (spec and spec.range and change.action in (CREATE, SCALE)):
             return None
         had = (pool.range_of(world.autoscaling(pool)) or (0, pool.size))[1] if pool else 0
         return world.cost(pool.machine_type if pool else spec.machine_type, spec.range[1] - had)
@@ -261,7 +263,7 @@ class GkePoolsReconciler(Reconciler[GkeWorld]):
             raise FleetError(f"Cannot {write.action} the node pool {name}, which may be billing. {error}") from error
         if takes_nodes:
             self._retirer.keep_cordons()
-        if write.action == DELETE:
+        if write.action in (DELETE, SCALE):
             self._paused.pop(name, None)
             self._note(name, paused=None)
         if write.failure and name in self._sent:

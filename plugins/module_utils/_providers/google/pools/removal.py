@@ -20,8 +20,7 @@ def plan_removal(spec: PoolSpec, world: GkeWorld, pool: LivePool, reason: str) -
 
 
 def deletion(pool: LivePool, target: str, reason: str, failure: Failure | None = None) -> Step:
-    groups = " ".join(pool.document.get("instanceGroupUrls") or pool.zones)
-    write = Write(pool.name, DELETE, "DELETE", f"/{pool.name}", instance=groups, failure=failure)
+    write = Write(pool.name, DELETE, "DELETE", f"/{pool.name}", instance=pool.identity, failure=failure)
     impact = (DISRUPTIVE, DESTRUCTIVE) if pool.machines else (DESTRUCTIVE,)
     return Step(DELETE, target, reason, write, impact, before=pool.describe())
 
@@ -31,7 +30,15 @@ def plan_retirement(retirement: Retirement, world: GkeWorld, pool: LivePool, rea
     plan: Plan = []
     if pool.autoscaling.get("enabled") and retirement.nodes:
         body = {"autoscaling": {"enabled": False}}
-        write = Write(pool.name, PAUSE, "POST", f"/{pool.name}:setAutoscaling", body, paused=world.autoscaling(pool))
+        write = Write(
+            pool.name,
+            PAUSE,
+            "POST",
+            f"/{pool.name}:setAutoscaling",
+            body,
+            pool.identity,
+            paused=world.autoscaling(pool),
+        )
         plan.append(Step(PAUSE, f"autoscaler of {pool.name}", reason, write, fence=True))
     return plan + retirement.plan(reason, last)
 

@@ -6,13 +6,13 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...._core.errors import FleetError
+from ...._core.errors import FleetError, some
 from ...._core.marks import Mark
 from ...._core.steps import BILLABLE, DESTRUCTIVE, Plan, Step, Wait
 from ...._core.values import Json, dig
 from ...._journal.acquire_plan import plan_holding, plan_release, priced
+from ..reservation import Reservation
 from .bodies import built_in
-from .live import Reservation
 from .spec import ClusterSpec, PoolSpec
 from .world import GROW, GkeWorld, Reserve, ResizeReservation
 
@@ -56,12 +56,23 @@ def plan_reserving(spec: PoolSpec, world: GkeWorld, name: str, zones: Sequence[s
     return _of_pool(spec, plan), [*waits, replace(step, action="shrink", impact=(DESTRUCTIVE,))]
 
 
-def plan_cancelling(spec: PoolSpec, world: GkeWorld) -> Plan:
+def plan_cancelling(cluster: ClusterSpec, spec: PoolSpec, world: GkeWorld) -> Plan:
     if spec.name not in world.ledgers:
         return []
     by_id = {each.id: each for each in world.reservations}
     plan = _of_pool(spec, plan_release(world.ledgers[spec.name], _target(spec), lambda seen: by_id[seen.id].describe()))
-    if not (held := held_by(spec, world)) or not held.in_use or spec.name in world.pools:
+    if not (held := held_by(spec, world)):
+        return plan
+    users = {name for name, pool in world.pools.items() if pool.reservation_name == held.name}
+    users |= {name for name, each in cluster.pools.items() if each["reservation_name"] == held.name}
+    if staying := sorted(
+        name for name in users if name != spec.name and cluster.pools.get(name, PoolSpec(name)).present
+    ):
+        raise FleetError(
+            f"The reservation {held.name} goes with the {spec.target}, and {some(staying)} names it. "
+            "Give that pool a reservation of its own, or keep this one."
+        )
+    if not held.in_use or spec.name in world.pools:
         return plan
     if spec.name not in world.sent and not world.awaited(spec.name):
         raise FleetError(

@@ -17,7 +17,7 @@ from ...._journal.records import Journal
 from ...._journal.send import Refused, made_nothing
 from ..cluster import GkeCluster
 from ..compute import Failed
-from .live import LOCATION_TAG, Reservation
+from ..reservation import LOCATION_TAG, Reservation
 from .spec import ClusterSpec
 
 RECORD_KIND = "gce-reservation"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +23,7 @@ from ...._core.values import Json, counted, distinct, named
 from ...._kube.nodes.labels import require_valid_labels
 from ...._kube.nodes.sharing import SHARING_OPTIONS, Sharing
 from ...._kube.nodes.taints import DEFAULT_GPU_TAINT, Taint, parse_taint
-from ..cluster import GKE_NAME
+from ..cluster import GKE_NAME, require_place
 from ..gke import PREFIX
 
 ON_DEMAND, SPOT, FLEX_START, RESERVED = CAPACITY_TYPES = ("on-demand", "spot", "flex-start", "reserved")
@@ -140,8 +140,10 @@ class ClusterSpec:
         mark = Mark(named(options["fleet"], "fleet"), named(options["cluster"], "cluster"), "").moved(options)
         with about("gpu_taint"):
             gpu_taint = parse_taint(options["gpu_taint"]) if options["gpu_taint"] else None
+        require_place(options["gke_location"], mark.cluster)
         pools = parse_pools(options["node_pools"], "node_pools", options["state"] == "present")
-        return cls(mark, (options["gke_location"] or "").strip(), pools, options["purge"], gpu_taint)
+        require_region(pools.values(), location := (options["gke_location"] or "").strip())
+        return cls(mark, location, pools, options["purge"], gpu_taint)
 
     def label_mark(self, pool: str) -> Mark:
         """Return a pool's mark, in the spelling that labels can hold."""
@@ -169,6 +171,16 @@ def parse_pools(written: Json, variable: str, present: bool = True) -> dict[str,
     return pools
 
 
+def require_region(pools: Iterable[PoolSpec], location: str) -> None:
+    region = "-".join(location.split("-")[:2])
+    for spec in (each for each in pools if each.present):
+        for zone in (*spec.zones, *(spec["fallback_zones"] or ())):
+            if not zone.startswith(f"{region}-"):
+                raise FleetError(
+                    f"The {spec.target} names {zone}, which is no zone of {region}. Give one like {region}-b."
+                )
+
+
 def _check_names(spec: PoolSpec) -> None:
     for name in filter(None, (spec.name, spec.given.get("replaces"))):
         if not re.fullmatch(GKE_NAME, name):
@@ -181,14 +193,20 @@ def _check_names(spec: PoolSpec) -> None:
         for text in [written] if isinstance(written, str) else written:
             if not re.fullmatch(_RESOURCE_NAME, text):
                 raise FleetError(f"{option} has '{text}', which is no name at Google. Copy it from the console.")
-    if not isinstance(spec.given.get("node_version", ""), str):
+    if not isinstance(version := spec.given.get("node_version", "1.0"), str):
         raise FleetError('node_version must be text. Put it in quotes, or YAML reads "1.30" as 1.3.')
+    if not re.fullmatch(r"\d+\.\d+(\.\d+(-gke\.\d+)?)?", version):
+        raise FleetError(f'node_version is {version}. Give a version like "1.34" or 1.34.1-gke.1829001.')
 
 
 def _check_size(spec: PoolSpec) -> None:
     for option in _COUNTS:
         if spec.given.get(option, 0) < 0:
             raise FleetError(f"{option} is {spec[option]}. Give zero or a positive number.")
+    if spec.given.get("disk_size_gb", 10) < 10:
+        raise FleetError(f"disk_size_gb is {spec['disk_size_gb']}. Give at least 10.")
+    if spec["accelerator_count"] == 0 or (spec["accelerator_count"] and spec.machine_type and not spec.has_gpus):
+        raise FleetError("accelerator_count must be 1 or more, and needs accelerator_type. Set both, or neither.")
     if "min_count" in spec.given and not spec.range:
         raise FleetError("min_count needs max_count. Give both for a pool that scales, or node_count alone.")
     if spec.range and spec.count is not None:

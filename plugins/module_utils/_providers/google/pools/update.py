@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from ...._core.errors import FleetError, some
 from ...._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step
-from ...._core.values import Json, counted, dig, merged
+from ...._core.values import Json, counted, dig, merged, version_order
 from ...._kube.nodes.pods import work_in
 from ...._kube.nodes.retire_plan import plan_uncordon
 from ...._kube.nodes.sharing import with_words
-from .bodies import accelerator_of, as_sent, autoscaling_of, exclusion, labels_of, taints_of
+from .bodies import NO_SURGE, accelerator_of, as_sent, autoscaling_of, exclusion, labels_of, taints_of
 from .creation import require_even
 from .live import LivePool, machine_of
 from .removal import adoption, plan_retirement, plan_shrink, refuse_if_protected, surplus
 from .spec import ClusterSpec, PoolSpec
-from .world import GROW, RECREATE, GkeWorld, Write
+from .world import GROW, RECREATE, SCALE, GkeWorld, Write
 
 
 def plan_update(cluster: ClusterSpec, spec: PoolSpec, world: GkeWorld, pool: LivePool, is_prepaid: bool) -> Plan:
@@ -129,6 +129,13 @@ def _plan_recreation(spec: PoolSpec, world: GkeWorld, pool: LivePool) -> Plan:
     config, version = pool.config, pool.document.get("version", "")
     accelerator, tags = accelerator_of(spec, pool.accelerator), config.get("resourceLabels") or {}
     has_version = f"{version}.".replace("-", ".").startswith(f"{spec['node_version']}.".replace("-", "."))
+    if spec["node_version"] and not has_version:
+        wanted = version_order(spec["node_version"])
+        if not version_order(version)[: len(wanted)] < wanted <= version_order(world.version):
+            raise FleetError(
+                f"The {spec.target} has version {version} and its cluster {world.version}, so it cannot be upgraded "
+                f"to {spec['node_version']}. Set node_version between the two, or upgrade the cluster first."
+            )
     # Each option's field in the request, what the pool has, and what it should have.
     fields = {
         "resource_labels": (
@@ -159,7 +166,17 @@ def _plan_recreation(spec: PoolSpec, world: GkeWorld, pool: LivePool) -> Plan:
     consent = Consent("allow_replace", f"GKE recreates every node of {spec.target} to change {some(changed)}.")
     step = replace(step, action=RECREATE, target=f"the nodes of {spec.target}", impact=(DISRUPTIVE, DESTRUCTIVE))
     step = replace(step, consents=() if spec["allow_replace"] else (consent,))
-    return plan_retirement(world.retirement(pool), world, pool, "the pool's nodes are being recreated", step)
+    why = "the pool's nodes are being recreated"
+    return _plan_surge(spec, pool) + plan_retirement(world.retirement(pool), world, pool, why, step)
+
+
+def _plan_surge(spec: PoolSpec, pool: LivePool) -> Plan:
+    """Recreate a reserved pool's nodes in place. A surge needs a spare machine, which a full reservation lacks."""
+    before = pool.document.get("upgradeSettings") or {}
+    if not (pool.reservation_name and before.get("maxSurge")):
+        return []
+    write, reason = _put(pool, "tune", {"upgradeSettings": NO_SURGE}), "its reservation may have no spare machine"
+    return [Step("update", f"surge of {spec.target}", reason, write, before=before, after=NO_SURGE, fence=True)]
 
 
 def _plan_autoscaling(spec: PoolSpec, world: GkeWorld, pool: LivePool, will_pause: bool, is_prepaid: bool) -> Plan:
@@ -169,7 +186,7 @@ def _plan_autoscaling(spec: PoolSpec, world: GkeWorld, pool: LivePool, will_paus
     if wanted == (None if will_pause and world.retirement(pool).nodes else pool.range_of(pool.autoscaling)):
         return []
     body = (settings if wanted == had else autoscaling_of(wanted, settings)) if wanted else {"enabled": False}
-    write = _post(pool, "scale", "setAutoscaling", {"autoscaling": body})
+    write = _post(pool, SCALE, "setAutoscaling", {"autoscaling": body})
     reason = "it keeps {} to {} nodes in total".format(*wanted) if wanted else "the pool gets a fixed size"
     step = Step("update", f"autoscaler of {pool.name}", reason, write, before=settings, after=body, fence=True)
     if wanted and any(new > old for new, old in zip(wanted, had or (pool.size, pool.size))):

@@ -13,9 +13,10 @@ from ...._kube.nodes.pods import Pod
 from ...._kube.nodes.retire_plan import Retirement
 from ...._kube.nodes.state import Node
 from ..cluster import Operation
-from .live import LivePool, Reservation, machine_of
+from ..reservation import Reservation
+from .live import LivePool, machine_of
 
-CREATE, GROW, RECREATE, PAUSE, DELETE = "create", "grow", "recreate", "pause", "delete"
+CREATE, GROW, RECREATE, PAUSE, SCALE, DELETE = "create", "grow", "recreate", "pause", "scale", "delete"
 # The writes after which nodes are awaited.
 FILLS = (CREATE, GROW, RECREATE)
 
@@ -82,6 +83,8 @@ class ResizeReservation:
 class GkeWorld:
     zones: tuple[str, ...] = ()
     has_channel: bool = True
+    # The control plane's.
+    version: str = ""
     # Every pool of the cluster. Only those that the task is about have their groups.
     pools: Mapping[str, LivePool] = field(default_factory=dict)
     # Each pool's latest operation.
@@ -117,13 +120,13 @@ class GkeWorld:
         why = self.kubernetes_error or Retirement.why_unseen
         return Retirement(pool.nodes_among(self.nodes), self.pods, machines, machine_of, why)
 
-    def awaited(self, name: str) -> Plan:
+    def awaited(self, name: str, needs_groups: bool = False) -> Plan:
         """Wait while GKE is at work on a pool. It takes one operation at a time."""
         operation, pool = self.operations.get(name), self.pools.get(name)
         if operation and operation.running:
             return [Wait(f"GKE's {operation.name} on the node pool {name}, which may be billing")]
         if pool and pool.status in ("PROVISIONING", "RECONCILING", "STOPPING"):
             return [Wait(f"the node pool {name}, which may be billing, to leave the state {pool.status}")]
-        if pool and pool.status == "RUNNING" and pool.lacks_groups:
+        if needs_groups and pool and pool.status == "RUNNING" and pool.lacks_groups:
             return [Wait(f"Compute Engine to show the machines of the node pool {name}, which may be billing")]
         return []
