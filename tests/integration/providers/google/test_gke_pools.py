@@ -1,5 +1,7 @@
 """gke_node_pools and the role gke, through Ansible, against the Google stand-in and a real API server."""
 
+import re
+
 import pytest
 from fleets import is_alive, succeeded
 from lab.cluster.api import name_of
@@ -54,7 +56,7 @@ def test_a_pool_that_met_a_stockout_goes_before_the_next_zone_is_tried(pool, goo
     google.set_stock(L4, 0, B)
     google.set_stock(L4, 0, C)
     refused = pool(node_count=2, zones=[A], fallback_zones=[B])
-    assert ("No capacity" in refused["msg"], refused["msg"].count("GCE_STOCKOUT")) == (True, 2), refused["msg"]
+    assert re.search(f"No capacity.* {A}: .*GCE_STOCKOUT.* {B}: .*GCE_STOCKOUT", refused["msg"])
     assert "gpu" not in google.pools
 
     google.set_stock(L4, 2, C)
@@ -96,6 +98,7 @@ def test_a_pool_that_cannot_grow_stays_and_a_lower_count_ends_the_trying(pool, g
 @pytest.mark.parametrize("change", [{"resource_labels": {"team": "vision"}}, {"time_slicing": 2}])
 def test_a_change_that_recreates_nodes_needs_consent_and_no_work(pools, google, gke_cluster, change):
     scaled = {"machine_type": L4, "min_count": 1, "max_count": 2}
+    google.settings.autoscaler_runs = False
     pools({"gpu": scaled})
     job, before = gke_cluster.run_job(), nodes(gke_cluster)
 
@@ -187,7 +190,8 @@ def test_flex_start_serves_a_job_and_a_refused_removal_gives_the_autoscaler_back
     assert (actions(pools(flex)), actions(pools(flex)), nodes(gke_cluster)) == (["create"], [], [])
     job = gke_cluster.run_job()
 
-    assert pools(flex, state="absent", when_busy="wait", wait_timeout=3)["refused"] == "busy"
+    refused = pools(flex, state="absent", when_busy="wait", wait_timeout=3)
+    assert refused.get("refused") == "busy", refused["msg"]
 
     wait_until(lambda: google.pools["gpu"].fields["autoscaling"].get("enabled"), "the autoscaler")
     assert (is_alive(gke_cluster, job), cordoned(gke_cluster)) == (True, [])
@@ -221,7 +225,7 @@ def test_site_validates_gpus_that_are_off_the_path_and_the_audit_prices_them(ans
         "mig": {"machine_type": "a2-highgpu-1g", "node_count": 1, "mig_profile": "all-3g.20gb"},
     }
     host = {"gke_location": REGION, "gke_node_pools": declared, "gpufleet_name": "research"}
-    host |= {"gpu_stack_kind": "gpu_operator", "gpufleet_prices": {L4: 0.85, "a2-highgpu-1g": 3.67}}
+    host |= {"gpu_stack_kind": "operator", "gpufleet_prices": {L4: 0.85, "a2-highgpu-1g": 3.67}}
     inventory = {"gke_clusters": {"hosts": {"vision": host}}}
 
     site = succeeded(ansible.playbook("gpufleet.core.site", inventory))

@@ -60,9 +60,10 @@ class PoolReservation:
                 raise Refused(f"Cannot reserve for the node pool {self._mark.name}. {error}", error.code) from error
             raise
         try:
-            return str(self._compute.finish(zone, operation, self.entry.read)["targetId"])
+            self._compute.finish(zone, operation, self.entry.read)
         except Failed as error:
             raise Refused(str(error), error.code, try_next=error.code.startswith(SHORTAGES)) from error
+        return str(self._compute.call("GET", f"/zones/{zone}/reservations/{request['name']}")["id"])
 
     def release(self, resource_id: str) -> None:
         held = self._seen[resource_id]
