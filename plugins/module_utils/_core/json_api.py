@@ -112,8 +112,11 @@ class JsonApi(ABC):
 class _NoRedirects(HTTPRedirectHandler):
     """A handler that refuses redirects, which would carry the credentials to another address."""
 
-    def redirect_request(self, *_request: object, **_details: object) -> None:
+    # Not `redirect_request`, before which urllib parses the new address and raises ValueError for a malformed one.
+    def http_error_302(self, *_request: object, **_details: object) -> None:
         return None
+
+    http_error_301 = http_error_303 = http_error_307 = http_error_308 = http_error_302
 
 
 @cache
