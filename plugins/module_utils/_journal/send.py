@@ -8,6 +8,10 @@ from dataclasses import dataclass
 
 from .._core.errors import FleetError, ServiceError
 from .entry import JournalEntry
+from .lease import LEASE_SECONDS
+
+# How old a request's record, and the lease written with it, may be when the request goes out.
+FRESH_SECONDS = LEASE_SECONDS / 4
 
 
 class Refused(FleetError):
@@ -43,10 +47,10 @@ def send_once(entry: JournalEntry, what: str, send: Callable[[], str], record: C
     `send` returns the provider's id for the request. It raises Refused, which goes on to the caller, if the provider
     made nothing. Any other ServiceError leaves the request on record as uncertain, and it is not sent again.
     """
-    record(Sent(time.time()))
+    _record_afresh(entry, record)
     try:
         # Throttling can outlast both the lease and the time for which other runs look for the request.
-        with entry.deadline.before_retries(lambda: record(Sent(time.time()))):
+        with entry.deadline.before_retries(lambda: _record_afresh(entry, record)):
             resource_id, problem = send(), None
     except ServiceError as error:
         resource_id, problem = "", error.code or "no reply"
@@ -59,3 +63,13 @@ def send_once(entry: JournalEntry, what: str, send: Callable[[], str], record: C
             f"{error} By then a request had gone out {what}, and {done}, so it may be billing. "
             "The next run looks for it."
         ) from error
+
+
+def _record_afresh(entry: JournalEntry, record: Callable[[Sent], None]) -> None:
+    """Record that a request goes out now. A write that waited for its store lands with a lease that may have lapsed."""
+    while True:
+        now = time.time()
+        record(Sent(now))
+        if time.time() - now <= FRESH_SECONDS:
+            return
+        entry.deadline.pause(f"{entry.location} to take a write within {FRESH_SECONDS:g} s", 0)
