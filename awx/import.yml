@@ -123,6 +123,19 @@ credential_types:
         AWS_REGION: "{{ region }}"
     natural_key: {type: credential_type, name: gpufleet journal, kind: cloud}
 
+  - name: gpufleet journal in HCP Terraform
+    kind: cloud
+    inputs:
+      fields:
+        - {id: token, label: API token, type: string, secret: true, help_text: "A team's or a user's."}
+        - {id: address, label: Address, type: string, help_text: Only for Terraform Enterprise or another region.}
+      required: [token]
+    injectors:
+      env:
+        TFE_TOKEN: "{{ token }}"
+        TFE_ADDRESS: "{{ address }}"
+    natural_key: {type: credential_type, name: gpufleet journal in HCP Terraform, kind: cloud}
+
 # An answer beats the inventory, so a question about what an inventory may set has no default.
 job_templates:
   - <<: &template

@@ -45,7 +45,9 @@ options:
   journal:
     description:
       - Where purchases are recorded before they are made. A directory, C(s3://BUCKET/PREFIX),
-        C(azblob://ACCOUNT/CONTAINER/PREFIX), C(gs://BUCKET/PREFIX) or C(k8s://NAMESPACE/NAME).
+        C(azblob://ACCOUNT/CONTAINER/PREFIX), C(gs://BUCKET/PREFIX), C(hcp://ORGANIZATION/WORKSPACE) or
+        C(k8s://NAMESPACE/NAME).
+      - A journal in HCP Terraform takes its token from E(TFE_TOKEN), and another address from E(TFE_ADDRESS).
       - Under AWX a directory is refused, unless it is given as C(file:///PATH?durable=true).
       - Runs that share a journal take turns, so everyone who manages a fleet must use the same one.
       - Defaults to E(GPUFLEET_JOURNAL). Without either, what is bought for a cluster is recorded in that cluster, and
@@ -78,8 +80,8 @@ options:
 options:
   journal:
     description:
-      - The journal. A directory, C(s3://BUCKET/PREFIX), C(azblob://ACCOUNT/CONTAINER/PREFIX), C(gs://BUCKET/PREFIX)
-        or C(k8s://NAMESPACE/NAME).
+      - The journal. A directory, C(s3://BUCKET/PREFIX), C(azblob://ACCOUNT/CONTAINER/PREFIX), C(gs://BUCKET/PREFIX),
+        C(hcp://ORGANIZATION/WORKSPACE) or C(k8s://NAMESPACE/NAME).
       - Defaults to E(GPUFLEET_JOURNAL), then to the journal in the cluster that an option such as O(eks_cluster)
         names, then to C(gpufleet/journal) under the user's state directory.
     type: str

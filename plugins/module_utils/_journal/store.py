@@ -19,7 +19,8 @@ class Stored:
 
 
 class Store(Protocol):
-    # A well-formed version that no record has, with which to test the service. None if there is no service.
+    # A well-formed version that no record has, with which to test the service. None if there is no service, or
+    # if the store tests it itself.
     unknown_version: str | None
 
     def locate(self, key: str) -> str:

@@ -25,6 +25,7 @@ _FORMS = {
     "s3": ("s3://BUCKET/PREFIX", rf"([\w.-]+){_PREFIX}", None),
     "azblob": ("azblob://ACCOUNT/CONTAINER/PREFIX", rf"([a-z0-9]{{3,24}})/({_LABEL}){_PREFIX}", None),
     "gs": ("gs://BUCKET/PREFIX", rf"([a-z0-9][a-z0-9_.-]*[a-z0-9]){_PREFIX}", None),
+    "hcp": ("hcp://ORGANIZATION/WORKSPACE", r"([A-Za-z0-9_-]+)/([A-Za-z0-9_-]+)", None),
     "k8s": ("k8s://NAMESPACE/NAME[?context=CONTEXT]", rf"({_LABEL})(?:/({_LABEL}))?", "context"),
     "file": ("file:///PATH[?durable=true]", r"(/.+)", "durable"),
 }
@@ -64,6 +65,10 @@ def open_store(location: str, aws: Callable[[], Aws], deadline: Deadline) -> Sto
         from .google.gcs_store import GcsStore
 
         return GcsStore(parts[0], parts[1], deadline)
+    if scheme == "hcp":
+        from .hcp.store import HcpStore
+
+        return HcpStore(parts[0], parts[1], deadline)
     if scheme == "k8s":
         from .._journal.stores.kubernetes import KubernetesStore, access_from_environment
 

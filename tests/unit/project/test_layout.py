@@ -31,6 +31,7 @@ PROVIDERS = {
     "lambda_ai": r"lambda(?![\w ,=*]*:)",
     "lyceum": "lyceum",
     "verda": "verda",
+    "hcp": "hcp",
 }
 # The shared files that a new provider is added to.
 REGISTRIES = [
