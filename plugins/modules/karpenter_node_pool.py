@@ -130,8 +130,23 @@ options:
     description: Whether a purchase needs a device plugin that will run on the nodes, and a static pool its GPUs.
     type: bool
     default: true
+  keep_spec:
+    description:
+      - Leave an existing pool and its class as they are, so that adopting them replaces no node. It makes no pool.
+      - Only O(pool_overrides) and O(class_overrides) then change them, and they may set C(replicas) and select
+        reservations. The other options that shape a pool are refused.
+      - Its O(reservation) must exist and be one that the class selects. O(strategy) only says whether the pool has
+        GPUs, and whether it holds that reservation.
+    type: bool
+    default: false
+  node_class:
+    description:
+      - With O(keep_spec), the name of the pool's class, which is then adopted too. It goes with the last pool that
+        uses it.
+      - Unset, a class that is not this fleet's is never written or removed.
+    type: str
   allow_adopt:
-    description: Consent to take over a pool or class of this name that gpufleet did not make.
+    description: Consent to take over a pool or class that gpufleet did not make.
     type: bool
     default: false
 """

@@ -24,8 +24,11 @@ _PATH = re.compile(r"[^\n:]+[.](?P<ending>ya?ml|json|j2)")
 def get_capacity(provider: ClusterProvider, task: Task) -> Json:
     check_host(task.variables, task.value, [provider.role], task.is_template)
     guard_purchases(task)
+    earlier = len(task.steps)
     changed = provider.converge(task)
-    note(f"changed {task.play_id} {task.host}", {"pools": changed})
+    # A mark changes no node, and a test could launch one.
+    only_adopts = {step["action"] for step in task.steps[earlier:]} == {"adopt"}
+    note(f"changed {task.play_id} {task.host}", {"pools": [] if only_adopts else changed})
     return {"changed_pools": changed}
 
 

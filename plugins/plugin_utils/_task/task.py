@@ -207,6 +207,11 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
                 more = result[key] if isinstance(result[key], list) else [result[key]]
                 self._total[key] = [*self._total.get(key, ()), *more]
 
+    @property
+    def steps(self) -> list[Json]:
+        """List the steps that its modules have taken so far, or in check mode would take."""
+        return list(self._total.get("plan", ()))
+
     def say(self, text: str) -> None:
         """Print a line at once. Standard output waits for the task's end when it is a pipe."""
         if not self._task.no_log:

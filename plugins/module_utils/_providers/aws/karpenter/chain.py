@@ -67,7 +67,7 @@ def require_usable_reservation(world: PoolWorld, pool: Json, chain: Chain) -> No
                     f"{rule['key']} {rule['operator']} {some(rule.get('values', ()))}. Reserve something else, "
                     "or change instance_categories, min_instance_generation or pool_overrides."
                 )
-    _require_room(world, chain)
+    _require_room(world, pool, chain)
     if chain.device_plugins is not None:
         _require_device_plugin(spec.name, pool["spec"]["template"], chain)
 
@@ -101,8 +101,10 @@ def _require_gates(world: PoolWorld, chain: Chain) -> None:
             )
 
 
-def _require_room(world: PoolWorld, chain: Chain) -> None:
+def _require_room(world: PoolWorld, pool: Json, chain: Chain) -> None:
     spec, held = world.shape.spec, world.reservation.held
+    has_gpu_limit = not (world.shape.strategy == STATIC or spec.keep_spec)
+    limited, source = (pool["spec"], "its spec") if spec.keep_spec else (spec.pool_overrides, "pool_overrides")
     count = spec.reservation.settings.get("instance_count") or (held.instance_count if held else spec.reservation.count)
     for instance_type, size in chain.sizes.items():
         gpus = size.gpus
@@ -111,7 +113,7 @@ def _require_room(world: PoolWorld, chain: Chain) -> None:
         spec.sharing.require_fit(instance_type, has_gpus=True, lacks_mig=bool(WITHOUT_MIG.match(instance_type)))
         # Karpenter holds what the nodes offer against the limit.
         gpus *= spec.sharing.most_shares
-        if count * gpus > spec.gpu_limit and world.shape.strategy != STATIC and not world.reservation.borrowed:
+        if count * gpus > spec.gpu_limit and has_gpu_limit and not world.reservation.borrowed:
             amount = f"{count * gpus} {'shares' if spec.sharing.divides else 'GPUs'}"
             raise FleetError(
                 f"{count} x {instance_type} is {amount}, but gpu_limit is {spec.gpu_limit}, so part of the "
@@ -119,10 +121,10 @@ def _require_room(world: PoolWorld, chain: Chain) -> None:
             )
         needs = {GPU_RESOURCE: gpus, "cpu": size.vcpus, "nodes": 1}
         for resource, each in needs.items() if not world.reservation.borrowed else ():
-            limit = str(dig(spec.pool_overrides, "limits", resource))
+            limit = str(dig(limited, "limits", resource))
             if limit.isdigit() and int(limit) < count * each:
                 raise FleetError(
-                    f"The pool {spec.name} could never use all of {count} x {instance_type}: pool_overrides limits "
+                    f"The pool {spec.name} could never use all of {count} x {instance_type}: {source} limits "
                     f"{resource} to {limit}. Raise that, or reserve less."
                 )
 

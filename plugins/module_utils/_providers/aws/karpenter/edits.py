@@ -16,6 +16,7 @@ from ...._kube.nodes.state import Node
 from ...._kube.objects import Draft, apply_step
 from ..compute import AUTO_MODE, listed_reservations
 from .drift import drifted_by_class, drifted_by_pool, holds_drift_back
+from .keeping import without_user_data
 from .manifests import mark_of, strategy_of
 from .spec import PoolSpec
 from .world import PoolWorld
@@ -24,6 +25,7 @@ AUTO_MODE_LIMITS = (
     "Auto Mode ends every node within 21 days. Nodes of {name} start to drain at 14 days, and a pod marked "
     "karpenter.sh/do-not-disrupt then has 7 more, so only such a job of up to 7 days is safe on any node."
 )
+ADOPTED = "it gets our mark, and keeps its spec"
 LIFETIME_FIELDS = ("expireAfter", "terminationGracePeriod")
 OPEN_MATCHING = (
     "On Auto Mode, the first class that selects a reservation ends the use of open reservations by every other class."
@@ -81,7 +83,7 @@ def adoption(spec: PoolSpec, kind: Kind, item: Json | None) -> Consent | None:
     if item is None:
         return None
     owner = mark_of(item)
-    name = target(kind, spec.name)
+    name = target(kind, item["metadata"]["name"])
     if owner is None:
         return Consent("allow_adopt", f"{name} exists, and gpufleet did not make it.")
     if owner.fleet not in spec.mark.fleets:
@@ -110,9 +112,13 @@ def require_unprotected(world: PoolWorld, what: str) -> None:
 def _edit(world: PoolWorld, kind: Kind, draft: Draft, drift: dict[str, str]) -> Plan:
     shape = world.shape
     consents = [adoption(shape.spec, kind, draft.current)]
-    step = apply_step(kind, draft, target(kind, shape.spec.name))
+    step = apply_step(kind, draft, target(kind, draft.manifest["metadata"]["name"]))
     if step is None:
         return []
+    if shape.spec.keep_spec:
+        step = without_user_data(step)
+        if draft.current and consents[0] and draft.current["spec"] == draft.outcome["spec"]:
+            return [replace(step, action="adopt", reason=ADOPTED, consents=(consents[0],))]
     # Bottlerocket reads its sharing from the class, and other images from the pool's labels.
     if (kind == NODE_POOL) != shape.has_own_plugin:
         step = replace(step, reason=with_words(step.reason, shape.spec.sharing))
@@ -126,7 +132,7 @@ def _edit(world: PoolWorld, kind: Kind, draft: Draft, drift: dict[str, str]) -> 
         if not shape.replaces_outdated:
             notes += [*_full_reservation(world, drift), *_tight_limit(world)]
     previous = strategy_of(world.pool)
-    if kind == NODE_POOL and previous not in (None, shape.strategy):
+    if kind == NODE_POOL and previous not in (None, shape.strategy) and not shape.spec.keep_spec:
         step = replace(
             step, reason=f"strategy {previous} -> {shape.strategy}; {step.reason}", busy=world.retirement.work()
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...._core.errors import FleetError
 from ...._core.marks import KUBERNETES_PREFIX, Mark
@@ -42,6 +42,9 @@ class Shape:
     def of(
         cls, spec: PoolSpec, compute: Compute, strategy: str, pool: Json | None, node_class: Json | None = None
     ) -> Shape:
+        protected = is_protected(pool) if spec.protected is None else spec.protected
+        if spec.keep_spec:
+            return cls(spec, compute, strategy, protected, own_class=node_class is not None)
         if compute == AUTO_MODE and (spec.ami_alias or spec.extra_user_data):
             raise FleetError(
                 "Auto Mode chooses the image and takes no user data. Leave out ami_alias and extra_user_data."
@@ -53,7 +56,6 @@ class Shape:
         # A pool keeps a class once it has one, since another class would replace its nodes.
         wants_class = strategy in WITH_RESERVATION or spec.class_overrides or spec.node_role
         own_class = compute != AUTO_MODE or bool(wants_class) or class_reference(pool).get("name") == spec.name
-        protected = is_protected(pool) if spec.protected is None else spec.protected
         # An image that class_overrides chooses comes with its own user data and labels.
         terms = None if "amiSelectorTerms" in spec.class_overrides else dig(node_class, "spec", "amiSelectorTerms")
         is_chosen = compute != AUTO_MODE and spec.present
@@ -72,6 +74,8 @@ class Shape:
     @property
     def long_jobs(self) -> bool:
         """Return whether Karpenter is kept from ending nodes by itself, for their age or for drift."""
+        if self.spec.keep_spec:
+            return False
         return (self.protected or self.strategy != GENERAL) if self.spec.long_jobs is None else self.spec.long_jobs
 
     @property
@@ -115,10 +119,20 @@ def pool_manifest(shape: Shape, replicas: int = 0) -> Json:
     if shape.long_jobs and HOLD not in (budgets := dig(body, "disruption", "budgets", default=[])):
         # The strictest budget wins, so the user's own still limit what else is removed.
         body = merged(body, {"disruption": {"budgets": [HOLD, *budgets]}})
-    manifest = _manifest(NODE_POOL, spec, body)
-    manifest["metadata"]["annotations"][STRATEGY_ANNOTATION] = strategy
-    if shape.protected:
-        manifest["metadata"]["annotations"][PROTECTED_ANNOTATION] = "true"
+    return _pool_manifest(shape, body)
+
+
+def kept_pool_manifest(shape: Shape, live: Json) -> Json:
+    """Build a pool from its live spec. That is repeated in full, since an apply drops the fields that it once set."""
+    return _pool_manifest(shape, _overridden(live["spec"], shape.spec.pool_overrides))
+
+
+def kept_class_manifest(shape: Shape, live: Json) -> Json:
+    """Build a class from its live spec. The mark has the class's own name, so that pools which share it agree."""
+    mark = replace(shape.spec.mark, name=live["metadata"]["name"])
+    manifest = _manifest(shape.compute.class_kind, mark, merged(live["spec"], shape.spec.class_overrides))
+    # The label says that we chose the class's reservations, and so may drop them.
+    del manifest["metadata"]["labels"]
     return manifest
 
 
@@ -146,7 +160,7 @@ def class_manifest(
         body["capacityReservationSelectorTerms"] = [{"id": reservation_id}]
     if spec.class_overrides.get("instanceProfile"):
         del body["role"]
-    return _manifest(shape.compute.class_kind, spec, merged(body, spec.class_overrides))
+    return _manifest(shape.compute.class_kind, spec.mark, merged(body, spec.class_overrides))
 
 
 def strategy_of(pool: Json | None) -> str | None:
@@ -202,10 +216,18 @@ def _overridden(body: Json, overrides: Json) -> Json:
     return result
 
 
-def _manifest(kind: Kind, spec: PoolSpec, body: Json) -> Json:
+def _pool_manifest(shape: Shape, body: Json) -> Json:
+    manifest = _manifest(NODE_POOL, shape.spec.mark, body)
+    manifest["metadata"]["annotations"][STRATEGY_ANNOTATION] = shape.strategy
+    if shape.protected:
+        manifest["metadata"]["annotations"][PROTECTED_ANNOTATION] = "true"
+    return manifest
+
+
+def _manifest(kind: Kind, mark: Mark, body: Json) -> Json:
     metadata = {
-        "name": spec.name,
+        "name": mark.name,
         "labels": {"app.kubernetes.io/managed-by": "gpufleet"},
-        "annotations": spec.mark.fields(KUBERNETES_PREFIX),
+        "annotations": mark.fields(KUBERNETES_PREFIX),
     }
     return {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, "spec": body}

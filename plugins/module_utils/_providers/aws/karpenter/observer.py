@@ -16,14 +16,23 @@ from ...._kube.nodes.pods import TEST_LABEL, read_pods
 from ...._kube.nodes.state import read_nodes
 from ...._kube.objects import Draft, comparable, draft
 from ..client import Aws
-from ..compute import AUTO_MODE, DISCOVERY_TAG, MANAGED_CLASS, ZONE_ID_LABEL, Compute
+from ..compute import AUTO_MODE, DISCOVERY_TAG, MANAGED_CLASS, ZONE_ID_LABEL, Compute, listed_reservations
 from ..ec2 import Ec2
 from ..reservations.holding import find_marked
 from ..reservations.plan import ReservationWorld
 from ..reservations.reconciler import ReservationReconciler
 from .efa import network_interfaces
 from .fsx import FileSystem, plan_volume, read_file_system
-from .manifests import Shape, class_manifest, mark_of, pool_manifest, strategy_of
+from .keeping import require_keepable
+from .manifests import (
+    Shape,
+    class_manifest,
+    kept_class_manifest,
+    kept_pool_manifest,
+    mark_of,
+    pool_manifest,
+    strategy_of,
+)
 from .plan import replicas_for
 from .spec import DEFAULT_RESERVED_TYPE, RESERVED, SPOT, STATIC, WITH_RESERVATION, PoolSpec
 from .world import Chain, PoolWorld
@@ -55,9 +64,11 @@ class PoolObserver:
     def _read(self) -> PoolWorld:
         spec, kube = self._spec, self._kube
         pool = kube.get(NODE_POOL, spec.name)
+        if spec.keep_spec and spec.present:
+            require_keepable(spec, self._compute, pool)
         file_system = self._file_system
         strategy, reservation = self._strategy_and_reservation(pool)
-        node_class = kube.get(self._compute.class_kind, spec.name)
+        node_class = self._read_class()
         shape = Shape.of(replace(spec, reservation=self.reservation.spec), self._compute, strategy, pool, node_class)
         shape = replace(shape, zone=file_system.zone if file_system else None)
         # Read EC2 before Kubernetes, so that an instance launched in between is not taken for a hidden one.
@@ -89,6 +100,22 @@ class PoolObserver:
             volume=plan_volume(kube, spec.fsx, file_system) if spec.fsx and file_system else [],
         )
 
+    def _read_class(self) -> Json | None:
+        return self._kube.get(self._compute.class_kind, self._class_name) if self._class_name else None
+
+    @cached_property
+    def _class_name(self) -> str | None:
+        """Name the class that goes with the pool. It is remembered, because a removal deletes the pool first."""
+        spec = self._spec
+        if spec.node_class or (spec.present and not spec.keep_spec):
+            return spec.node_class or spec.name
+        # A purge knows only the pool's name, and an adopted class may have any.
+        used = class_reference(self._kube.get(NODE_POOL, spec.name)).get("name")
+        mark = mark_of(self._kube.get(self._compute.class_kind, used)) if used else None
+        if mark and mark.fleet in spec.mark.fleets:
+            return used
+        return None if spec.keep_spec else spec.name
+
     def _strategy_and_reservation(self, pool: Json | None) -> tuple[str, ReservationWorld]:
         spec = self._spec
         strategy = spec.strategy_given(self._current_strategy(pool))
@@ -109,10 +136,10 @@ class PoolObserver:
         spec, current = self._spec, strategy_of(pool)
         if current not in WITH_RESERVATION or mark_of(pool) or spec.declares_reservation or spec.strategy:
             return current
-        if current == STATIC and spec.present:
+        if current == STATIC and spec.present and not spec.keep_spec:
             raise FleetError(
                 f"NodePool {spec.name} is static, and our static pools run on a reservation. "
-                "Give its reservation.id, or the instance_types of one to buy."
+                "Give its reservation.id, or the instance_types of one to buy, or set keep_spec."
             )
         return SPOT
 
@@ -127,9 +154,9 @@ class PoolObserver:
     @cached_property
     def _borrowed_id(self) -> str | None:
         """Return the borrowed reservation that the class selects if none is declared, so that no other is bought."""
-        if self._spec.declares_reservation:
+        if self._spec.declares_reservation or self._spec.keep_spec:
             return None
-        node_class = self._kube.get(self._compute.class_kind, self._spec.name)
+        node_class = self._read_class()
         selected = dig(node_class, "spec", "capacityReservationSelectorTerms", default=[{}])[0].get("id")
         ours = mark_of(node_class) in self._spec.mark.spellings
         found = self._ec2.reservation(selected) if selected and ours else None
@@ -157,6 +184,9 @@ class PoolObserver:
 
     @cached_property
     def _subnet_zones(self) -> tuple[str, ...] | None:
+        if self._spec.keep_spec:
+            subnets = dig(self._read_class(), "status", "subnets", default=())
+            return tuple(sorted({subnet["zone"] for subnet in subnets})) or None
         if terms := self._spec.class_overrides.get("subnetSelectorTerms"):
             by_tags = [dig(term, "tags") for term in terms]
             if not all(by_tags) or any("*" in tags.values() for tags in by_tags):
@@ -222,6 +252,11 @@ class PoolObserver:
         held, declared = reservation.held, self.reservation.spec
         in_use = held and dig(node_class, "spec", "capacityReservationSelectorTerms") == [{"id": held.id}]
         grows = held and declared.settings.get("instance_count", 0) > held.instance_count
+        if self._spec.keep_spec:
+            # Taking over what already bills buys nothing, so only growth has anything to prove.
+            if not (held and grows):
+                return None
+            in_use = held.id in listed_reservations(node_class)
         if declared.awaits_block:
             zones = declared.zones or self._zones or ()
             places = [(each, zone) for each in declared.instance_types for zone in zones]
@@ -240,6 +275,8 @@ class PoolObserver:
         return Chain(tuple(places), self._zones, sizes, self._gates, plugins, self._region, zone_ids)
 
     def _pool_draft(self, shape: Shape, current: Json | None, reservation: ReservationWorld) -> Draft:
+        if current and shape.spec.keep_spec:
+            return draft(self._kube, NODE_POOL, kept_pool_manifest(shape, current), current)
         if current and ("replicas" in current["spec"]) != (shape.strategy == STATIC):
             raise FleetError(f"A pool cannot become static or stop being so. Give {shape.spec.name} a new name.")
         manifest = pool_manifest(shape, replicas_for(shape.spec, reservation, current))
@@ -253,6 +290,8 @@ class PoolObserver:
             ) from error
 
     def _class_draft(self, shape: Shape, current: Json | None, reservation: ReservationWorld) -> Draft:
+        if current and shape.spec.keep_spec:
+            return draft(self._kube, self._compute.class_kind, kept_class_manifest(shape, current), current)
         # An old reservation stays selected until its successor is held.
         selected = reservation.held_id or next((seen.id for seen in reservation.outdated), None)
         manifest = class_manifest(
@@ -274,7 +313,7 @@ class PoolObserver:
         return next((network_interfaces(name, size.description) for name, size in sizes.items()), None)
 
     def _class_users(self) -> tuple[str, ...]:
-        ours = (self._compute.group, self._spec.name)
+        ours = (self._compute.group, self._class_name)
         return tuple(
             item["metadata"]["name"]
             for item in self._kube.find(NODE_POOL)

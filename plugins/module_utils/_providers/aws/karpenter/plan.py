@@ -16,7 +16,7 @@ from ..compute import listed_reservations
 from ..reservations.plan import ReservationWorld, buys, plan_absent, plan_outdated, plan_purchase
 from .chain import require_no_foreign_reservation, require_usable_reservation
 from .edits import Edits, plan_edits, require_unprotected
-from .spec import STATIC, WITH_RESERVATION, PoolSpec
+from .spec import GENERAL, STATIC, WITH_RESERVATION, PoolSpec
 from .world import LIMIT_ANNOTATION, PoolWorld, Unfence
 
 REPLACED = "the edit replaces it"
@@ -29,12 +29,18 @@ def plan_pool(world: PoolWorld) -> Plan:
     spec, pool = world.shape.spec, world.pool_draft.outcome
     reserves = world.shape.strategy in WITH_RESERVATION
     _require_not_terminating(world)
-    require_no_foreign_reservation(world)
+    if not spec.keep_spec:
+        require_no_foreign_reservation(world)
     if world.chain:
         require_usable_reservation(world, pool, world.chain)
 
     surplus = _surplus(world, pool)
     purchase = plan_purchase(spec.reservation, world.reservation, leaving=surplus) if reserves else []
+    if spec.keep_spec and buys(purchase):
+        raise FleetError(
+            f"The pool {spec.name} has keep_spec, so its class would not select a new reservation. "
+            "Give the reservation.id of one that it selects."
+        )
     if reserves:
         release = plan_outdated(spec.reservation, world.reservation, purchase, leaving=world.instances)
     else:
@@ -47,6 +53,10 @@ def plan_pool(world: PoolWorld) -> Plan:
         for c in world.claims
         if c.capacity_type == "reserved" and not keeps_all and (not kept or c.reservation_id != kept)
     ]
+    if spec.keep_spec:
+        # Its class may select other reservations, and those are not ours to leave.
+        ours = {seen.id for seen in world.reservation.ledger.billing()}
+        leaving = [claim for claim in leaving if claim.reservation_id in ours]
     if surplus or leaving or any(DESTRUCTIVE in step.impact for step in steps_in(release)):
         require_unprotected(world, "give up reserved capacity")
 
@@ -106,7 +116,8 @@ def _purchase_between_edits(world: PoolWorld, edits: Edits, purchase: Plan, drai
 
 def _replicas_gained(world: PoolWorld) -> int:
     """Count the replicas that a static pool gains, or loses if negative, once its new reservation is held."""
-    if not (world.shape.strategy == STATIC and world.pool and world.reservation.outdated):
+    follows_reservation = world.shape.strategy == STATIC and not world.shape.spec.keep_spec
+    if not (follows_reservation and world.pool and world.reservation.outdated):
         return 0
     held, declared = world.reservation.held, world.shape.spec.reservation
     wanted = replicas_for(world.shape.spec, world.reservation, world.pool) if held else declared.count
@@ -114,11 +125,14 @@ def _replicas_gained(world: PoolWorld) -> int:
 
 
 def _surplus(world: PoolWorld, pool: Json) -> int:
-    if world.shape.strategy != STATIC or world.reservation.outdated:
+    keeps_spec = world.shape.spec.keep_spec
+    if "replicas" not in pool["spec"] or (world.reservation.outdated and not keeps_spec):
         return 0
     # Terminating claims count, because their instances still fill the reservation.
     wanted, current = pool["spec"]["replicas"], dig(world.pool, "spec", "replicas", default=0)
     held = world.reservation.held
+    if keeps_spec and "replicas" not in world.shape.spec.pool_overrides:
+        return 0
     shrinking = wanted < current or (held is not None and wanted < held.instance_count)
     return max(0, len(world.claims) - wanted) if shrinking else 0
 
@@ -198,7 +212,7 @@ def _unready(world: PoolWorld) -> str | None:
 
 def _missing_replicas(world: PoolWorld, replicas: int) -> str | None:
     """Say which nodes a static pool lacks. It is Ready even with none, and its nodes are Ready with no GPU."""
-    needs_gpus = world.shape.spec.check_device_plugin
+    needs_gpus = world.shape.spec.check_device_plugin and world.shape.strategy != GENERAL
     fit = [node for node in world.nodes if node.ready and (node.gpus or not needs_gpus)]
     if len(fit) >= replicas:
         return None

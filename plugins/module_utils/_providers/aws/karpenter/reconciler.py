@@ -34,7 +34,9 @@ def pool_reconciler(options: Json, deadline: Deadline) -> Reconciler[Any]:
     aws = Aws(options, deadline)
     kube = connect_eks(options, deadline, aws, spec.mark.cluster)
     compute = choose_compute(kube, spec)
-    if compute == AUTO_MODE and spec.name in (*BUILT_IN_POOLS, MANAGED_CLASS):
+    # Any other pool would get a class of its own name.
+    taken = BUILT_IN_POOLS if spec.keep_spec else (*BUILT_IN_POOLS, MANAGED_CLASS)
+    if compute == AUTO_MODE and spec.name in taken:
         built_in = kube.get(NODE_POOL, spec.name)
         if spec.strategy != GENERAL or (spec.present and not built_in):
             raise FleetError(f"On Auto Mode the name {spec.name} is AWS's own. Choose another, or enable it in EKS.")
@@ -89,8 +91,9 @@ class PoolReconciler(Reconciler[PoolWorld]):
         result["billing"] = [*world.instances, *(seen.id for seen in world.reservation.ledger.billing())]
         result["zones"] = list(world.chain.zones) if world.chain and world.chain.zones else None
         result["warnings"] += expiry_warnings(world) if self._spec.present else []
-        if world.class_users and not self._spec.present:
-            result["warnings"].append(f"The class {self._spec.name} stays, because {some(world.class_users)} uses it.")
+        if world.node_class and world.class_users and not self._spec.present:
+            name = world.node_class["metadata"]["name"]
+            result["warnings"].append(f"The class {name} stays, because {some(world.class_users)} uses it.")
         return result
 
     def saving(self, step: Step, world: PoolWorld) -> float | None:

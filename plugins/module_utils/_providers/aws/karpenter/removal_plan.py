@@ -13,6 +13,7 @@ from ...._kube.nodes.pods import TEST_LABEL
 from ...._kube.objects import Delete, comparable
 from ..reservations.plan import plan_absent
 from .edits import adoption, require_unprotected
+from .keeping import without_user_data
 from .plan import STUCK_FINALIZER
 from .spec import PoolSpec
 from .world import Fence, PoolWorld
@@ -48,24 +49,22 @@ def plan_removal(world: PoolWorld) -> Plan:
         plan.append(_deletion(spec, class_kind, world.node_class, (DESTRUCTIVE,)))
     if world.instances:
         plan.append(Wait(f"the pool's instances, which still bill, to terminate: {some(world.instances)}"))
-    if class_goes:
-        plan.append(
-            Wait(
-                f"Karpenter to release {target(class_kind, spec.name)} (nothing bills any more; if it stays, "
-                f"{STUCK_FINALIZER})"
-            )
-        )
+    if world.node_class and class_goes:
+        name = target(class_kind, world.node_class["metadata"]["name"])
+        plan.append(Wait(f"Karpenter to release {name} (nothing bills any more; if it stays, {STUCK_FINALIZER})"))
     return plan
 
 
 def _deletion(spec: PoolSpec, kind: Kind, item: Json, impact: tuple[str, ...]) -> Step:
-    consent = adoption(spec, kind, item)
-    return Step(
+    consent, name = adoption(spec, kind, item), item["metadata"]["name"]
+    step = Step(
         "delete",
-        target(kind, spec.name),
+        target(kind, name),
         REASON,
-        Delete(kind, spec.name),
+        Delete(kind, name),
         impact,
         before=comparable(item),
         consents=(consent,) if consent else (),
     )
+    # A purge does not know whether the pool kept its spec.
+    return without_user_data(step)

@@ -38,6 +38,8 @@ WITH_RESERVATION = (RESERVED, STATIC)
 
 DEFAULT_RESERVED_TYPE = "g6e.4xlarge"
 
+# The name is also a label's value, which is the stricter rule.
+POOL_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
 DEFAULT_GENERATION = 5
 GPU_TYPE = re.compile(r"(?P<category>[gp])(?P<generation>\d+)")
 BLOCK_NAMES: Json = {"capacity_block": {"type": "str"}, "capacity_block_moved_from": {"type": "str"}}
@@ -70,8 +72,15 @@ POOL_OPTIONS: Json = {
     "pool_overrides": {"type": "dict", "default": {}},
     "class_overrides": {"type": "dict", "default": {}},
     "check_device_plugin": {"type": "bool", "default": True},
+    "keep_spec": {"type": "bool", "default": False},
+    "node_class": {"type": "str"},
     **ADOPT_OPTION,
 }
+# These only fill in our own manifests, which a pool that keeps its spec does not get.
+TEMPLATE_OPTIONS = (
+    *("ami_alias", "node_role", "gpu_limit", "instance_categories", "min_instance_generation", "long_jobs"),
+    *("labels", "taints", *SHARING_OPTIONS, "efa", "fsx", "extra_user_data"),
+)
 
 
 @dataclass(frozen=True)
@@ -101,12 +110,14 @@ class PoolSpec:
     sharing: Sharing
     efa: bool
     fsx: FsxSpec | None
+    # The live specs stand in for our manifests, and `node_class` names the class that is the fleet's too.
+    keep_spec: bool
+    node_class: str | None
 
     @classmethod
     def from_options(cls, options: Json) -> PoolSpec:
         mark = Mark(*(named(options[part], part) for part in ("fleet", "cluster", "name"))).moved(options)
-        # The name is also a label's value, which is the stricter rule.
-        if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", mark.name):
+        if not POOL_NAME.fullmatch(mark.name):
             raise FleetError(
                 f"'{mark.name}' cannot name a pool. Use at most 63 lower-case letters, digits, '-' and '.'."
             )
@@ -123,7 +134,8 @@ class PoolSpec:
         former_block = (reservation.get("capacity_block_moved_from") or "").strip()
         if block and reservation.get("id"):
             raise FleetError("The reservation has both an id and a capacity_block. Keep one.")
-        _check_overrides(options["pool_overrides"], options["class_overrides"])
+        _check_overrides(options["pool_overrides"], options["class_overrides"], options["keep_spec"])
+        _check_keeping(options)
         with about("labels"):
             require_valid_labels(options["labels"] or {})
         taints, sharing = TaintEdit.parse(options["taints"] or (), present=True), Sharing.from_options(options)
@@ -159,6 +171,8 @@ class PoolSpec:
             sharing=sharing,
             efa=options["efa"],
             fsx=FsxSpec(**options["fsx"]) if options["fsx"] else None,
+            keep_spec=options["keep_spec"],
+            node_class=(options["node_class"] or "").strip() or None,
         )
 
     @property
@@ -172,13 +186,27 @@ class PoolSpec:
         return self.strategy or current or SPOT
 
 
-def _check_overrides(pool: Json, node_class: Json) -> None:
+def _check_keeping(options: Json) -> None:
+    if not options["keep_spec"]:
+        if options["node_class"]:
+            raise FleetError("node_class is only for a pool with keep_spec. Any other gets a class of its own name.")
+        return
+    if given := [name for name in TEMPLATE_OPTIONS if options[name] != POOL_OPTIONS[name].get("default")]:
+        raise FleetError(
+            f"With keep_spec, {given[0]} would have no effect. Make that change in pool_overrides or class_overrides."
+        )
+    if not options["node_class"] and (options["class_overrides"] or options["reservation"] is not None):
+        raise FleetError("With keep_spec, a reservation or class_overrides needs node_class, the pool's class.")
+
+
+def _check_overrides(pool: Json, node_class: Json, keep_spec: bool) -> None:
     if any("spec" in overrides or "apiVersion" in overrides for overrides in (pool, node_class)):
         raise FleetError("pool_overrides and class_overrides hold what is under the object's spec. Leave 'spec' out.")
     ours = {
-        "pool_overrides.replicas": "replicas" in pool,
+        "pool_overrides.replicas": "replicas" in pool and not keep_spec,
         "pool_overrides.template.spec.nodeClassRef": dig(pool, "template", "spec", "nodeClassRef") is not None,
-        "class_overrides.capacityReservationSelectorTerms": "capacityReservationSelectorTerms" in node_class,
+        "class_overrides.capacityReservationSelectorTerms": "capacityReservationSelectorTerms" in node_class
+        and not keep_spec,
     }
     if given := [name for name, present in ours.items() if present]:
         raise FleetError(f"{given[0]} follows from the pool's name and reservation. Set those, and leave it out.")

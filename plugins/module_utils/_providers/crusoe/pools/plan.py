@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import replace
 
 from ...._core.errors import FleetError, some, unknown_key
-from ...._core.marks import other_fleets
+from ...._core.marks import KUBERNETES_PREFIX, other_fleets
 from ...._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step, Wait, steps_in, together
 from ...._core.values import Json, counted
 from ...._kube.nodes.pods import work_in
@@ -135,10 +135,12 @@ def _update_step(spec: CrusoePoolSpec, world: CrusoePoolWorld, pool: Pool, setti
     if spec.count is None and count > running:
         reasons.append(f"the request repeats its count of {count}, of which {running} run")
         impacts[UPDATE] = (BILLABLE,)
+    marked = own_labels(pool) | spec.mark.fields(KUBERNETES_PREFIX)
+    adopts = not (pool.mark or resizing or impacts[action]) and body == before | {"node_labels": marked}
     return Step(
-        action,
+        "adopt" if adopts else action,
         spec.target,
-        ", and ".join(reasons),
+        "it lacks this fleet's mark" if adopts else ", and ".join(reasons),
         Send(action, pool.id, body),
         impacts[action],
         world.cost(pool.product_name, body["count"] - running) if impacts[action] else None,
