@@ -12,6 +12,23 @@ def _azurite_is_cached(request):
         azurite.prepare()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _opentofu_is_cached(request):
+    """Used by every test, for the same reason."""
+    import opentofu
+
+    if any("tofu" in item.fixturenames for item in request.session.items):
+        opentofu.prepare()
+
+
+@pytest.fixture
+def tofu(tmp_path):
+    from opentofu import OpenTofu
+
+    (tmp_path / "tofu").mkdir()
+    return OpenTofu(tmp_path / "tofu")
+
+
 @pytest.fixture(scope="session")
 def azurite(lab):
     """It lasts for the whole run, and each `add_container()` gives a new container."""

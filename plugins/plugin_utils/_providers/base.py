@@ -15,6 +15,7 @@ from .._audit.model import Cluster
 from .._settings.entries import MOVED_FROM
 from .._settings.reading import Settings, without_unset
 from .._task.task import KEPT_NAMES, Task
+from .._terraform.findings import Finding, State
 
 
 class StackNeeds(NamedTuple):
@@ -112,6 +113,10 @@ class ClusterProvider(Provider, ABC):
     def declared_size(self, value: Settings, pool: str) -> int | None:
         """Return the most machines that a repair may bring a pool back to, where it has to set the size."""
         return None
+
+    def from_terraform(self, state: State) -> Iterator[Finding]:
+        """Find its pools in a Terraform state, and say what it must leave there."""
+        return iter(())
 
     def other_roles(self) -> Mapping[str, Callable[[Task, Json], Json]]:
         """Return its further roles by name. Each is given its task, and the connection to the host's cluster."""

@@ -17,7 +17,9 @@ PLUGINS = ROOT / "plugins"
 ROLES = sorted(path.name for path in (ROOT / "roles").iterdir())
 # From the bottom up. A package may import only those before it.
 MODULE_LAYERS = "core gpu host kube journal vm providers cluster fleet"
-CONTROLLER_LAYERS = "settings output plan task audit validation repair providers inventory vm checks roles playbook"
+CONTROLLER_LAYERS = (
+    "settings output plan task audit validation repair terraform providers inventory vm checks roles playbook"
+)
 LAYERS = [f"module_utils/_{name}" for name in MODULE_LAYERS.split()]
 LAYERS += [f"plugin_utils/_{name}" for name in CONTROLLER_LAYERS.split()]
 ON_HOSTS = ("module_utils/_core", "module_utils/_gpu", "module_utils/_host")

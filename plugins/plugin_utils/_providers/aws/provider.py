@@ -25,9 +25,11 @@ from ....module_utils._providers.aws.karpenter.spec import (
 from ..._settings.entries import MOVED_FROM, entries_in, entry_spec
 from ..._settings.reading import Settings
 from ..._task.task import Task
+from ..._terraform.findings import Finding, State
 from ..base import ClusterProvider, StackNeeds, former_names, one_line
 from .audit import AuditedEks
 from .guide import GUIDE_POOLS, by_pool_name, with_block_terms
+from .terraform import find_pools
 
 T = TypeVar("T")
 POOL_SPEC, BLOCK_SPEC = entry_spec(POOL_OPTIONS), entry_spec(BLOCK_OPTIONS)
@@ -114,6 +116,9 @@ class EksProvider(ClusterProvider):
 
     def pool_selector(self, pool: str) -> str:
         return f"{POOL_LABEL}={pool}"
+
+    def from_terraform(self, state: State) -> Iterator[Finding]:
+        return find_pools(state)
 
     def audit_readings(self, task: Task) -> Json:
         value, account = task.value, self.account_connection(task.value, AWS_OPTIONS)

@@ -17,8 +17,10 @@ from ....module_utils._providers.azure.pools.info import CLUSTER_NAME_OPTIONS
 from ..._settings.entries import MOVED_FROM, entries_in
 from ..._settings.reading import Settings, role_options, without_unset
 from ..._task.task import Task
+from ..._terraform.findings import Finding, State
 from ..base import ClusterProvider, StackNeeds, former_names, only_options_of
 from .audit import AuditedAks
+from .terraform import find_pools
 
 
 class AksProvider(ClusterProvider):
@@ -102,6 +104,9 @@ class AksProvider(ClusterProvider):
 
     def declared_size(self, value: Settings, pool: str) -> int | None:
         return self._parsed(value)[pool].node_count
+
+    def from_terraform(self, state: State) -> Iterator[Finding]:
+        return find_pools(state)
 
     def audit_readings(self, task: Task) -> Json:
         value = task.value

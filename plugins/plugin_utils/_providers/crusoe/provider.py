@@ -16,8 +16,10 @@ from ....module_utils._providers.crusoe.pools.spec import POOL_OPTIONS, CrusoePo
 from ..._settings.entries import MOVED_FROM, entries_in, entry_spec
 from ..._settings.reading import Settings, fleet_options, role_options
 from ..._task.task import Task
+from ..._terraform.findings import Finding, State
 from ..base import ClusterProvider, StackNeeds, former_names
 from .audit import AuditedCmk
+from .terraform import find_pools
 
 # One GPU taint for the whole cluster, because one mechanism keeps it on every pool that cannot.
 POOL_SPEC = entry_spec(POOL_OPTIONS, "gpu_taint")
@@ -83,6 +85,9 @@ class CmkProvider(ClusterProvider):
 
     def pool_selector(self, pool: str) -> str:
         return f"{POOL_NAME_LABEL}={pool}"
+
+    def from_terraform(self, state: State) -> Iterator[Finding]:
+        return find_pools(state)
 
     def audit_readings(self, task: Task) -> Json:
         return {"cmk": task.read("crusoe_node_pool_info", self._listing(task.value))}
