@@ -43,7 +43,7 @@ def specs(cluster):
 @pytest.fixture
 def eks(aws, cluster):
     """Two pools share a Bottlerocket class on @latest. A static one has a custom image and a reservation elsewhere."""
-    cluster.karpenter.install(GATES)
+    cluster.karpenter.install(GATES, plugin_selector={L40S[0]: L40S[1][0]})
     held, elsewhere = aws.ec2.add_reservation(tags={"team": "vision"}), aws.ec2.add_reservation()
     shared = node_class("shared", capacityReservationSelectorTerms=[{"tags": {"team": "vision"}}])
     custom = node_class("custom", amiFamily="Custom", amiSelectorTerms=[{"id": "ami-0123456789abcdef0"}])

@@ -42,9 +42,11 @@ resource "terraform_data" "a" {}
 def run(ansible, aws, tmp_path):
     """Runs the playbook in a directory with a state, by relative paths as a user would."""
 
-    def playbook(*arguments, source="terraform.tfstate", dest="my fleet"):
+    def playbook(*arguments, source="terraform.tfstate", dest="my fleet", env=None):
         variables = json.dumps({"import_terraform_state": source, "import_terraform_dest": dest})
-        done = ansible.playbook("gpufleet.core.import_terraform", [], "-e", variables, *arguments, cwd=tmp_path)
+        done = ansible.playbook(
+            "gpufleet.core.import_terraform", [], "-e", variables, *arguments, cwd=tmp_path, env=env
+        )
         assert SECRET not in done.output + json.dumps(done.tasks)
         assert aws.calls() == []
         return done
@@ -55,7 +57,7 @@ def run(ansible, aws, tmp_path):
     return playbook
 
 
-def test_it_plans_then_writes_and_never_overwrites(run, tmp_path, tofu):
+def test_it_plans_then_writes_and_never_overwrites(run, tmp_path, tofu, old_ansible):
     dest = tmp_path / "my fleet"
     planned = succeeded(run("--check", "--diff", "-vvvvvv"))
     assert (planned.changed, dest.exists()) == (1, False)
@@ -66,7 +68,7 @@ def test_it_plans_then_writes_and_never_overwrites(run, tmp_path, tofu):
     assert "1 random_password" in written.stdout
     assert yaml.safe_load((dest / "hosts.yml").read_text())["eks_clusters"]["vars"] == {"gpufleet_name": "research"}
     assert tofu("fmt", "-check", dest) == b""
-    assert succeeded(run("-e", "gpufleet_name=research")).changed == 0
+    assert succeeded(run("-e", "gpufleet_name=research", env=old_ansible)).changed == 0
 
     (dest / "hosts.yml").unlink()
     (dest / "removed.tf").write_text("# mine")

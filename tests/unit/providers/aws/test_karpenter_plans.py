@@ -85,6 +85,20 @@ def test_a_pool_that_could_not_launch_into_its_reservation_is_refused():
         plan(RESERVED, chain=CHAIN, pool_overrides={"template": {"spec": {"requirements": spot_only}}})
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"node_class": "shared"}, "only for a pool with keep_spec"),
+        ({"keep_spec": True}, "needs node_class"),
+        ({"keep_spec": True, "node_class": "shared", "gpu_limit": 8}, "gpu_limit would have no effect"),
+        ({"keep_spec": True, "node_class": "shared", "long_jobs": False}, "long_jobs would have no effect"),
+    ],
+)
+def test_a_pool_that_keeps_its_spec_takes_no_option_that_would_be_ignored(options, message):
+    with pytest.raises(FleetError, match=message):
+        shape(RESERVED, **options)
+
+
 def test_a_static_pool_waits_for_its_nodes_and_names_the_gate_if_none_comes():
     assert plan("static", nodes=(NODE,)) == []
     assert "StaticCapacity" in awaited(plan("static"))

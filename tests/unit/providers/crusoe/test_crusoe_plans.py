@@ -90,7 +90,7 @@ def test_a_dropped_taint_leaves_the_nodes_before_the_pool_forgets_it():
 
 def test_an_adopted_pool_of_unknown_version_is_tainted_only_through_its_nodes():
     plan = plan_pool(spec(), world(pool({}, ("a",), node_taints=[]), nodes=(node("a", ()),)))
-    assert actions(plan) == ["taint", "update"]
+    assert actions(plan) == ["taint", "adopt"]
     assert (plan[-1].change.body["node_taints"], plan[-1].consents[0].option) == ([], "allow_adopt")
 
 

@@ -201,7 +201,9 @@ def _readiness(world: PoolWorld, pending: bool) -> Plan:
             f"Karpenter to find {held.id}, which is billing (it looks every minute or two, and needs the "
             "ReservedCapacity gate and ec2:DescribeCapacityReservations)"
         )
-    awaited = awaited or _missing_replicas(world, world.pool["spec"].get("replicas", 0))
+    # Replicas that we did not ask for are not ours to wait for.
+    asked = shape.spec.pool_overrides if shape.spec.keep_spec else world.pool["spec"]
+    awaited = awaited or _missing_replicas(world, int(asked.get("replicas") or 0))
     return [Wait(awaited)] if awaited else []
 
 
