@@ -176,7 +176,7 @@ def test_karpenters_pools_keep_their_specs_and_one_holds_the_reservation_that_th
     assert found.hosts("eks_clusters")["ml-east"]["eks_region"] == "us-east-2"
     assert found.pools == {
         "gpu": KEPT | {"node_class": "shared", "reservation": {"id": "cr-a"}},
-        "spot": KEPT | {"node_class": "shared"},
+        "spot": KEPT,
         "cpu": KEPT | {"strategy": "general-purpose"},
         "spot-ondemand": KEPT | {"strategy": "spot-ondemand"},
     }

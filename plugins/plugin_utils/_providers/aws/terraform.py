@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
@@ -78,7 +78,7 @@ def find_pools(state: State) -> Iterator[Finding]:
         else:
             held[holder] = reservation
     for pool in pools:
-        yield _pool(pool, cluster, next(filter(pool.uses, classes), None), held.get(pool))
+        yield _pool(pool, cluster, _class_to_adopt(pool, classes, pools, held), held.get(pool))
     yield from unsupported(state, UNSUPPORTED)
 
 
@@ -169,6 +169,16 @@ def _holder(
         if any(map(pool.uses, selecting)) and all(admits(rule, labels) for rule in rules):
             return pool
     raise FleetError(NO_POOL)
+
+
+def _class_to_adopt(
+    pool: Manifest, classes: Sequence[Manifest], pools: Sequence[Manifest], holders: Collection[Manifest]
+) -> Manifest | None:
+    """Give a shared class to the pools that hold a reservation, or else to the first, so a plan adopts it once."""
+    if not (node_class := next(filter(pool.uses, classes), None)):
+        return None
+    users = [each for each in pools if each.uses(node_class)]
+    return node_class if pool in ([each for each in users if each in holders] or users[:1]) else None
 
 
 def _terms(node_class: Manifest) -> list[Json]:
