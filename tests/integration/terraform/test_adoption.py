@@ -13,6 +13,7 @@ from lab.system import wait_until
 from states import SECRET, kubectl_manifest, kubernetes_manifest, node_class, node_pool
 
 L40S = ("node.kubernetes.io/instance-type", ["g6e.4xlarge"])
+PASSING_TAINTS = ("/not-ready", "/unregistered")
 RESERVED, ON_DEMAND = (("karpenter.sh/capacity-type", [each]) for each in ("reserved", "on-demand"))
 
 
@@ -61,7 +62,7 @@ def eks(aws, cluster):
     targets = {f"{each['kind']} {each['metadata']['name']}" for each in (shared, custom, *pools)}
     return Estate(
         resources,
-        targets | {"reservation train"},
+        targets | {f"reservation train ({held.id})"},
         lambda: (specs(cluster), [(each.id, each.count) for each in aws.ec2.live_reservations()]),
     )
 
@@ -108,7 +109,13 @@ def imported(ansible, tmp_path):
 
 
 def nodes(cluster):
-    return {each["metadata"]["uid"]: each["spec"] for each in cluster.list("Node")}
+    """Each node's own taints, without those that Kubernetes gives a new one for a moment."""
+    return {
+        each["metadata"]["uid"]: [
+            taint for taint in each["spec"].get("taints", ()) if not taint["key"].endswith(PASSING_TAINTS)
+        ]
+        for each in cluster.list("Node")
+    }
 
 
 @pytest.mark.parametrize("provider", ["eks", "aks", "cmk"])
