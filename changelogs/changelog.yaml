@@ -157,6 +157,14 @@ releases:
       minor_changes:
         - The role ``gke`` and the group ``gke_clusters`` keep GKE node pools and their reservations.
         - >-
+          The playbook ``import_terraform`` writes an inventory for the Karpenter, AKS, GKE and Crusoe pools in a
+          Terraform or OpenTofu state, and the ``removed`` blocks that make Terraform let go.
+        - An EKS pool with ``keep_spec`` and ``node_class`` is adopted as it is, so no node is replaced.
+        - >-
+          ``site`` tests no GPU on a cluster where it only adopted pools. A step that only marks a Crusoe pool is called
+          ``adopt``.
+        - The journal can live in a workspace of HCP Terraform, ``hcp://ORGANIZATION/WORKSPACE``.
+        - >-
           VMs can be rented on EC2, Verda and Lambda. With ``gpu_vm_gpus`` and ``gpu_vm_providers`` a request goes to
           the cheapest of several clouds, and the playbook ``offers`` lists them.
         - >-
@@ -187,6 +195,8 @@ releases:
         - The role ``rolling`` takes its batches itself, and so works in a linear play of your own.
         - "``docs/first-run.md`` is a first walk-through, with your own inventory in the lab."
       bugfixes:
+        - A purchase whose record was slow to reach the journal is recorded again, so it never goes out under a lapsed lease.
+        - A redirect to a malformed address is reported as the service's error, not as a traceback.
         - A Crusoe pool shrinks by the VMs that the run chooses, idle ones first. It used to drain all and free none.
         - Driver branch 620 installs on NVSwitch hosts, and Amazon Linux 2023 on Arm finds NVIDIA's repository.
         - An installation brings the kernel's own compiler, and a repository's renewed key is fetched.

@@ -82,6 +82,17 @@ def aks(azure, aks_cluster):
 
 
 @pytest.fixture
+def gke(google, gke_cluster):
+    pool = google.add_pool("gpu", "g2-standard-8", config={"spot": True, "labels": {"team": "vision"}})
+    cluster_id = f"projects/{google.project}/locations/{google.region}/clusters/{google.cluster_name}"
+    return Estate(
+        [states.gke_pool("gpu", cluster_id, spot=True)],
+        {"node pool gpu"},
+        lambda: json.dumps([pool.targets, pool.config["taints"], pool.config["labels"]["team"]]),
+    )
+
+
+@pytest.fixture
 def cmk(lab, cluster, ansible):
     lab.crusoe.add_cluster(cluster)
     pool = lab.crusoe.add_pool(cluster, "gpu", "l40s-48gb.1x", node_labels={"team": "vision"})
@@ -118,7 +129,7 @@ def nodes(cluster):
     }
 
 
-@pytest.mark.parametrize("provider", ["eks", "aks", "cmk"])
+@pytest.mark.parametrize("provider", ["eks", "aks", "gke", "cmk"])
 def test_the_first_plan_only_adopts(request, ansible, aws, cluster, imported, provider):
     estate = request.getfixturevalue(provider)
     before = (estate.settings(), nodes(cluster))

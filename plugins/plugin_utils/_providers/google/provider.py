@@ -16,8 +16,10 @@ from ....module_utils._providers.google.pools.spec import ENTRY_OPTIONS, PoolSpe
 from ..._settings.entries import MOVED_FROM, entries_in, entry_spec
 from ..._settings.reading import Settings
 from ..._task.task import Task
+from ..._terraform.findings import Finding, State
 from ..base import ClusterProvider, StackNeeds, former_names
 from .audit import AuditedGke
+from .terraform import find_pools
 
 POOL_SPEC = entry_spec(ENTRY_OPTIONS)
 
@@ -96,6 +98,9 @@ class GkeProvider(ClusterProvider):
             location=self.connection(value).get("gke_location", ""),
             upgrading=frozenset(name for name, pool in pools.items() if pool.get("auto_upgrade")),
         )
+
+    def from_terraform(self, state: State) -> Iterator[Finding]:
+        return find_pools(state)
 
     def _specs(self, value: Settings) -> dict[str, PoolSpec]:
         return parse_pools(self.pools(value), "gke_node_pools", self.is_present(value))

@@ -157,14 +157,14 @@ def test_a_replacement_leaves_no_gap(pool, pools, google, gke_cluster):
     assert (set(google.pools), actions(pools(successor))) == ({"default-pool", "spot"}, [])
 
 
-def test_a_reservation_is_bought_once_follows_the_pool_and_goes_with_it(pool, pools, google, ansible):
+def test_a_reservation_is_bought_once_follows_the_pool_and_goes_with_it(pool, pools, google, tmp_path):
     google.set_stock("a3-highgpu-8g", 0, A)
     reserved = {"machine_type": "a3-highgpu-8g", "capacity_type": "reserved"}
 
     assert actions(pool({"check": True}, **reserved)) == actions(pool(**reserved)) == ["create", "create"]
     [held] = google.reservations
     assert (held.zone, held.count, google.in_use(held)) == (B, 1, 1)
-    assert actions(pool({"journal": str(ansible.directory / "another")}, **reserved)) == []
+    assert actions(pool({"journal": str(tmp_path)}, **reserved)) == []
     assert (actions(pool(**reserved, node_count=2)), held.count) == (["grow", "grow"], 2)
     assert (actions(pool(**reserved)), held.count) == (["cordon", "terminate", "shrink"], 1)
 
@@ -185,8 +185,9 @@ def test_a_named_reservation_gives_the_zone_and_outlasts_the_pool(pool, google):
     assert (actions(pool({"state": "absent"})), list(google.reservations)) == (["cordon", "delete"], [held])
 
 
-def test_flex_start_serves_a_job_and_a_refused_removal_gives_the_autoscaler_back(pools, google, gke_cluster):
-    flex = {"gpu": {"machine_type": L4, "capacity_type": "flex-start", "max_count": 2, "max_run_duration": "2h"}}
+@pytest.mark.parametrize("kind", ["flex-start", "spot"])
+def test_a_pool_scales_from_zero_and_a_refused_removal_leaves_it_scaling(pools, google, gke_cluster, kind):
+    flex = {"gpu": {"machine_type": L4, "capacity_type": kind, "max_count": 2, "max_run_duration": "2h"}}
     assert (actions(pools(flex)), actions(pools(flex)), nodes(gke_cluster)) == (["create"], [], [])
     job = gke_cluster.run_job()
 
@@ -219,6 +220,7 @@ def test_awxs_credential_and_a_bare_token_sign_in(warm, google, gke_cluster):
         assert ([each["name"] for each in listed["pools"]], token in str(listed)) == (["default-pool"], False)
 
 
+@pytest.mark.cluster_admin
 def test_site_validates_gpus_that_are_off_the_path_and_the_audit_prices_them(ansible, google, gke_cluster):
     declared = {
         "gpu": FIXED | {"capacity_type": "reserved"},

@@ -9,7 +9,7 @@ from ...._core.errors import FleetError, some
 from ...._core.steps import DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step, Wait, together
 from ...._kube.nodes.retire_plan import Retirement, plan_drain
 from .live import LivePool, machine_of
-from .spec import PoolSpec
+from .spec import FLEX_START, PoolSpec
 from .world import DELETE, PAUSE, Failure, GkeWorld, Terminate, Write
 
 
@@ -28,7 +28,7 @@ def deletion(pool: LivePool, target: str, reason: str, failure: Failure | None =
 def plan_retirement(retirement: Retirement, world: GkeWorld, pool: LivePool, reason: str, last: Step) -> Plan:
     """Drain a whole pool and take the last step. The autoscaler would answer the drain with new nodes."""
     plan: Plan = []
-    if pool.autoscaling.get("enabled") and retirement.nodes:
+    if pool.autoscaling.get("enabled") and pauses(pool, retirement):
         body = {"autoscaling": {"enabled": False}}
         write = Write(
             pool.name,
@@ -41,6 +41,11 @@ def plan_retirement(retirement: Retirement, world: GkeWorld, pool: LivePool, rea
         )
         plan.append(Step(PAUSE, f"autoscaler of {pool.name}", reason, write, fence=True))
     return plan + retirement.plan(reason, last)
+
+
+def pauses(pool: LivePool, retirement: Retirement) -> bool:
+    """Say whether a drain turns the autoscaler off. Flex-start needs it, so there each new node is fenced in turn."""
+    return bool(retirement.nodes) and pool.capacity_type != FLEX_START
 
 
 def surplus(spec: PoolSpec, world: GkeWorld, pool: LivePool) -> list[str]:

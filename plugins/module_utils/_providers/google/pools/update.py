@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...._core.errors import FleetError, some
-from ...._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step
+from ...._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step, steps_in
 from ...._core.values import Json, counted, dig, merged, version_order
 from ...._kube.nodes.pods import work_in
 from ...._kube.nodes.retire_plan import plan_uncordon
@@ -13,15 +13,15 @@ from ...._kube.nodes.sharing import with_words
 from .bodies import NO_SURGE, accelerator_of, as_sent, autoscaling_of, exclusion, labels_of, taints_of
 from .creation import require_even
 from .live import LivePool, machine_of
-from .removal import adoption, plan_retirement, plan_shrink, refuse_if_protected, surplus
+from .removal import adoption, pauses, plan_retirement, plan_shrink, refuse_if_protected, surplus
 from .spec import ClusterSpec, PoolSpec
 from .world import GROW, RECREATE, SCALE, GkeWorld, Write
 
 
 def plan_update(cluster: ClusterSpec, spec: PoolSpec, world: GkeWorld, pool: LivePool, is_prepaid: bool) -> Plan:
     """Plan the harmless changes, then those that take nodes, and last those that buy. `is_prepaid` buys nothing."""
-    plan: Plan = [*_plan_labels(cluster, spec, pool), *_plan_taints(cluster, spec, world, pool)]
-    plan += _plan_management(spec, world, pool)
+    plan = _plan_management(spec, world, pool) + _plan_labels(cluster, spec, pool)
+    plan = (plan if pool.mark else _as_adoption(spec, pool, plan)) + _plan_taints(cluster, spec, world, pool)
     renewal, leaving = _plan_recreation(spec, world, pool), surplus(spec, world, pool)
     scaling = _plan_autoscaling(spec, world, pool, bool(renewal), is_prepaid)
     if not renewal:
@@ -74,13 +74,17 @@ def _plan_labels(cluster: ClusterSpec, spec: PoolSpec, pool: LivePool) -> Plan:
     if (labels := labels_of(cluster, spec, pool)) == pool.labels:
         return []
     changed = sorted(key for key in {*labels, *pool.labels} if labels.get(key) != pool.labels.get(key))
-    words = (
-        ("update", f"labels of {spec.target}", f"{some(changed)} must change")
-        if pool.mark
-        else ("adopt", spec.target, "it gets the fleet's mark, and keeps its nodes")
-    )
-    write, consents = _put(pool, "label", {"labels": {"labels": labels}}), adoption(spec, pool)
-    return [Step(*words, write, before=pool.labels, after=labels, consents=consents, fence=True)]
+    write, reason = _put(pool, "label", {"labels": {"labels": labels}}), f"{some(changed)} must change"
+    return [Step("update", f"labels of {spec.target}", reason, write, before=pool.labels, after=labels, fence=True)]
+
+
+def _as_adoption(spec: PoolSpec, pool: LivePool, plan: Plan) -> Plan:
+    """Present the requests that take a pool over as one step. The mark is the last of them."""
+    reason = "it keeps its nodes, and gets the fleet's mark" + ("" if spec["auto_upgrade"] else " and no auto-upgrade")
+    consents = adoption(spec, pool)
+    return [
+        replace(each, action="adopt", target=spec.target, reason=reason, consents=consents) for each in steps_in(plan)
+    ]
 
 
 def _plan_taints(cluster: ClusterSpec, spec: PoolSpec, world: GkeWorld, pool: LivePool) -> Plan:
@@ -183,7 +187,7 @@ def _plan_autoscaling(spec: PoolSpec, world: GkeWorld, pool: LivePool, will_paus
     settings = world.autoscaling(pool)
     had = pool.range_of(settings)
     wanted = spec.range or (had if spec.count is None else None)
-    if wanted == (None if will_pause and world.retirement(pool).nodes else pool.range_of(pool.autoscaling)):
+    if wanted == (None if will_pause and pauses(pool, world.retirement(pool)) else pool.range_of(pool.autoscaling)):
         return []
     body = (settings if wanted == had else autoscaling_of(wanted, settings)) if wanted else {"enabled": False}
     write = _post(pool, SCALE, "setAutoscaling", {"autoscaling": body})
