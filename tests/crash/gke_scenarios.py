@@ -26,7 +26,9 @@ class CreateGkePool(OnCluster):
 
     def billing(self):
         machines = {each.name: each.pool.name for each in list(self.google.instances) if not each.reservation}
-        return machines | {each.id: self.name for each in list(self.google.reservations)}
+        # One that meets a stockout shows for a moment, and is never granted.
+        granted = (each for each in list(self.google.reservations) if each.status != "CREATING")
+        return machines | {each.id: self.name for each in granted}
 
     def reached(self):
         return self._holds(*self.options["node_pools"])
