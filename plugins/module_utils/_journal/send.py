@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._core.errors import FleetError, ServiceError
+from .._core.errors import FleetError, ServiceError, TimedOut
 from .entry import JournalEntry
 from .lease import LEASE_SECONDS
 
@@ -47,7 +47,10 @@ def send_once(entry: JournalEntry, what: str, send: Callable[[], str], record: C
     `send` returns the provider's id for the request. It raises Refused, which goes on to the caller, if the provider
     made nothing. Any other ServiceError leaves the request on record as uncertain, and it is not sent again.
     """
-    _record_afresh(entry, record)
+    try:
+        _record_afresh(entry, record)
+    except TimedOut as error:
+        raise Refused(str(error), "not sent") from error
     try:
         # Throttling can outlast both the lease and the time for which other runs look for the request.
         with entry.deadline.before_retries(lambda: _record_afresh(entry, record)):

@@ -29,9 +29,13 @@ class Selection:
         return list(dict.fromkeys(resource for pool in self.pools for resource in pool.resources))
 
     @property
+    def staying(self) -> list[Resource]:
+        return [*(left.resource for left in self.left_out), *self.unrelated]
+
+    @property
     def split_blocks(self) -> set[str]:
         """Return the blocks of which something stays with Terraform."""
-        return {each.address.block for each in (*(left.resource for left in self.left_out), *self.unrelated)}
+        return {each.address.block for each in self.staying}
 
 
 def select(state: State, importers: Sequence[Importer]) -> Selection:
@@ -50,8 +54,11 @@ def select(state: State, importers: Sequence[Importer]) -> Selection:
 
 def _barred(selection: Selection) -> Iterator[tuple[Resource, str]]:
     split = selection.split_blocks
+    # A for_each inside a module is shared by all its instances, so taking a key out would destroy the others'.
+    keys_in_use = {(each.address.block, each.address.key) for each in selection.staying}
     for each in selection.taken:
-        if each.address.block in split and not _can_go_alone(each.address):
+        block, key = each.address.block, each.address.key
+        if (block in split and not _can_go_alone(each.address)) or (block, key) in keys_in_use:
             yield each, INSEPARABLE
     names = Counter((repr(pool.cluster), pool.name) for pool in selection.pools)
     yield from ((pool.resources[0], TWICE) for pool in selection.pools if names[repr(pool.cluster), pool.name] > 1)

@@ -32,6 +32,8 @@ class Resource:
     unmasked: Json = field(repr=False)
     # Why it cannot be imported, whatever it is.
     obstacle: str = ""
+    # The provider's configuration, with its alias. `show -json` does not give it.
+    provider: str = ""
 
     @property
     def type(self) -> str:
@@ -79,7 +81,8 @@ def _stored(document: Json) -> Iterator[Resource]:
                 # An index is wrapped with its type, and an attribute's name is not.
                 values = _masked_at(values, [dig(step, "value", "value", default=step["value"]) for step in path])
             obstacle = DEPOSED if instance.get("deposed") else TAINTED * (instance.get("status") == "tainted")
-            yield Resource(address, resource["mode"] == "managed", values or {}, attributes, obstacle)
+            provider = str(instance.get("provider") or resource.get("provider", ""))
+            yield Resource(address, resource["mode"] == "managed", values or {}, attributes, obstacle, provider)
 
 
 def _shown(module: Json) -> Iterator[Resource]:

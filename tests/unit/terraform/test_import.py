@@ -106,22 +106,24 @@ def test_an_aks_pool_gets_only_what_cannot_change_in_place():
 def test_gke_pools_get_their_hardware_and_capacity_but_no_count():
     affinity = [{"consume_reservation_type": "SPECIFIC_RESERVATION", "values": ["held"]}]
     pools = [gke_pool("spot", spot=True), gke_pool("flex", flex_start=True), gke_pool("queued", queued=True)]
-    pools += [gke_pool("reserved", reservation_affinity=affinity), gke_pool("cpu", guest_accelerator=[])]
-    found = Imported(*pools, resource("google_compute_reservation", "held", {}), importers=[google.find_pools])
+    pools += [gke_pool("reserved", reservation_affinity=affinity), gke_pool("implied", guest_accelerator=[])]
+    pools.append(gke_pool("cpu", guest_accelerator=[], machine_type="e2-standard-4"))
+    found = Imported(*pools, resource("google_compute_reservation", "held", {}))
 
-    cpu = {"machine_type": "g2-standard-8", "allow_adopt": True}
-    gpu = cpu | {"accelerator_type": "nvidia-l4", "accelerator_count": 1}
+    implied = {"machine_type": "g2-standard-8", "allow_adopt": True}
+    gpu = implied | {"accelerator_type": "nvidia-l4", "accelerator_count": 1}
     assert found.hosts("gke_clusters")["vision"] == {
         "gke_project": "p-1",
         "gke_location": "us-central1",
+        "gke_gpu_taint": "",
         "gke_node_pools": {
             "spot": gpu | {"capacity_type": "spot"},
             "flex": gpu | {"capacity_type": "flex-start"},
             "reserved": gpu | {"reservation_name": "held"},
-            "cpu": cpu,
+            "implied": implied,
         },
     }
-    assert list(found.left_out) == ["google_container_node_pool.queued", "google_compute_reservation.held"]
+    assert [address.partition(".")[2] for address in found.left_out] == ["queued", "cpu", "held"]
     assert "queued provisioning" in found.left_out["google_container_node_pool.queued"]
 
 
@@ -209,6 +211,33 @@ def test_karpenters_cluster_is_the_states_only_one_or_the_one_that_the_user_name
     assert "import_terraform_cluster" in Imported(*both).left_out["kubectl_manifest.pool"]
     assert Imported(*both, cluster="ml-west").hosts("eks_clusters")["ml-west"]["eks_region"] == "us-east-2"
     assert Imported(POOL, cluster="x", region="eu-west-1").hosts("eks_clusters")["x"]["eks_region"] == "eu-west-1"
+
+
+def test_a_cluster_that_the_state_contradicts_is_refused_and_manifests_of_two_clusters_stay():
+    with pytest.raises(FleetError, match="ml-east in us-east-2"):
+        Imported(eks_cluster(), POOL, cluster="ml-eats")
+
+    staging = kubectl_manifest("staging", node_pool("other", "x")) | {"provider": 'provider["kubectl"].staging'}
+    found = Imported(eks_cluster(), POOL, staging)
+    assert (found.pools, found.removed, len(found.left_out)) == ({}, [], 2)
+
+
+def test_a_reservation_that_a_launch_template_targets_stays():
+    target = [{"capacity_reservation_target": [{"capacity_reservation_id": "cr-a"}]}]
+    template = resource("aws_launch_template", "nodes", {"capacity_reservation_specification": target})
+    found = Imported(eks_cluster(), POOL, BY_TAG, reservation("a", "cr-a", **TAGS), template)
+
+    assert "aws_launch_template" in found.left_out["aws_ec2_capacity_reservation.a"]
+    assert "reservation" not in found.pools["gpu"]
+
+
+def test_a_key_that_another_instance_of_the_module_keeps_is_not_let_go():
+    found = Imported(
+        repeated("p", {"gpu": aks_pool("a")}) | {"module": 'module.c["a"]'},
+        repeated("p", {"gpu": aks_pool("b", mode="System")}) | {"module": 'module.c["b"]'},
+    )
+
+    assert (found.pools, found.removed, found.moved) == ({}, [], [])
 
 
 def test_a_pool_that_stays_keeps_its_class_and_that_its_reservation():

@@ -6,6 +6,7 @@ Only names and ids are taken. The specs stay in the cluster, so user data is nev
 from __future__ import annotations
 
 import contextlib
+import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from datetime import datetime, timezone
 
 import yaml
 
-from ....module_utils._core.errors import FleetError
+from ....module_utils._core.errors import FleetError, some
 from ....module_utils._core.values import Json, dig, parse_time
 from ....module_utils._kube.nodes.karpenter import (
     CAPACITY_TYPE_LABEL,
@@ -38,6 +39,11 @@ UNSUPPORTED = {
     "aws_ec2_capacity_block_reservation": "a Capacity Block cannot be changed, and its pool goes on using it",
 }
 NO_CLUSTER = "the state does not say which cluster it is in. Pass -e import_terraform_cluster=NAME"
+SEVERAL_CLUSTERS = (
+    "the manifests use several provider configurations, and so may be in several clusters. Import one cluster's state"
+)
+# What else can launch into a reservation.
+OTHER_USERS, TARGETING = ("aws_launch_template", "aws_instance"), "capacity_reservation_specification"
 NO_POOL = "no imported pool can hold it: each holds one reservation, which its imported class selects"
 
 
@@ -57,7 +63,12 @@ class Manifest:
 
 def find_pools(state: State) -> Iterator[Finding]:
     manifests = list(_manifests(state))
-    cluster = _cluster(state)
+    cluster = _cluster(state) if manifests else Cluster("eks", "", {})
+    sources = {(each.resource.type, each.resource.provider) for each in manifests}
+    if len(sources) > len({kind for kind, _provider in sources}):
+        barred = {each.resource for each in manifests}
+        yield from (LeftOut(each, SEVERAL_CLUSTERS) for each in state.resources if each in barred)
+        manifests = []
     all_pools = [each for each in manifests if each.body["kind"] == NODE_POOL.kind]
     all_classes = [each for each in manifests if each not in all_pools]
     pools, classes, held = list[Manifest](), list[Manifest](), dict[Manifest, Resource]()
@@ -73,6 +84,8 @@ def find_pools(state: State) -> Iterator[Finding]:
     for reservation in state.managed("aws_ec2_capacity_reservation"):
         free = [pool for pool in pools if pool not in held]
         holder = attempt(reservation, _holder, cluster, free, all_classes, classes)
+        if not isinstance(holder, LeftOut) and (user := _other_user(state, reservation)):
+            holder = LeftOut(reservation, f"an {user.type} that stays with Terraform uses it")
         if isinstance(holder, LeftOut):
             yield holder
         else:
@@ -100,10 +113,22 @@ def _cluster(state: State) -> Cluster:
     arns = (str(each.values.get("arn")) for each in state.resources if each.type == "aws_eks_cluster")
     found = {arn.groups() for each in arns if (arn := re.fullmatch(r"arn:[\w-]+:eks:([\w-]+):\d+:cluster/(.+)", each))}
     fitting = [(region, name) for region, name in found if state.cluster in ("", name) and state.region in ("", region)]
+    if found and not fitting:
+        known = some(f"{name} in {region}" for region, name in sorted(found))
+        raise FleetError(
+            f"import_terraform_cluster and import_terraform_region fit none of the state's clusters: {known}. "
+            "Give one of those."
+        )
     region, name = fitting[0] if len(fitting) == 1 else (state.region, state.cluster)
     if not region and len(regions := set(map(_region, state.managed("aws_ec2_capacity_reservation")))) == 1:
         [region] = regions
     return Cluster("eks", name, without_empty({"eks_region": region}))
+
+
+def _other_user(state: State, reservation: Resource) -> Resource | None:
+    quoted = json.dumps(reservation.text("id"))
+    others = state.managed(*OTHER_USERS)
+    return next((each for each in others if quoted in json.dumps(each.unmasked.get(TARGETING))), None)
 
 
 def _region(reservation: Resource) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ....module_utils._core.errors import FleetError
 from ....module_utils._core.values import Json
+from ....module_utils._providers.google.pools.spec import PoolSpec
 from ..._terraform.findings import Cluster, Finding, Pool, State, attempt, unsupported, without_empty
 from ..._terraform.state import Resource
 
@@ -26,6 +27,8 @@ def _pool(resource: Resource) -> Pool:
     if not config.get("machine_type"):
         raise FleetError("its machine_type is missing, or marked as sensitive")
     accelerator, affinity = _block(config, "guest_accelerator"), _block(config, "reservation_affinity")
+    if not (accelerator.get("count") or PoolSpec(name, given={"machine_type": config["machine_type"]}).has_gpus):
+        raise FleetError("it has no GPUs, and may run the cluster's own pods")
     is_specific = affinity.get("consume_reservation_type") == "SPECIFIC_RESERVATION"
     reservations = (affinity.get("values") or []) if is_specific else []
     entry = {
@@ -36,7 +39,7 @@ def _pool(resource: Resource) -> Pool:
         "reservation_name": reservations[0] if len(reservations) == 1 else None,
         "allow_adopt": True,
     }
-    variables = {"gke_project": project, "gke_location": location}
+    variables = {"gke_project": project, "gke_location": location, "gke_gpu_taint": ""}
     return Pool(Cluster("gke", cluster, variables), name, without_empty(entry), (resource,))
 
 

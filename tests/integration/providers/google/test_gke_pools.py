@@ -178,6 +178,16 @@ def test_a_reservation_is_bought_once_follows_the_pool_and_goes_with_it(pool, po
     assert (list(google.reservations), len(google.reserved), list(google.pools)) == ([], 1, ["default-pool"])
 
 
+def test_a_reservation_that_someone_deleted_is_bought_again_only_with_consent(pools, google):
+    declared = {"gpu": {"machine_type": L4, "max_count": 1, "capacity_type": "reserved"}}
+    pools(declared)
+    google.reservations.clear()
+
+    assert pools(declared)["needs"] == ["allow_replace"]
+    assert actions(pools(declared, allow_replace=True)) == ["create"]
+    assert [each.name for each in google.reservations] == google.pools["gpu"].config["reservationAffinity"]["values"]
+
+
 def test_a_named_reservation_gives_the_zone_and_outlasts_the_pool(pool, google):
     held = google.add_reservation("team-l4", L4, zone=C)
     assert "Did you mean 'team-l4'" in pool(reservation_name="team-14")["msg"]

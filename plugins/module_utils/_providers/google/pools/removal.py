@@ -72,7 +72,9 @@ def plan_shrink(spec: PoolSpec, world: GkeWorld, pool: LivePool) -> Plan:
         )
         for machine in leaving
     ]
-    going = [each.name for each in pool.instances if each.name in world.terminated]
+    # What an autoscaler deletes is not ours to wait for.
+    going = [each.name for each in pool.instances if each.is_going or each.name in world.terminated]
+    going = going if spec.count is not None else []
     deletions: Plan = [Wait(f"Compute Engine to delete {some(going)}, which may be billing")] if going else []
     return [*plan_drain(_retirement(world, pool, leaving).nodes, world.pods, reason), *together(endings), *deletions]
 

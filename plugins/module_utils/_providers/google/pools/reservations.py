@@ -12,7 +12,7 @@ from ...._core.marks import TAG_PREFIX, TOKEN_TAG, Mark
 from ...._core.values import Json
 from ...._journal.acquire import Acquirer
 from ...._journal.entry import record_key
-from ...._journal.ledger import Attempt, Ledger
+from ...._journal.ledger import Attempt, Ledger, Observation, Phase, Status
 from ...._journal.records import Journal
 from ...._journal.send import Refused, made_nothing
 from ..cluster import GkeCluster
@@ -38,7 +38,18 @@ class PoolReservation:
 
     def ledger(self, recorded: Sequence[Attempt], listed: Sequence[Reservation]) -> Ledger:
         self._seen |= {each.id: each for each in listed}
-        return self.acquirer.ledger(recorded, [each.observation for each in listed])
+        ids = {each.id for each in listed}
+        gone = [self._ending(each) for each in recorded if each.status is Status.HELD and each.id not in ids]
+        return self.acquirer.ledger(recorded, [*(each.observation for each in listed), *filter(None, gone)])
+
+    def _ending(self, held: Attempt) -> Observation | None:
+        """Confirm that a reservation which was once usable has gone. A deleted one leaves no trace in the list."""
+        if not (held.request and held.id) or held.account != self._compute.login.project:
+            return None
+        found = self._compute.find(f"/zones/{held.request['zone']}/reservations/{held.request['name']}")
+        if found and str(found["id"]) == held.id:
+            return None
+        return Observation(held.id, held.token, held.sent_at, Phase.CANCELLED, "deleted", in_use=False)
 
     def create(self, request: Json, token: str) -> str:
         zone = request["zone"]
