@@ -161,6 +161,11 @@ class Google(CallLog):
             self._compute.reservations.create(zone, body)()
             return self._compute.reservations.find(zone, name)
 
+    def delete_reservation(self, reservation: Reservation) -> None:
+        """Delete one, as someone at the console would."""
+        with self._lock:
+            self._compute.reservations.delete(reservation)()
+
     def set_stock(
         self, machine_type: str, count: int | None, zone: str | None = None, spot: bool | None = None
     ) -> None:

@@ -181,7 +181,7 @@ def test_a_reservation_is_bought_once_follows_the_pool_and_goes_with_it(pool, po
 def test_a_reservation_that_someone_deleted_is_bought_again_only_with_consent(pools, google):
     declared = {"gpu": {"machine_type": L4, "max_count": 1, "capacity_type": "reserved"}}
     pools(declared)
-    google.reservations.clear()
+    google.delete_reservation(*google.reservations)
 
     assert pools(declared)["needs"] == ["allow_replace"]
     assert actions(pools(declared, allow_replace=True)) == ["create"]
