@@ -75,7 +75,11 @@ def decode(data: bytes, location: str) -> State:
         }
         state = State(document["lineage"], document["serial"], journal["nonce"], records)
         texts = (state.lineage, state.nonce, *(each.version for each in records.values()))
-        if journal["format"] == FORMAT and type(state.serial) is int and all(isinstance(t, str) and t for t in texts):
+        if (
+            journal["format"] == FORMAT
+            and isinstance(state.serial, int)
+            and all(isinstance(t, str) and t for t in texts)
+        ):
             return state
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         pass

@@ -54,8 +54,13 @@ def _settled(spec: PoolSpec, world: GkeWorld, planner: Callable[[PoolSpec, GkeWo
     """Plan one pool once GKE has finished with it, and close the journal's note of it at the end."""
     if plan := world.awaited(spec.name, needs_groups=spec.present):
         # Someone else's operation may leave steps to do. One of this run's has been planned for.
+        is_going = spec.name in world.pools and world.pools[spec.name].status == "STOPPING"
         with contextlib.suppress(FleetError):
-            later = [] if spec.name in world.sent else steps_in(planner(spec, world))
+            later = (
+                []
+                if spec.name in world.sent
+                else steps_in(planner(spec, world.without(spec.name) if is_going else world))
+            )
             plan += [replace(step, deferred=True) for step in later if not step.quiet]
         return plan
     operation, action = world.operations.get(spec.name), world.sent.get(spec.name)
@@ -74,7 +79,7 @@ def _plan_present(cluster: ClusterSpec, spec: PoolSpec, world: GkeWorld) -> Plan
     pool, own = world.pools.get(spec.name), own_name(cluster, spec, world)
     if pool and (failure := failure_of(spec, pool, world)):
         plan = plan_giving_up(spec, world, pool, failure)
-        without = replace(world, pools={name: each for name, each in world.pools.items() if each is not pool})
+        without = world.without(spec.name)
         return plan + [replace(step, deferred=True) for step in steps_in(_plan_present(cluster, spec, without))]
     reserves = spec.buys_reservation or bool(pool and pool.reservation_name == own)
     reservation = own if spec.buys_reservation else spec["reservation_name"] or ""

@@ -73,7 +73,7 @@ class PoolReservation:
         try:
             self._compute.finish(zone, operation, self.entry.read)
         except Failed as error:
-            raise Refused(str(error), error.code, try_next=error.code.startswith(SHORTAGES)) from error
+            raise Refused(str(error), error.code, try_next=error.code.startswith(SHORTAGES)) from None
         return str(self._compute.call("GET", f"/zones/{zone}/reservations/{request['name']}")["id"])
 
     def release(self, resource_id: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...._core.steps import Plan, Wait
 from ...._core.values import Json
@@ -110,6 +110,10 @@ class GkeWorld:
         if count <= 0:
             return 0.0
         return round(self.prices[machine_type] * count, 4) if machine_type in self.prices else None
+
+    def without(self, name: str) -> GkeWorld:
+        """Return the world as it will be once this pool has gone."""
+        return replace(self, pools={key: pool for key, pool in self.pools.items() if key != name})
 
     def autoscaling(self, pool: LivePool) -> Json:
         """Return the pool's autoscaling as it was before any pause of ours."""
