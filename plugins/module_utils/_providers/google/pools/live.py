@@ -44,6 +44,10 @@ class LivePool:
         return str(self.document.get("status", ""))
 
     @property
+    def in_progress(self) -> bool:
+        return self.status in ("PROVISIONING", "RECONCILING", "STOPPING")
+
+    @property
     def config(self) -> Json:
         return dict(self.document.get("config") or {})
 

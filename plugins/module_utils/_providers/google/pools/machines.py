@@ -24,7 +24,7 @@ class GkeMachines(PoolMachines):
         if not (found := [each for each in self._cluster.pools() if each["name"] == self._name]):
             return None
         self._pool = pool = LivePool.read(found[0], self._cluster.compute)
-        is_busy = pool.status in ("PROVISIONING", "RECONCILING", "STOPPING") or pool.lacks_groups
+        is_busy = pool.in_progress or pool.lacks_groups
         return PoolState(
             pool.mark.fleet if pool.mark else "",
             {node.name: machine_of(node) for node in nodes if machine_of(node) in pool.machines},

@@ -129,7 +129,7 @@ class GkeWorld:
         operation, pool = self.operations.get(name), self.pools.get(name)
         if operation and operation.running:
             return [Wait(f"GKE's {operation.name} on the node pool {name}, which may be billing")]
-        if pool and pool.status in ("PROVISIONING", "RECONCILING", "STOPPING"):
+        if pool and pool.in_progress:
             return [Wait(f"the node pool {name}, which may be billing, to leave the state {pool.status}")]
         if needs_groups and pool and pool.status == "RUNNING" and pool.lacks_groups:
             return [Wait(f"Compute Engine to show the machines of the node pool {name}, which may be billing")]
