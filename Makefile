@@ -68,13 +68,11 @@ molecule: $(TOOLS) system-packages ## Run every Molecule scenario in the lab, or
 ptx: $(TOOLS) ## Compile the load test's kernels again, after a change to kernels.cu
 	.venv/bin/python tools/build_ptx.py > .venv/ptx.py && mv .venv/ptx.py plugins/module_utils/_gpu/load/
 
-lock: .venv/bin/uv ## Lock the tools, the oldest Ansible and the benchmarks' peer; UPGRADE=1 also moves what is locked
+lock: .venv/bin/uv ## Lock the tools and the oldest Ansible; UPGRADE=1 also moves what is locked
 	.venv/bin/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
 		$(if $(UPGRADE),--upgrade) tests/requirements.in -o tests/requirements.lock
 	.venv/bin/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
 		$(if $(UPGRADE),--upgrade) tests/oldest-ansible.in -o tests/oldest-ansible.lock
-	.venv/bin/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
-		$(if $(UPGRADE),--upgrade) tests/benchmarks/peer.in -o tests/benchmarks/peer.lock
 
 system-packages:
 	@tools/system-packages.sh mmdebstrap systemd-container iproute2 openssh-client gnupg dpkg-dev apt-utils g++ \

@@ -12,18 +12,27 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-from lab import controllers, system
+from lab import system
 from lab.fleet import Lab, why_no_hosts
 
-from . import capacity, hosts, nodes
+from . import capacity, hosts, nodes, site
 from .bench import Bench
-from .figures import HEADING, Verdict
+from .figures import HEADING, RATIOS_HEADING, Verdict
 
-# These come first, so that no control plane runs beside them.
-ON_HOSTS = {"hosts": hosts.hosts, "vms": capacity.vms}
-ON_CLUSTER = {"pool": capacity.pool, "drain": nodes.drain, "taint": nodes.taint, "scale": nodes.scale}
-JOBS = ON_HOSTS | ON_CLUSTER
-WITH_PEER = {"drain", "taint"}
+# Those without a cluster come first, so that no control plane runs beside them.
+JOBS = {
+    "hosts": hosts.hosts,
+    "vms": capacity.vms,
+    "offers": capacity.offers,
+    "site": site.site,
+    "plan": site.plan,
+    "pools": capacity.pools,
+    "drain": nodes.drain,
+    "taint": nodes.taint,
+    "scale": nodes.scale,
+}
+ON_HOSTS = {"hosts", "vms", "site", "plan"}
+ON_CLUSTER = JOBS.keys() - {"hosts", "vms", "offers"}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -44,14 +53,10 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def run_jobs(names: list[str], scale: float) -> list[Verdict]:
-    peer = controllers.peer() if WITH_PEER.intersection(names) else None
     lab = Lab(clusters=any(name in ON_CLUSTER for name in names), hosts=any(name in ON_HOSTS for name in names))
     verdicts: list[Verdict] = []
     with lab, contextlib.ExitStack() as stack:
-        if any(name in ON_CLUSTER for name in names):
-            # The peers need more than the manual's roles.
-            lab.cluster().grant_admin()
-        started, bench = time.monotonic(), Bench(lab, stack, scale, peer)
+        started, bench = time.monotonic(), Bench(lab, stack, scale)
         print(f"{os.cpu_count()} cores, Python {platform.python_version()}, ansible-core {version('ansible-core')}")
         print(HEADING)
         for name in names:
@@ -66,8 +71,7 @@ def main(options: argparse.Namespace) -> None:
     left_out = [name for name in options.jobs if no_hosts and name in ON_HOSTS]
     possible = [name for name in options.jobs if name not in left_out]
     verdicts = run_jobs(possible, options.scale) if possible else []
-    for verdict in verdicts:
-        print(verdict.line())
+    print(RATIOS_HEADING, *(verdict.line() for verdict in verdicts), sep="\n")
     for name in left_out:
         print(f"{name}: not run. {no_hosts}")
     if options.scale != 1:

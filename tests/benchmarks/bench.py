@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from lab import system
@@ -41,38 +42,52 @@ class Run:
 
 
 class Bench:
-    def __init__(self, lab: Lab, stack: contextlib.ExitStack, scale: float, peer: Path | None) -> None:
-        self.lab, self.peer = lab, peer
+    def __init__(self, lab: Lab, stack: contextlib.ExitStack, scale: float) -> None:
+        self.lab = lab
         self._stack, self._scale = stack, scale
-        self._cluster: BenchCluster | None = None
 
     def sized(self, count: int) -> int:
         return max(1, round(count * self._scale))
 
     def empty_cluster(self) -> BenchCluster:
-        if self._cluster:
-            self._cluster.reset()
-        else:
-            self._cluster = self._stack.enter_context(BenchCluster(CLUSTER, self.lab.directory / CLUSTER, self.lab.aws))
-        return self._cluster
+        self.cluster.reset()
+        self.lab.aws.reset()
+        self.cluster.register()
+        # kubectl needs more than the manual's roles.
+        self.cluster.grant_admin()
+        return self.cluster
+
+    @cached_property
+    def cluster(self) -> BenchCluster:
+        return self._stack.enter_context(BenchCluster(CLUSTER, self.lab.directory / CLUSTER, self.lab.aws))
+
+    def forget_calls(self) -> None:
+        self.lab.aws.forget_calls()
+        self.cluster.forget_calls()
 
     def measure(self, label: str, once: Callable[[], Run], runs: int = SHORT_RUNS) -> Cost:
         cost = Cost.of_several([once().cost for _ in range(runs)])
         print(cost.line(label), flush=True)
         return cost
 
-    def task(self, task: Json, *arguments: str, programs: Path | None = None) -> Run:
+    def in_turns(self, sides: Mapping[str, Callable[[], Run]]) -> list[Cost]:
+        """Measure several sides by turns, so that what earlier runs leave behind weighs on all alike."""
+        rounds = [[once().cost for once in sides.values()] for _ in range(SHORT_RUNS)]
+        costs = [Cost.of_several(each) for each in zip(*rounds, strict=True)]
+        print(*(cost.line(label) for label, cost in zip(sides, costs, strict=True)), sep="\n", flush=True)
+        return costs
+
+    def task(self, task: Json, *arguments: str) -> Run:
         """A play of one task on localhost."""
         play = {"hosts": "localhost", "gather_facts": False, "tasks": [task]}
-        return self.playbook([play], {"all": {}}, *arguments, programs=programs)
+        return self.playbook([play], {"all": {}}, *arguments)
 
-    def playbook(self, plays: str | list[Json], inventory: Json, *arguments: str, programs: Path | None = None) -> Run:
-        """Every side gets the same settings. `programs` chooses another controller's Ansible."""
+    def playbook(self, plays: str | list[Json], inventory: Json, *arguments: str) -> Run:
+        """Every side gets the same settings."""
         with self._scratch() as directory:
             playbook = plays if isinstance(plays, str) else _saved(directory / "play.json", plays)
-            program = programs / "ansible-playbook" if programs else "ansible-playbook"
             source = _saved(directory / "inventory.json", inventory)
-            return self.command(program, playbook, f"--inventory={source}", f"--forks={FORKS}", *arguments)
+            return self.command("ansible-playbook", playbook, f"--inventory={source}", f"--forks={FORKS}", *arguments)
 
     def command(self, *command: str | Path) -> Run:
         with self._scratch() as directory:

@@ -3,48 +3,76 @@
 from __future__ import annotations
 
 import itertools
+import json
+import re
 import shlex
+import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from lab.aws.identity import REGION
+from lab.fleet import CLUSTER
+from lab.web import Json
 
 from .bench import FORKS, Bench, Run
-from .figures import Verdict, at_most
-from .hosts import PING, shared_connections
+from .figures import Verdict
+from .hosts import shared_connections
 
 BOOT_SECONDS = 20
+ANSWER_SECONDS = 2
 
 
-def pool(bench: Bench) -> Iterator[Verdict]:
-    aws, cluster = bench.lab.aws, bench.empty_cluster()
+def pools(bench: Bench) -> Iterator[Verdict]:
+    """Every other pool has a reservation, beginning with the first."""
+    cluster, many = bench.empty_cluster(), bench.sized(20)
     cluster.karpenter.install()
-    options = {"fleet": "research", "cluster": cluster.name, "region": REGION, "name": "gpu-inf"}
-    options |= {"strategy": "reserved-spot-ondemand"}
-    options |= {"reservation": {"instance_types": ["g6e.4xlarge", "g6e.2xlarge"], "instance_count": 1}}
-    task = {"gpufleet.core.karpenter_node_pool": options}
-    built = bench.task(task)
-    built.require(cluster.get("NodePool", "gpu-inf"), "the pool exists")
-    built.require(len(aws.ec2.live_reservations()) == 1, "the pool has its reservation")
+    reserved = {"strategy": "reserved-spot-ondemand", "reservation": {"instance_types": ["g6e.2xlarge"]}}
+    costs = []
 
-    def converged() -> Run:
-        aws.forget_calls()
-        cluster.forget_calls()
-        run = bench.task(task)
-        read = {call.operation for call in aws.calls()} | {call.resource for call in cluster.calls()}
-        run.require({"DescribeCapacityReservations", "nodepools"} <= read, "it read the reservation and the pool")
-        run.require(run.recap("changed") == [0] and not aws.writes() and not cluster.writes(), "it changed nothing")
+    def converged(declared: Json) -> Run:
+        bench.forget_calls()
+        run = bench.playbook("site.yml", eks_cluster(declared))
+        require_converged_pools(bench, run, declared)
         return run
 
-    def ping() -> Run:
-        run = bench.task(PING)
-        run.require(run.recap("ok") == [1], "localhost answered")
+    for count in (1, many):
+        declared = {f"gpu-{n}": {"strategy": "spot-ondemand"} if n % 2 else reserved for n in range(count)}
+        bench.playbook("site.yml", eks_cluster(declared), "--tags=capacity")
+        with cluster.still():
+            costs.append(bench.measure(f"site.yml with {count} of the pools", partial(converged, declared)))
+    yield Verdict.of_times("pools", f"{many} converged pools on one cluster, beside one", costs[1], costs[0], 2)
+
+
+def eks_cluster(declared: Json) -> Json:
+    """An inventory. Only the ping play needs ansible_connection."""
+    variables = {"gpufleet_name": "research", "eks_region": REGION, "eks_node_pools": declared}
+    return {"eks_clusters": {"hosts": {CLUSTER: variables | {"ansible_connection": "local"}}}}
+
+
+def require_converged_pools(bench: Bench, run: Run, declared: Json) -> None:
+    aws, cluster = bench.lab.aws, bench.cluster
+    judged = {call.name for call in cluster.calls() if call.resource == "nodepools"}
+    run.require(declared.keys() <= judged and aws.calls("DescribeCapacityReservations"), "it read every pool")
+    run.require(not any(run.recap("changed")) and not aws.writes() and not cluster.writes(), "it changed nothing")
+
+
+def offers(bench: Bench) -> Iterator[Verdict]:
+    """Each provider takes its time over its first answer."""
+    lab = bench.lab
+    sellers = {"verda": lab.verda, "lambda": lab.lambda_ai, "lyceum": lab.lyceum, "crusoe": lab.crusoe, "ec2": lab.aws}
+    lab.aws.ec2.settings.prices["p5.48xlarge"] = 55.04
+
+    def listed(names: list[str]) -> Run:
+        waits = [sellers[name].before(None, lambda _call: time.sleep(ANSWER_SECONDS)) for name in names]
+        variables = {"gpu_vm_gpus": "8 x H100", "gpu_vm_providers": names}
+        run = bench.playbook("gpufleet.core.offers", {"all": {}}, "-e", json.dumps(variables))
+        run.require(all(wait.fired for wait in waits) and "gave no answer" not in run.output, "every provider answered")
+        run.require(all(re.search(rf"x H100.* {name} ", run.output) for name in names), "each has an offer")
         return run
 
-    with cluster.still():
-        ours = bench.measure("karpenter_node_pool", converged)
-        peer = bench.measure("ping", ping)
-    yield at_most(8, "Converged pool with its reservation: wall time over a ping task's", ours.wall / peer.wall)
+    one, five = bench.in_turns({"Verda": partial(listed, ["verda"]), "all five": partial(listed, list(sellers))})
+    yield Verdict.of_times("offers", f"Five providers that take {ANSWER_SECONDS} s each, beside one", five, one, 1.5)
 
 
 def vms(bench: Bench) -> Iterator[Verdict]:
@@ -85,4 +113,4 @@ def vms(bench: Bench) -> Iterator[Verdict]:
         cloud.reset()
         cloud.on_boot = usual_boot
         bench.lab.hosts.remove(host)
-    yield at_most(2.5, f"Create {many} VMs of {BOOT_SECONDS} s each: wall time over one's", several.wall / one.wall)
+    yield Verdict.of_times("vms", f"Create {many} VMs of {BOOT_SECONDS} s each, beside one", several, one, 1.5)

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
+import json
+import sys
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from lab.cluster.cluster import Cluster
 from lab.cluster.pods import GPU
@@ -22,6 +26,17 @@ IMAGES = [
 
 
 class BenchCluster(Cluster):
+    FAULTY_EVERY = 20
+
+    @functools.cached_property
+    def eks_kubeconfig(self) -> Path:
+        """A kubeconfig that gets its token from an exec plugin, as EKS's do."""
+        plugin = {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": sys.executable}
+        plugin["args"] = ["-P", str(Path(__file__).with_name("get_token.py")), self.name]
+        path = self.kubeconfig.with_name("eks-kubeconfig")
+        path.write_text(json.dumps(self._plane.kubeconfig({"exec": plugin})))
+        return path
+
     @contextlib.contextmanager
     def still(self) -> Iterator[None]:
         """The stand-in kubelet and Karpenter list everything four times a second. Meanwhile they do not."""
@@ -50,6 +65,8 @@ class BenchCluster(Cluster):
         node = self.kubelet.node(name, gpus=8, model="H100")
         node["metadata"]["labels"].update([SELECTOR.split("=")])
         node["status"]["images"] = IMAGES
+        if int(name.removeprefix("gpu-")) % self.FAULTY_EVERY == 0:
+            node["status"]["allocatable"] = node["status"]["allocatable"] | {GPU: "7"}
         return node
 
     def _create_all(self, items: Iterable[Json]) -> None:

@@ -1,4 +1,4 @@
-"""What a run cost, how that compares with a target, and how both are printed."""
+"""What a run cost, how that compares with another's, and how both are printed."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from dataclasses import astuple, dataclass
 
 from lab.web import Json
 
-WIDTH = 64
+WIDTH = 56
 HEADING = f"{'':{WIDTH}} {'CPU s':>8} {'wall s':>8} {'peak MB':>8}"
+RATIOS_HEADING = f"{'Ours over the other side; lower is better':{WIDTH + 16}} {'CPU':>8} {'wall':>8} {'target':>8}"
 
 
 @dataclass(frozen=True)
@@ -30,28 +31,27 @@ class Cost:
 
 @dataclass(frozen=True)
 class Verdict:
+    """A ratio, which meets its target by being no higher."""
+
     job: str
+    what: str
     ratio: float
     target: float
-    bound: str
-    met: bool
+    cpu_ratio: float | None = None
+
+    @classmethod
+    def of_times(cls, job: str, what: str, ours: Cost, other: Cost, target: float) -> Verdict:
+        return cls(job, what, ours.wall / other.wall, target, ours.cpu / other.cpu)
+
+    @property
+    def met(self) -> bool:
+        return self.ratio <= self.target
 
     def line(self) -> str:
-        return (
-            f"{self.job:80} {self.ratio:7.2f}  {f'{self.bound} {self.target:g}':12} {'met' if self.met else 'MISSED'}"
-        )
+        cpu = "" if self.cpu_ratio is None else f"{self.cpu_ratio:.2f}"
+        figures = f"{cpu:>8} {self.ratio:8.2f} {self.target:8g}"
+        return f"{self.job:7} {self.what:{WIDTH + 8}} {figures}  {'met' if self.met else 'MISSED'}"
 
     def as_json(self) -> Json:
-        return {"job": self.job, "ratio": round(self.ratio, 3), "target": self.target, "met": self.met}
-
-
-def at_least(target: float, job: str, ratio: float) -> Verdict:
-    return Verdict(job, ratio, target, "at least", ratio >= target)
-
-
-def at_most(target: float, job: str, ratio: float) -> Verdict:
-    return Verdict(job, ratio, target, "at most", ratio <= target)
-
-
-def under(target: float, job: str, ratio: float) -> Verdict:
-    return Verdict(job, ratio, target, "under", ratio < target)
+        figures = {"ratio": round(self.ratio, 3), "target": self.target, "met": self.met}
+        return {"job": self.job, **figures, "what": self.what, "cpu_ratio": self.cpu_ratio and round(self.cpu_ratio, 3)}

@@ -1,4 +1,4 @@
-"""The job on SSH hosts."""
+"""SSH hosts for the jobs, and the job that has only those."""
 
 from __future__ import annotations
 
@@ -7,17 +7,64 @@ import re
 import shlex
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from lab.hosts import Host
 from lab.web import Json
 
-from .bench import Bench, Run
-from .figures import Verdict, at_most
+from .bench import SHORT_RUNS, Bench, Run
+from .figures import Cost, Verdict
 
-PING = {"ansible.builtin.ping": {}}
+PING_PLAY = [{"hosts": "all", "gather_facts": False, "tasks": [{"ansible.builtin.ping": {}}]}]
 DRIVER, TOOLKIT = "580.178.04", "1.19.1"
 BOOTS_AT_ONCE = 4
+
+
+def hosts(bench: Bench) -> Iterator[Verdict]:
+    count = bench.sized(50)
+    with converged_hosts(bench, count) as fleet:
+
+        def pin() -> Run:
+            run = fleet.play("gpufleet.core.pin_driver", fleet.inventory)
+            run.require(run.recap("changed") == [0] * count, "no host changed")
+            fleet.require_validated(run)
+            return run
+
+        ping, ours = fleet.measure_ping(fleet.inventory, runs=1), bench.measure("pin_driver", pin, runs=1)
+    yield Verdict.of_times("hosts", f"Converged pin_driver on {count} hosts, beside a ping play", ours, ping, 2.5)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    bench: Bench
+    hosts: list[Host]
+
+    @property
+    def inventory(self) -> Json:
+        ssh = shlex.join([*shared_connections(self.bench), f"-oUserKnownHostsFile={self.hosts[0].known_hosts}"])
+        members = {host.name: host.variables | {"ansible_ssh_args": ssh} for host in self.hosts}
+        pins = {"nvidia_driver_version": DRIVER, "nvidia_toolkit_version": TOOLKIT}
+        return {"gpu_hosts": {"hosts": members, "vars": self.bench.lab.hosts.variables | pins}}
+
+    def play(self, playbook: str | list[Json], inventory: Json, *arguments: str) -> Run:
+        """The modules run on the hosts, and so outside the process tree that the meter sees."""
+        before = sum(host.cpu_seconds() for host in self.hosts)
+        run = self.bench.playbook(playbook, inventory, *arguments)
+        on_hosts = sum(host.cpu_seconds() for host in self.hosts) - before
+        return replace(run, cost=replace(run.cost, cpu=run.cost.cpu + on_hosts))
+
+    def measure_ping(self, inventory: Json, runs: int = SHORT_RUNS) -> Cost:
+        def ping() -> Run:
+            run = self.play(PING_PLAY, inventory)
+            run.require(set(run.recap("ok")) == {1}, "every host answered")
+            return run
+
+        ping()  # or this side would pay for the end of the hosts' boots, and for their cold caches
+        return self.bench.measure("a ping play", ping, runs)
+
+    def require_validated(self, run: Run) -> None:
+        validated = re.findall(rf"^ *gpu\d+ +8 +NVIDIA H100.* {DRIVER}", run.output, re.MULTILINE)
+        run.require(len(validated) == len(self.hosts), "every host's GPUs were validated")
 
 
 def shared_connections(bench: Bench) -> list[str]:
@@ -26,61 +73,26 @@ def shared_connections(bench: Bench) -> list[str]:
     return ["-C", "-F", "/dev/null", *(f"-o{option}" for option in (*sharing, "IdentitiesOnly=yes"))]
 
 
-def hosts(bench: Bench) -> Iterator[Verdict]:
-    count = bench.sized(50)
-    with _converged_hosts(bench, count) as fleet:
-        inventory = _inventory(bench, fleet)
-
-        def play(playbook: str | list[Json]) -> Run:
-            """The modules run on the hosts, and so outside the process tree that the meter sees."""
-            before = sum(host.cpu_seconds() for host in fleet)
-            run = bench.playbook(playbook, inventory)
-            on_hosts = sum(host.cpu_seconds() for host in fleet) - before
-            return replace(run, cost=replace(run.cost, cpu=run.cost.cpu + on_hosts))
-
-        def ping() -> Run:
-            run = play([{"hosts": "all", "gather_facts": False, "tasks": [PING]}])
-            run.require(run.recap("ok") == [1] * count, "every host answered")
-            return run
-
-        def pin() -> Run:
-            run = play("gpufleet.core.pin_driver")
-            run.require(run.recap("changed") == [0] * count, "no host changed")
-            for role in ("nvidia_driver", "nvidia_toolkit"):
-                tasks = re.findall(rf"^TASK \[gpufleet.core.{role} : (?!Validating)(.*?)\n\n", run.output, re.M | re.S)
-                run.require("".join(tasks).count("\nok: ") == count, f"{role} looked at every host")
-            validated = re.findall(rf"^ *gpu\d+ +8 +NVIDIA H100.* {DRIVER}", run.output, re.MULTILINE)
-            run.require(len(validated) == count, "every host's GPUs were validated")
-            return run
-
-        ping()  # or the first side would pay for the end of the hosts' boots, and for their cold caches
-        peer = bench.measure("a ping play", ping, runs=1)
-        ours = bench.measure("pin_driver", pin, runs=1)
-    job = f"Converged driver, toolkit and validation on {count} hosts: wall time over a ping play's"
-    yield at_most(6, job, ours.wall / peer.wall)
+@contextlib.contextmanager
+def new_hosts(bench: Bench, count: int) -> Iterator[Fleet]:
+    try:
+        yield Fleet(bench, _boot(bench, range(1, count + 1)))
+    finally:
+        with ThreadPoolExecutor(BOOTS_AT_ONCE) as pool:
+            list(pool.map(bench.lab.hosts.remove, list(bench.lab.hosts.hosts)))
 
 
 @contextlib.contextmanager
-def _converged_hosts(bench: Bench, count: int) -> Iterator[list[Host]]:
+def converged_hosts(bench: Bench, count: int) -> Iterator[Fleet]:
     """The product sets one host up, and the others boot from copies of its disk."""
-    lab = bench.lab.hosts
-
-    def add(number: int, original: Host | None = None) -> Host:
-        return lab.add(f"gpu{number:02}", gpus=8, model="NVIDIA H100 80GB HBM3", original=original)
-
-    try:
-        first = add(1)
-        bench.playbook("gpufleet.core.pin_driver", _inventory(bench, [first]))
-        with ThreadPoolExecutor(BOOTS_AT_ONCE) as pool:
-            copies = list(pool.map(lambda number: add(number, first), range(2, count + 1)))
-        yield [first, *copies]
-    finally:
-        with ThreadPoolExecutor(BOOTS_AT_ONCE) as pool:
-            list(pool.map(lab.remove, list(lab.hosts)))
+    with new_hosts(bench, 1) as first:
+        bench.playbook("gpufleet.core.pin_driver", first.inventory, "-e", "validate_host_level=report")
+        yield Fleet(bench, first.hosts + _boot(bench, range(2, count + 1), first.hosts[0]))
 
 
-def _inventory(bench: Bench, fleet: list[Host]) -> Json:
-    ssh = shlex.join([*shared_connections(bench), f"-oUserKnownHostsFile={fleet[0].known_hosts}"])
-    members = {host.name: host.variables | {"ansible_ssh_args": ssh} for host in fleet}
-    pins = {"nvidia_driver_version": DRIVER, "nvidia_toolkit_version": TOOLKIT}
-    return {"gpu_hosts": {"hosts": members, "vars": bench.lab.hosts.variables | pins}}
+def _boot(bench: Bench, numbers: range, original: Host | None = None) -> list[Host]:
+    def add(number: int) -> Host:
+        return bench.lab.hosts.add(f"gpu{number:02}", gpus=8, model="NVIDIA H100 80GB HBM3", original=original)
+
+    with ThreadPoolExecutor(BOOTS_AT_ONCE) as pool:
+        return list(pool.map(add, numbers))

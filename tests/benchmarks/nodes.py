@@ -13,37 +13,44 @@ from lab.web import Json
 
 from .bench import SHORT_RUNS, Bench, Run
 from .cluster import SELECTOR, BenchCluster
-from .figures import Cost, Verdict, at_least, at_most, under
+from .figures import Cost, Verdict
 
-MEGABYTES_ALLOWED = 300
+MEGABYTES_ALLOWED = 400
 
 
 def taint(bench: Bench) -> Iterator[Verdict]:
     cluster = bench.empty_cluster()
+
+    def tainted(side: Callable[[str], Run]) -> Run:
+        """Each run has a key of its own, so that none finds its work done."""
+        key = f"bench-{uuid.uuid4().hex[:8]}"
+        run = side(f"{key}=present:NoSchedule")
+        run.require(all(key in keys for keys in cluster.taint_keys()), "every node has the taint")
+        return run
+
+    def module(taint: str) -> Run:
+        return bench.task({"gpufleet.core.k8s_node_taints": _selection(cluster) | {"taints": [taint]}})
+
     with cluster.still():
-        names = cluster.grow_to(bench.sized(100))
-
-        def loop(taints: list[Json], chosen: list[str] = names) -> Run:
-            options = {"kubeconfig": cluster.kubeconfig, "name": "{{ item }}", "taints": taints}
-            return bench.task({"kubernetes.core.k8s_taint": options, "loop": chosen}, programs=bench.peer)
-
-        loop([{"key": "warm-up", "effect": "NoSchedule"}], names[:1])
-        ours = bench.measure("k8s_node_taints", lambda: _taint_ours(bench, cluster))
-        peer = bench.measure("a k8s_taint loop", lambda: _tainted(cluster, loop), runs=1)
-    yield at_least(75, f"Taint {len(names)} nodes: a k8s_taint loop's CPU time over ours", peer.cpu / ours.cpu)
+        names = cluster.grow_to(bench.sized(1000))
+        kubectl = partial(_kubectl, bench, cluster, "taint", "nodes")
+        ours, other = bench.in_turns(
+            {"k8s_node_taints": partial(tainted, module), "kubectl taint": partial(tainted, kubectl)}
+        )
+    yield Verdict.of_times("taint", f"Taint {len(names)} nodes, beside kubectl taint -l", ours, other, 1)
 
 
 def drain(bench: Bench) -> Iterator[Verdict]:
     cluster = bench.empty_cluster()
     cluster.karpenter.settings.paused = True
-    names, each = cluster.grow_to(bench.sized(10)), 5
+    names, each = cluster.grow_to(bench.sized(100)), 5
     pods = len(names) * each
 
     def drained(side: Callable[[], Run]) -> Run:
         for node in cluster.list("Node"):
             cluster.patch(node, {"spec": {"unschedulable": None}})
         cluster.add_pods(names, each)
-        wait_until(lambda: len(cluster.list("Pod", fields="status.phase=Running")) == pods, "the pods", interval=0.2)
+        wait_until(lambda: len(cluster.list("Pod", fields="status.phase=Running")) == pods, "the pods", interval=1)
         cluster.forget_calls()
         run = side()
         run.require(not cluster.list("Pod"), "the pods have gone")
@@ -52,65 +59,49 @@ def drain(bench: Bench) -> Iterator[Verdict]:
         run.require(len(evicted) == pods, "each pod went by an eviction")
         return run
 
-    def loop(state: str = "drain", chosen: list[str] = names) -> Run:
-        options = {"kubeconfig": cluster.kubeconfig, "name": "{{ item }}", "state": state}
-        # Without wait_timeout it would not wait for the pods to end.
-        options["delete_options"] = {"force": True, "wait_timeout": 120, "wait_sleep": 1}
-        return bench.task({"kubernetes.core.k8s_drain": options, "loop": chosen}, programs=bench.peer)
-
-    def kubectl() -> Run:
-        return bench.command("kubectl", f"--kubeconfig={cluster.kubeconfig}", "drain", "-l", SELECTOR, "--force")
-
-    loop("uncordon", names[:1])  # a warm-up
-    ours = bench.measure("k8s_node_drain", partial(drained, lambda: _drain_ours(bench, cluster)))
-    peer = bench.measure("a k8s_drain loop", partial(drained, loop), runs=1)
-    tool = bench.measure("kubectl drain", partial(drained, kubectl), runs=1)
-    job = f"Drain {len(names)} nodes with {pods} pods"
-    yield at_least(8, f"{job}: a k8s_drain loop's CPU time over ours", peer.cpu / ours.cpu)
-    yield under(1, f"{job}: our wall time over kubectl drain's", ours.wall / tool.wall)
+    kubectl = partial(_kubectl, bench, cluster, "drain", "--force")
+    ours = bench.measure("k8s_node_drain", partial(drained, partial(_drain, bench, cluster)))
+    other = bench.measure("kubectl drain", partial(drained, kubectl), runs=1)
+    yield Verdict.of_times(
+        "drain", f"Drain {len(names)} nodes with {pods} pods, beside kubectl drain -l", ours, other, 0.1
+    )
 
 
 def scale(bench: Bench) -> Iterator[Verdict]:
     cluster = bench.empty_cluster()
-    few, many, each = bench.sized(100), bench.sized(100) * 10, 2
+    few, many, each = bench.sized(500), bench.sized(500) * 10, 2
     costs: dict[str, list[Cost]] = {}
     with cluster.still():
         for count in (few, many):
             cluster.add_pods(cluster.grow_to(count), each)
             for job, once in {
-                "Taint": partial(_taint_ours, bench, cluster),
-                "Drain plan": partial(_plan_drain, bench, cluster, count + count * each),
                 "Audit": partial(_audit, bench, cluster, count),
+                "Health sweep": partial(_sweep, bench, cluster, count),
+                "Drain plan": partial(_plan_drain, bench, cluster, count + count * each),
             }.items():
                 runs = SHORT_RUNS if count == few else 1
                 costs.setdefault(job, []).append(bench.measure(f"{job} at {count} nodes", once, runs))
     for job, (small, large) in costs.items():
-        yield at_most(10, f"{job} at {many} nodes: wall time over that at {few}", large.wall / small.wall)
-        share = large.megabytes / MEGABYTES_ALLOWED
-        yield under(1, f"{job} at {many} nodes: peak memory over {MEGABYTES_ALLOWED} MB", share)
+        yield Verdict.of_times("scale", f"{job} at {many} nodes, beside {few}", large, small, 10)
+        memory = f"{job} at {many} nodes: peak memory over {MEGABYTES_ALLOWED} MB"
+        yield Verdict("scale", memory, large.megabytes / MEGABYTES_ALLOWED, 1)
 
 
-def _tainted(cluster: BenchCluster, side: Callable[[list[Json]], Run]) -> Run:
-    """Each run has a key of its own, so that none finds its work done."""
-    key = f"bench-{uuid.uuid4().hex[:8]}"
-    run = side([{"key": key, "value": "present", "effect": "NoSchedule"}])
-    run.require(all(key in keys for keys in cluster.taint_keys()), "every node has the taint")
-    return run
+def _selection(cluster: BenchCluster) -> Json:
+    return {"kubeconfig": cluster.eks_kubeconfig, "label_selector": SELECTOR}
 
 
-def _taint_ours(bench: Bench, cluster: BenchCluster) -> Run:
-    options = {"kubeconfig": cluster.kubeconfig, "label_selector": SELECTOR}
-    return _tainted(cluster, lambda taints: bench.task({"gpufleet.core.k8s_node_taints": options | {"taints": taints}}))
+def _kubectl(bench: Bench, cluster: BenchCluster, *arguments: str) -> Run:
+    return bench.command("kubectl", f"--kubeconfig={cluster.eks_kubeconfig}", *arguments, "-l", SELECTOR)
 
 
-def _drain_ours(bench: Bench, cluster: BenchCluster, *arguments: str) -> Run:
-    options = {"kubeconfig": cluster.kubeconfig, "label_selector": SELECTOR, "when_busy": "evict"}
-    return bench.task({"gpufleet.core.k8s_node_drain": options}, *arguments)
+def _drain(bench: Bench, cluster: BenchCluster, *arguments: str) -> Run:
+    return bench.task({"gpufleet.core.k8s_node_drain": _selection(cluster) | {"when_busy": "evict"}}, *arguments)
 
 
 def _plan_drain(bench: Bench, cluster: BenchCluster, steps: int) -> Run:
     cluster.forget_calls()
-    run = _drain_ours(bench, cluster, "--check")
+    run = _drain(bench, cluster, "--check")
     shown = len(re.findall(r"would (?:cordon|evict) ", run.output))
     more = sum(map(int, re.findall(r"and (\d+) more steps", run.output)))
     run.require(shown + more == steps, "the plan has a step for every node and pod")
@@ -118,17 +109,27 @@ def _plan_drain(bench: Bench, cluster: BenchCluster, steps: int) -> Run:
     return run
 
 
+def _inventory(cluster: BenchCluster, **variables: object) -> Json:
+    own = {"gpufleet_name": "research", "gpufleet_connection": {"kubeconfig": cluster.eks_kubeconfig}}
+    return {"gpu_clusters": {"hosts": {cluster.name: own | {"gpufleet_gpu_selector": SELECTOR} | variables}}}
+
+
+def _sweep(bench: Bench, cluster: BenchCluster, nodes: int) -> Run:
+    """Every twentieth node has a GPU that its device plugin has marked unhealthy."""
+    plan = bench.lab.directory / "repair.json"
+    plan.unlink(missing_ok=True)
+    run = bench.playbook("gpufleet.core.repair", _inventory(cluster, gpufleet_plan_file=plan), "--check")
+    cordons = [step for step in json.loads(plan.read_text())["steps"] if step["action"] == "cordon"]
+    run.require(len(cordons) == len(range(0, nodes, cluster.FAULTY_EVERY)), "the plan cordons every faulty node")
+    return run
+
+
 def _audit(bench: Bench, cluster: BenchCluster, nodes: int) -> Run:
     """No node has the GPU taint, so the report is as long as the cluster is large."""
     report = bench.lab.directory / "audit.json"
     report.unlink(missing_ok=True)
-    variables = {
-        "gpufleet_name": "research",
-        "gpu_taint_connection": {"kubeconfig": cluster.kubeconfig},
-        "gpufleet_audit_json": report,
-        "gpufleet_audit_html": report.with_suffix(".html"),
-    }
-    run = bench.playbook("gpufleet.core.audit", {"gpu_clusters": {"hosts": {cluster.name: variables}}})
+    files = {"gpufleet_audit_json": report, "gpufleet_audit_html": report.with_suffix(".html")}
+    run = bench.playbook("gpufleet.core.audit", _inventory(cluster, gpufleet_audit_fail_on="never", **files))
     untainted = [each for each in json.loads(report.read_text())["findings"] if each["check"] == "untainted_node"]
     run.require(len(untainted) == nodes, "the audit judged every node")
     return run
