@@ -22,17 +22,25 @@ SHORTEST_SECONDS = 60
 class ActionModule(ModuleAction):
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         variables = task_vars or {}
+        declared = self._task.args
         try:
-            approval = self.approval(variables)
+            self._task.args = {**declared, **self._approved_reboot(variables)}
         except FleetError as error:
             return {"failed": True, "msg": str(error)}
-        declared = self._task.args
-        if approval and not self._obstacle_to_reboot() and _covers_reboot(approval):
-            self._task.args = {**declared, "allow_reboot": True}
         try:
             return self._run_and_reboot(tmp, variables)
         finally:
             self._task.args = declared
+
+    def call(self, variables: Json) -> Json:
+        call = super().call(variables)
+        return call | {"arguments": call["arguments"] | self._approved_reboot(variables)}
+
+    def _approved_reboot(self, variables: Json) -> Json:
+        approval = self.approval(variables)
+        return (
+            {"allow_reboot": True} if approval and not self._obstacle_to_reboot() and _covers_reboot(approval) else {}
+        )
 
     def _run_and_reboot(self, tmp: str | None, variables: Json) -> Json:
         options = self._task.args

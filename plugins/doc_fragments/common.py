@@ -36,6 +36,17 @@ attributes:
     support: N/A
 """
 
+    SERIES = r"""
+options: {}
+attributes:
+  check_mode:
+    description: As the modules that it runs.
+    support: full
+  diff_mode:
+    description: As the modules that it runs.
+    support: full
+"""
+
     OWNER = r"""
 options:
   fleet:

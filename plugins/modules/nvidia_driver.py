@@ -162,29 +162,11 @@ reboot_required:
   type: bool
 """
 
-from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, FleetModule
-from ..module_utils._host.driver.reconcilers import DriverReconciler
-from ..module_utils._host.driver.spec import PACKAGE_OPTIONS, secrets_in
-
-OPTIONS = {
-    "version": {"type": "raw"},
-    "source": {"type": "str", "choices": ["nvidia", "distribution", "mirror"], "default": "nvidia"},
-    "kernel": {"type": "str"},
-    "cuda_version": {"type": "raw"},
-    "fabric_manager": {"type": "bool"},
-    "persistence_daemon": {"type": "bool", "default": True},
-    "epel_url": {"type": "str"},
-    "epel_key_fingerprint": {"type": "str", "no_log": False},
-    "package_versions": {"type": "dict"},
-    "module_flavour": {"type": "str", "choices": ["open", "proprietary"]},
-    "allow_uninstall": {"type": "bool", "default": False},
-    "allow_reboot": {"type": "bool", "default": False},
-}
+from ..module_utils._host.driver.module import nvidia_driver
 
 
 def main() -> None:
-    options = PACKAGE_OPTIONS | OPTIONS | STATE_OPTION | BUSY_OPTION | TIMEOUT_OPTION
-    FleetModule(options, secrets_in, required_if=[("state", "present", ["version"])]).converge(DriverReconciler)
+    nvidia_driver()
 
 
 if __name__ == "__main__":

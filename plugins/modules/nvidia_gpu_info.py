@@ -161,33 +161,11 @@ problems:
   elements: str
 """
 
-from ..module_utils._core.module import FleetModule
-from ..module_utils._core.options import EMPTY_IS_NONE
-from ..module_utils._gpu.health import IGNORE_OPTION, XID_OPTION
-from ..module_utils._host.inspection.containers import CONTAINER_OPTIONS
-from ..module_utils._host.inspection.info import describe_host
-from ..module_utils._host.toolkit.engines import PROGRAMS
-
-EXPECTATIONS = {
-    "gpu_count": {"type": "int"},
-    "gpu_model": {"type": "str"},
-    "gpu_memory_mib": {"type": "int"},
-    "engines": {"type": "list", "elements": "str", "choices": sorted(PROGRAMS)},
-    "driver_version": {"type": "raw", **EMPTY_IS_NONE},
-    "toolkit_version": {"type": "raw", **EMPTY_IS_NONE},
-}
-OPTIONS = {
-    "expect": {"type": "dict", "options": EXPECTATIONS},
-    **IGNORE_OPTION,
-    **XID_OPTION,
-    "find_sources": {"type": "bool", "default": True},
-    "container_test": {"type": "dict", "options": CONTAINER_OPTIONS},
-}
+from ..module_utils._host.inspection.module import nvidia_gpu_info
 
 
 def main() -> None:
-    module = FleetModule(OPTIONS)
-    module.report(lambda options, deadline: describe_host(options, deadline, module.check_mode))
+    nvidia_gpu_info()
 
 
 if __name__ == "__main__":

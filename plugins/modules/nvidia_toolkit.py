@@ -101,20 +101,11 @@ plan:
   elements: dict
 """
 
-from ..module_utils._core.module import BUSY_OPTION, STATE_OPTION, TIMEOUT_OPTION, FleetModule
-from ..module_utils._host.driver.spec import PACKAGE_OPTIONS, secrets_in
-from ..module_utils._host.toolkit.plan import ENGINE_OPTIONS
-from ..module_utils._host.toolkit.reconciler import ToolkitReconciler
+from ..module_utils._host.toolkit.module import nvidia_toolkit
 
 
 def main() -> None:
-    options = PACKAGE_OPTIONS | ENGINE_OPTIONS | STATE_OPTION | BUSY_OPTION | TIMEOUT_OPTION
-    options["version"] = {"type": "raw"}
-    options["next_driver_version"] = {"type": "str"}
-    module = FleetModule(options, secrets_in, required_if=[("state", "present", ["version"])])
-    if not module.check_mode:
-        module.params["next_driver_version"] = None
-    module.converge(ToolkitReconciler)
+    nvidia_toolkit()
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from .errors import FleetError, NotAllowed, some
 from .options import SECONDS, tidied
 from .policy import Policy
 from .runner import Reconciler, Runner
+from .series import Answer, Series
 from .values import Json
 
 INFO_TIMEOUT_SECONDS = 120
@@ -47,16 +48,17 @@ class FleetModule(AnsibleModule):  # type: ignore[misc]  # Ansible ships no type
         atexit.register(gc.freeze)
         self._find_secrets = find_secrets
         self._refusal = ""
+        self._series = Series.running
         super().__init__(argument_spec=argument_spec, supports_check_mode=True, **rules)
         if self._refusal:
             self.fail_json(self._refusal)
 
     def converge(self, build: Callable[[Json, Deadline], Reconciler[Any]]) -> None:
         """Run a module that changes things."""
-        deadline = Deadline(self.params["wait_timeout"])
+        deadline = self._deadline(self.params["wait_timeout"])
         runner = None
         try:
-            with deadline.progress.reporting(self._scrub):
+            with deadline.progress.reporting():
                 if deadline.seconds <= 0:
                     raise FleetError("wait_timeout must be a positive number of seconds.")
                 policy = Policy.from_options(self.params, self.check_mode)
@@ -80,9 +82,9 @@ class FleetModule(AnsibleModule):  # type: ignore[misc]  # Ansible ships no type
 
     def report(self, read: Callable[[Json, Deadline], Json]) -> None:
         """Run a module that only reads."""
-        deadline = Deadline(INFO_TIMEOUT_SECONDS)
+        deadline = self._deadline(INFO_TIMEOUT_SECONDS)
         try:
-            with deadline.progress.reporting(self._scrub):
+            with deadline.progress.reporting():
                 result = read(self.params, deadline)
         except FleetError as error:
             failure = str(error)
@@ -91,13 +93,21 @@ class FleetModule(AnsibleModule):  # type: ignore[misc]  # Ansible ships no type
             return
         self.fail_json(msg=failure)
 
+    def _deadline(self, seconds: float) -> Deadline:
+        deadline = Deadline(seconds, self._series.progress if self._series else None)
+        deadline.progress.scrubbers.append(self._scrub)
+        return deadline
+
     def _load_params(self) -> None:
-        super()._load_params()
+        if self._series:
+            self.params: Json = dict(self._series.arguments)
+        else:
+            super()._load_params()
         self._plan: Json = json.loads(self.params.pop(APPROVAL_ARGUMENT, "{}"))
         internal = {key: value for key, value in self.params.items() if key.startswith("_ansible_")}
         given = {key: value for key, value in self.params.items() if key not in internal}
         try:
-            self.params: Json = internal | tidied(self.argument_spec, given)
+            self.params = internal | tidied(self.argument_spec, given)
         except FleetError as error:
             # Fail later: Ansible learns which values to mask only as it validates them.
             self._refusal = str(error)
@@ -108,13 +118,18 @@ class FleetModule(AnsibleModule):  # type: ignore[misc]  # Ansible ships no type
         super().log(msg, remove_values(log_args, self.no_log_values))
 
     def fail_json(self, msg: str, **result: Any) -> None:
-        super().fail_json(msg=self._refusal or msg, **self._prepared(result))
+        super().fail_json(**self._prepared(result | {"failed": True, "msg": self._refusal or msg}))
 
     def exit_json(self, **result: Any) -> None:
         super().exit_json(**self._prepared(result))
 
     def _prepared(self, result: Json) -> Json:
+        """Return the result for Ansible to print, or hand it to the series that this module is part of."""
         self._hide_secrets()
+        if self._series:
+            # As in Ansible, a secret that reads "True" must not hide `changed`.
+            flags = {key: value for key, value in result.items() if value is None or isinstance(value, bool)}
+            raise Answer(self._masked(result) | flags)
         for warning in result.pop("warnings", ()):
             self.warn(self._scrub(warning))
         return result

@@ -11,31 +11,36 @@ from collections.abc import Callable, Iterator
 PROGRESS_VARIABLE = "GPUFLEET_PROGRESS_FILE"
 FIRST_BEAT_SECONDS = 5.0
 BEAT_SECONDS = 10.0
+READING = "reading the current state"
 
 
 class Progress:
     """A reporter of what the module is doing. It runs in a thread, so that a call that blocks still shows."""
 
     def __init__(self) -> None:
-        self.activity = "reading the current state"
+        self.activity = READING
+        # Ansible does not mask these lines, so each goes through all of these.
+        self.scrubbers: list[Callable[[str], str]] = []
+        self._is_reporting = False
 
     @contextlib.contextmanager
-    def reporting(self, scrub: Callable[[str], str]) -> Iterator[None]:
-        """Write heartbeats while the block runs. Ansible does not mask these lines, so each goes through `scrub`."""
-        path = os.environ.get(PROGRESS_VARIABLE)
-        if not path:
+    def reporting(self) -> Iterator[None]:
+        """Write heartbeats while the block runs. Within another such block, that one's go on."""
+        path, self.activity = os.environ.get(PROGRESS_VARIABLE), READING
+        if not path or self._is_reporting:
             yield
             return
-        done = threading.Event()
-        heart = threading.Thread(target=self._beat, args=(path, scrub, done), daemon=True)
+        done, self._is_reporting = threading.Event(), True
+        heart = threading.Thread(target=self._beat, args=(path, done), daemon=True)
         heart.start()
         try:
             yield
         finally:
             done.set()
             heart.join()
+            self._is_reporting = False
 
-    def _beat(self, path: str, scrub: Callable[[str], str], done: threading.Event) -> None:
+    def _beat(self, path: str, done: threading.Event) -> None:
         started = time.monotonic()
         if done.wait(FIRST_BEAT_SECONDS):
             return
@@ -46,8 +51,10 @@ class Progress:
                 # Under become the login user reads what root writes.
                 os.fchmod(file.fileno(), 0o644)
                 while not done.is_set():
-                    line = " ".join(scrub(self.activity).split())
-                    file.write(f"{line} ({time.monotonic() - started:.0f} s)\n")
+                    line = self.activity
+                    for scrub in self.scrubbers:
+                        line = scrub(line)
+                    file.write(f"{' '.join(line.split())} ({time.monotonic() - started:.0f} s)\n")
                     done.wait(BEAT_SECONDS)
             finally:
                 os.unlink(path)

@@ -191,6 +191,10 @@ def only_options_of(spec: Json, options: Json) -> Json:
     return {key: each for key, each in options.items() if key in names}
 
 
+def changed_in(results: Mapping[str, Json]) -> list[str]:
+    return [name for name, result in results.items() if result["changed"]]
+
+
 def former_names(name: object) -> tuple[str, ...]:
     return (str(name).strip(),) if name else ()
 

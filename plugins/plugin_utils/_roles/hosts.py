@@ -13,16 +13,23 @@ from ...module_utils._gpu.findings import DCGM, LOAD, REPORT, messages, outcome
 from .._plan.notes import latest, note
 from .._plan.session import Session
 from .._settings.reading import Settings, named_options, role_options
-from .._task.task import Failed, Task
+from .._task.task import Call, Failed, Task
 from .._validation.verdict import judge_readings, load_baseline, load_speeds, save_baseline
 from .host_state import inspect_host
+
+# Gives a result of nvidia_gpu_info that has already been taken.
+Reading = Callable[[], Json]
 
 HEALTH_RULES = ("ignore_health", "xid_actions")
 # These prove the GPUs whether or not anything has changed.
 LOADING_PLAYBOOKS = ("validate", "validate_hosts", "verify_rebuild", "repair")
 
 
-def pin_driver(task: Task, probe: bool = False) -> Json:
+def pin_driver(task: Task) -> Json:
+    return task.on_host("nvidia_driver", _driver_options(task))
+
+
+def _driver_options(task: Task) -> Json:
     options = role_options(task.value, "nvidia_driver")
     if latest(f"vm {task.host}").get("is_unused"):
         # Nobody has used a VM that this run has rented, so its image's driver may go, unless the user has said no.
@@ -30,22 +37,33 @@ def pin_driver(task: Task, probe: bool = False) -> Json:
         options |= {
             each: True for each in ("allow_reboot", "allow_uninstall") if f"nvidia_driver_{each}" not in written
         }
-    return task.on_host("nvidia_driver", options, probe)
+    return options
 
 
-def pin_toolkit(task: Task, driver: Json | None = None, probe: bool = False) -> Json:
+def pin_toolkit(task: Task, driver: Json | None = None) -> Json:
     """Run nvidia_toolkit. In check mode the driver's result tells it which driver the host is about to get."""
     driver = task.value("nvidia_driver_result") if driver is None else driver
     options = role_options(task.value, "nvidia_toolkit") | {"next_driver_version": dig(driver, "next_version") or None}
-    return task.on_host("nvidia_toolkit", options, probe)
+    return task.on_host("nvidia_toolkit", options)
 
 
-def pin_host(task: Task, probe: bool = False) -> Json:
+def pin_host(task: Task) -> Json:
     """Pin whichever of the driver and the toolkit the host declares, and return each one's result."""
-    results = {"driver": pin_driver(task, probe)} if pins_driver(task.value) else {}
+    results = {"driver": pin_driver(task)} if pins_driver(task.value) else {}
     if pins_toolkit(task.value):
-        results["toolkit"] = pin_toolkit(task, results.get("driver", {}), probe)
+        results["toolkit"] = pin_toolkit(task, results.get("driver", {}))
     return results
+
+
+def plan_host(task: Task, will_validate: bool) -> tuple[Json, Reading | None]:
+    """Return what `pin_host` would in check mode, and the GPUs' reading if no change is to come before it."""
+    value, probe = task.value, not task.check_mode
+    calls = [Call("nvidia_driver", _driver_options(task), probe)] * pins_driver(value)
+    calls += [Call("nvidia_toolkit", role_options(value, "nvidia_toolkit"), probe)] * pins_toolkit(value)
+    calls += [Call("nvidia_gpu_info", _validation_options(value))] if will_validate else []
+    answers = task.together_on_host("_nvidia_host", calls) if calls else {}
+    reading = answers.pop("nvidia_gpu_info", None)
+    return {module.removeprefix("nvidia_"): answer() for module, answer in answers.items()}, reading
 
 
 def pins_driver(value: Settings) -> bool:
@@ -57,7 +75,10 @@ def pins_toolkit(value: Settings) -> bool:
 
 
 def validate_host(
-    task: Task, earlier: Iterable[Json | None] | None = None, screen: Callable[[list[Json]], list[Json]] | None = None
+    task: Task,
+    earlier: Iterable[Json | None] | None = None,
+    screen: Callable[[list[Json]], list[Json]] | None = None,
+    reading: Reading | None = None,
 ) -> Json:
     """Read and judge the host's GPUs. In check mode it defers if the `earlier` results have only planned a change.
 
@@ -66,7 +87,7 @@ def validate_host(
     value = task.value
     earlier = map(value, ("nvidia_driver_result", "nvidia_toolkit_result")) if earlier is None else earlier
     has_changed = any(dig(each, "changed") for each in earlier)
-    host = task.on_host("nvidia_gpu_info", _validation_options(value))
+    host = reading() if reading else task.on_host("nvidia_gpu_info", _validation_options(value))
     if task.check_mode and (not host["driver_installed"] or has_changed):
         if not Session.current().collects:
             task.say("would validate the GPUs once the driver and the toolkit are in place [deferred]")

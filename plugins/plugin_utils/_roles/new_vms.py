@@ -19,7 +19,7 @@ from .._task.task import Failed, Task
 from .._vm.access import hand_over
 from .._vm.rental import Rental
 from .._vm.rules import Declaration, Found, declared
-from .hosts import pin_host, validate_host
+from .hosts import Reading, pin_host, validate_host
 
 JOURNAL_SECONDS = 600
 
@@ -59,10 +59,12 @@ class VmJournal:
             self.bad_gpus.remember(proven_bad(gpus), f"{machine['provider']} VM {machine['VM']}", reason_for(new))
 
 
-def validate_or_rent_again(task: Task, earlier: Iterable[Json | None] | None = None) -> Json:
+def validate_or_rent_again(
+    task: Task, earlier: Iterable[Json | None] | None = None, reading: Reading | None = None
+) -> Json:
     """Validate a host. If this run has rented it and a GPU is faulty, try other VMs, whose `login` is then returned."""
     if task.check_mode or not latest(f"vm {task.host}").get("is_unused"):
-        return validate_host(task, earlier)
+        return validate_host(task, earlier, reading=reading)
     vm, login = declared(task.value), dict[str, object]()
     journal, most = VmJournal(vm), task.value("gpu_vm_most_rentals")
     rentals, shared_fault = 1, ""

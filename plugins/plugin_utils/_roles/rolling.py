@@ -20,7 +20,7 @@ from .._settings.reading import named_options
 from .._task.task import Failed, Task
 from .gpu_vm import lacks_vm
 from .host_state import inspect_host, run_script
-from .hosts import pin_host
+from .hosts import Reading, pin_host, plan_host
 from .new_vms import validate_or_rent_again
 from .rolling_rules import (
     RECORD_PATH,
@@ -47,7 +47,7 @@ def pin_or_queue(task: Task) -> Json:
     node, record = inspect_host(task)
     _stand(task, STUCK if record else READ)
 
-    results = pin_host(task, probe=not task.check_mode)
+    results, reading = plan_host(task, will_validate=_has_driver(task) and not record)
     if record or is_disruptive(list(results.values())):
         _require_clear_way(task, list(results.values()), node)
         _stand(task, QUEUED, unfinished=bool(record), uncordon=bool(record and record.uncordon), node=node, sizes=sizes)
@@ -57,7 +57,7 @@ def pin_or_queue(task: Task) -> Json:
     elif not task.check_mode:
         for result in results.values():
             task.count(result)
-    return roll | results | _validate(task, results)
+    return roll | results | _validate(task, results, reading)
 
 
 def change_in_turn(task: Task) -> Json:
@@ -123,9 +123,12 @@ def _pin_drained(task: Task, our_node: str | None, was_begun: bool) -> Json:
         raise
 
 
-def _validate(task: Task, results: Json) -> Json:
-    has_driver = task.value("nvidia_driver_state") != "absent"
-    return {"validation": validate_or_rent_again(task, results.values())} if has_driver else {}
+def _has_driver(task: Task) -> bool:
+    return bool(task.value("nvidia_driver_state") != "absent")
+
+
+def _validate(task: Task, results: Json, reading: Reading | None = None) -> Json:
+    return {"validation": validate_or_rent_again(task, results.values(), reading)} if _has_driver(task) else {}
 
 
 def _require_clear_way(task: Task, results: Sequence[Json], node: str | None) -> None:

@@ -46,14 +46,14 @@ FLEET_VARIABLES: Json = {
 }
 
 
-def _load(path: Path) -> Json:
+def load_yaml(path: Path) -> Json:
     return dict(yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))) if path.exists() else {}
 
 
 def _variables_of(role: Path) -> Json:
     """Read a role's argument spec, with the forms that such a spec has no place for."""
-    forms = _load(role / "meta/forms.yml")
-    options = _load(role / "meta/argument_specs.yml")["argument_specs"]["main"]["options"]
+    forms = load_yaml(role / "meta/forms.yml")
+    options = load_yaml(role / "meta/argument_specs.yml")["argument_specs"]["main"]["options"]
     return {name: rules | (form(forms[name]) if name in forms else {}) for name, rules in options.items()}
 
 
@@ -68,5 +68,7 @@ ROLE_VARIABLES = {
 }
 VARIABLES: Json = FLEET_VARIABLES | {name: rules for role in ROLE_VARIABLES.values() for name, rules in role.items()}
 DEFAULTS = {
-    name: _as_template(default) for path in ROLES.glob("*/defaults/main.yml") for name, default in _load(path).items()
+    name: _as_template(default)
+    for path in ROLES.glob("*/defaults/main.yml")
+    for name, default in load_yaml(path).items()
 }

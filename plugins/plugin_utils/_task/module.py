@@ -20,6 +20,7 @@ from ...module_utils._core.approval import APPROVAL_ARGUMENT, STEPS_RESULT, Appr
 from ...module_utils._core.environment import USER_DIRECTORY
 from ...module_utils._core.errors import FleetError
 from ...module_utils._core.progress import PROGRESS_VARIABLE
+from ...module_utils._core.series import CALLS_ARGUMENT
 from ...module_utils._core.values import Json
 from .._output.text import passed_over, plan_lines, printable
 from .._plan.notes import note
@@ -35,6 +36,8 @@ HIDDEN_STEP = {"action": "change", "target": "what no_log hides"}
 class ModuleAction(NormalAction):  # type: ignore[misc]  # Ansible ships no types
     # True for a call whose answer only decides what a later one does. Its steps are not printed or added to the plan.
     is_probe = False
+    # The module's result, if it has already run as part of a series.
+    answer: Json | None = None
 
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         variables = self._with_controller_python(task_vars or {})
@@ -43,7 +46,8 @@ class ModuleAction(NormalAction):  # type: ignore[misc]  # Ansible ships no type
         with self._environment({USER_DIRECTORY: wrap_var(os.getcwd())} if is_local else {}):
             # Nothing masks what we print, and an async module outlives this call.
             is_silent = self._task.no_log or self._task.async_val
-            result = self._execute(tmp, variables) if is_silent else self._execute_with_progress(tmp, variables)
+            execute = self._execute if is_silent or self.answer else self._execute_with_progress
+            result = execute(tmp, variables)
         if not self.is_probe:
             self._report({"changed": result.get("changed")} if is_silent else result, variables)
         return result
@@ -83,13 +87,12 @@ class ModuleAction(NormalAction):  # type: ignore[misc]  # Ansible ships no type
             self._task.environment = declared
 
     def _execute(self, tmp: str | None, variables: Json) -> Json:
-        try:
-            approval = self.approval(variables)
-        except FleetError as error:
-            return {"failed": True, "changed": False, "msg": str(error)}
-        gather = Session.current().collects and self._task.check_mode and not (self._task.no_log or self.is_probe)
-        self._for_module = {"approval": approval and vars(approval), "gather": gather} if approval or gather else {}
-        result = dict(super().run(tmp, variables))
+        if not (result := self.answer):
+            try:
+                self._arguments = self.arguments(variables)
+            except FleetError as error:
+                return {"failed": True, "changed": False, "msg": str(error)}
+            result = dict(super().run(tmp, variables))
         if steps := result.pop(STEPS_RESULT, []):
             origin = {"host": variables["inventory_hostname"], "module": self._module}
             note("planned", *(origin | step for step in steps))
@@ -106,10 +109,22 @@ class ModuleAction(NormalAction):  # type: ignore[misc]  # Ansible ships no type
     def approval(self, variables: Json) -> Approval | None:
         return Session.current().approval(self._module, variables, self._templar.template)
 
+    def arguments(self, variables: Json) -> Json:
+        """Return the task's arguments, and the approved plan as text. The task's own get printed, and so lack that."""
+        if CALLS_ARGUMENT in self._task.args:
+            return dict(self._task.args)
+        approval = self.approval(variables)
+        gather = Session.current().collects and self._task.check_mode and not (self._task.no_log or self.is_probe)
+        plan = {"approval": approval and vars(approval), "gather": gather}
+        return {**self._task.args, **({APPROVAL_ARGUMENT: json.dumps(plan)} if approval or gather else {})}
+
+    def call(self, variables: Json) -> Json:
+        """Describe the module's run for a series."""
+        return {"module": self._module, "arguments": self.arguments(variables), "check_mode": self._task.check_mode}
+
     def _execute_module(self, **options: Any) -> Any:
-        """Run the module, and pass it the approved plan as text, apart from the task's arguments, which get printed."""
-        if self._for_module and "module_name" not in options:
-            options["module_args"] = {**self._task.args, APPROVAL_ARGUMENT: json.dumps(self._for_module)}
+        if "module_name" not in options:
+            options["module_args"] = self._arguments
         return super()._execute_module(**options)
 
     def _interpreter(self, variables: Json) -> str | None:

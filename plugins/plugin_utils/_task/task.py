@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import sys
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import yaml
 from ansible import context as cli
 from ansible.errors import AnsibleActionFail, AnsibleConnectionFailure, AnsibleError
 from ansible.parsing.vault import PromptVaultSecret
@@ -17,6 +18,7 @@ from ansible.utils.display import Display
 
 from ...module_utils._core.approval import Approval
 from ...module_utils._core.errors import FleetError, NotAllowed
+from ...module_utils._core.series import CALLS_ARGUMENT
 from ...module_utils._core.values import Json
 from ...module_utils._gpu.findings import faults_in
 from .._output.summary import item
@@ -24,10 +26,11 @@ from .._output.text import printable
 from .._plan.notes import latest, note
 from .._plan.session import Session, given_plan
 from .._settings.reading import Settings, read_settings, without_unset
-from .._settings.variables import ROLES
+from .._settings.variables import ROLES, load_yaml
 from .module import PLAYBOOK
 
-ACTION_GROUPS = yaml.safe_load((ROLES.parent / "meta/runtime.yml").read_bytes())["action_groups"]
+PLUGINS = Path(__file__).resolve().parents[2]
+ACTION_GROUPS = load_yaml(ROLES.parent / "meta/runtime.yml")["action_groups"]
 
 # Not a variable: a task's settings answer to it with the names that the survey found renamed pools to keep.
 KEPT_NAMES = "__kept_names"
@@ -37,6 +40,12 @@ def settings_in_run(templar: Any, variables: Json) -> Settings:
     """Read a host's variables, with what this run's survey has found."""
     value, host = read_settings(templar, variables), variables["inventory_hostname"]
     return lambda name: latest(f"survey {host}").get("names") if name == KEPT_NAMES else value(name)
+
+
+class Call(NamedTuple):
+    module: str
+    options: Json
+    probe: bool = False
 
 
 class Failed(FleetError):
@@ -84,16 +93,32 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
 
     def on_controller(self, module: str, options: Json, probe: bool = False) -> Json:
         """Run a module on this machine. A probe runs in check mode, and is left out of the result and the plan."""
+        [result] = self.each_on_controller(module, [options], probe)
+        return result
+
+    def each_on_controller(self, module: str, all_options: Iterable[Json], probe: bool = False) -> list[Json]:
+        """Run a module with each set of options in turn. Runs that change nothing share one process."""
         context = self._play_context.copy()
         context.become, context.connection = False, "local"
         connection = connection_loader.get("ansible.builtin.local", context)
         connection.set_options(direct={"pipelining": True})
         connection._shell.set_options()
-        variables = self.variables | {"ansible_python_interpreter": sys.executable}
-        return self._run_module(module, self._defaults_of(module) | options, probe, connection, variables)
+        variables, defaults = self.variables | {"ansible_python_interpreter": sys.executable}, self._defaults_of(module)
+        actions = [self._action(module, defaults | options, probe, connection) for options in all_options]
+        results: list[Json] = []
+        while waiting := actions[len(results) :]:
+            answered = self._in_series("_on_controller", {"plugins": str(PLUGINS)}, waiting, variables)
+            results += [self._result_of(action, variables) for action in answered]
+        return results
 
     def on_host(self, module: str, options: Json, probe: bool = False) -> Json:
-        return self._run_module(module, options, probe, self._connection, self.variables)
+        return self._result_of(self._action(module, options, probe, self._connection), self.variables)
+
+    def together_on_host(self, series: str, calls: Iterable[Call]) -> dict[str, Callable[[], Json]]:
+        """Have one module run others that only read. For each that it ran, a function then stands for `on_host`."""
+        actions = {call.module: self._action(*call, self._connection) for call in calls}
+        answered = self._in_series(series, {}, list(actions.values()), self.variables)
+        return {name: partial(self._result_of, action, self.variables) for name, action in zip(actions, answered)}
 
     def read(self, module: str, options: Json, on_host: bool = False) -> Json:
         """Run a module that only reads, and return its result even if it failed."""
@@ -233,7 +258,7 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
         declared = {key: each for level in self._task.module_defaults or () for key, each in level.items()}
         return {key: each for group in groups for key, each in self._templar.template(declared.get(group, {})).items()}
 
-    def _run_module(self, module: str, options: Json, probe: bool, connection: Any, variables: Json) -> Json:
+    def _action(self, module: str, options: Json, probe: bool, connection: Any) -> Any:
         task = copy.copy(self._task)
         task.action, task.args = f"gpufleet.core.{module}", without_unset(options)
         task.check_mode = self.check_mode or probe
@@ -242,13 +267,28 @@ class Task(ActionBase):  # type: ignore[misc]  # Ansible ships no types
         name = task.action if action_loader.has_plugin(task.action) else "gpufleet.core._run"
         action = self._load_action(name, task, connection)
         action.is_probe = probe
+        return action
+
+    def _in_series(self, series: str, options: Json, actions: list[Any], variables: Json) -> list[Any]:
+        """Run the actions' modules in one execution, and return the actions that it got to."""
+        try:
+            options = options | {CALLS_ARGUMENT: [action.call(variables) for action in actions]}
+        except FleetError as error:
+            raise Failed({}, str(error)) from None
+        result = self._result_of(self._action(series, options, True, actions[0]._connection), variables)
+        self.count(result)
+        for action, answer in zip(actions, result["answers"]):
+            action.answer = dict(answer)
+        return actions[: len(result["answers"])]
+
+    def _result_of(self, action: Any, variables: Json) -> Json:
         try:
             result = dict(action.run(task_vars=variables))
         finally:
             action.cleanup()
-        if connection is self._connection and "ansible_facts" in result:
+        if action._connection is self._connection and "ansible_facts" in result:
             self._total["ansible_facts"] = result["ansible_facts"]
-        if not probe:
+        if not action.is_probe:
             self.count(result)
         if result.get("failed"):
             raise Failed(result)

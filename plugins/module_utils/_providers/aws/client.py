@@ -6,6 +6,7 @@ import base64
 import os
 import threading
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from ansible.module_utils.basic import env_fallback, missing_required_lib
@@ -54,6 +55,9 @@ PERMISSION_CODES = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperat
 NO_CAPACITY_CODE = "InsufficientInstanceCapacity"
 # The Pricing API answers for every Region, and only a few host it.
 PRICING_REGION = "us-east-1"
+_LOGIN = ("access_key", "secret_key", "session_token", "profile", "region")
+# A session is not safe to use from two threads.
+_CREATING_CLIENT = threading.Lock()
 
 
 class Aws:
@@ -63,8 +67,7 @@ class Aws:
         self._verify = (options["aws_ca_bundle"] or None) if validate_certs else False
         self._clients: dict[str, Any] = {}
         self._account = ""
-        self._creating_client = threading.Lock()
-        self._session = _open_session(options)
+        self._session = _open_session(*(options[name] or None for name in _LOGIN))
         self.region: str = self._session.region_name
 
     def account(self) -> str:
@@ -133,7 +136,7 @@ class Aws:
         from botocore.exceptions import BotoCoreError
 
         name = f"{service} signer" if for_signing else service
-        with self._creating_client:
+        with _CREATING_CLIENT:
             if name not in self._clients:
                 settings = {
                     "connect_timeout": 5,
@@ -160,7 +163,11 @@ class Aws:
             return self._clients[name]
 
 
-def _open_session(options: Json) -> Any:
+@cache
+def _open_session(
+    key: str | None, secret: str | None, token: str | None, profile: str | None, region: str | None
+) -> Any:
+    """Sign in. The modules of a series share the session, which takes long to read AWS's descriptions of its APIs."""
     # Imported here because it is slow, and a Kubernetes module that is given a kubeconfig never needs it.
     try:
         import boto3
@@ -168,15 +175,15 @@ def _open_session(options: Json) -> Any:
     except ImportError:
         raise FleetError(missing_required_lib("boto3")) from None
 
-    if options["profile"] and options["access_key"]:
+    if profile and key:
         raise FleetError("Both an AWS profile and an access key are set. Unset one, in the task or the environment.")
     try:
         session = boto3.Session(
-            aws_access_key_id=options["access_key"] or None,
-            aws_secret_access_key=options["secret_key"] or None,
-            aws_session_token=options["session_token"] or None,
-            profile_name=options["profile"] or None,
-            region_name=(options["region"] or "").strip() or None,
+            aws_access_key_id=key,
+            aws_secret_access_key=secret,
+            aws_session_token=token,
+            profile_name=profile,
+            region_name=(region or "").strip() or None,
         )
         credentials = session.get_credentials()
         if credentials is not None:

@@ -26,7 +26,7 @@ from ..._settings.entries import MOVED_FROM, entries_in, entry_spec
 from ..._settings.reading import Settings
 from ..._task.task import Task
 from ..._terraform.findings import Finding, State
-from ..base import ClusterProvider, StackNeeds, former_names, one_line
+from ..base import ClusterProvider, StackNeeds, changed_in, former_names, one_line
 from .audit import AuditedEks
 from .guide import GUIDE_POOLS, by_pool_name, with_block_terms
 from .terraform import find_pools
@@ -89,8 +89,8 @@ class EksProvider(ClusterProvider):
 
     def converge(self, task: Task) -> list[str]:
         value, pools = task.value, self.pools(task.value)
-        results = {name: self._converge_pool(task, name, pool) for name, pool in pools.items()}
-        changed = [name for name, result in results.items() if result["changed"]]
+        results = self._converge_pools(task, pools)
+        changed = changed_in(results)
         # After the pools, so that nothing is bought for one that could not use it.
         for name, block in declared_blocks(value).items() if self.is_present(value) else ():
             users = [key for key, pool in pools.items() if dig(pool, "reservation", "capacity_block") == name]
@@ -100,12 +100,12 @@ class EksProvider(ClusterProvider):
             if task.check_mode:
                 task.say(f"would update the classes of {', '.join(users)} to select the block [deferred]")
             else:
-                changed += [key for key in users if self._converge_pool(task, key, pools[key])["changed"]]
+                changed += changed_in(self._converge_pools(task, {key: pools[key] for key in users}))
         if self.purges(value):
             options = {"cluster": self.cluster_name(value), "fleet": self.fleet(value)}
             owned = task.on_controller("karpenter_node_pool_info", self.pool_connection(value) | options)
-            for name in sorted({*(pool["name"] for pool in owned["pools"]), *owned["missing_pools"]} - set(pools)):
-                changed += [name] if self._converge_pool(task, name, {"state": "absent"})["changed"] else []
+            undeclared = sorted({*(pool["name"] for pool in owned["pools"]), *owned["missing_pools"]} - set(pools))
+            changed += changed_in(self._converge_pools(task, {name: {"state": "absent"} for name in undeclared}))
         return list(dict.fromkeys(changed))
 
     def gpu_pools(self, value: Settings) -> list[str]:
@@ -157,13 +157,14 @@ class EksProvider(ClusterProvider):
                 found[name] = parse(checked | self.identity(value) | {"name": name})
         return found
 
-    def _converge_pool(self, task: Task, name: str, pool: Json) -> Json:
-        options = self.pool_options(task.value, pool, "journal", "when_busy", "allow_replace", "wait_timeout")
+    def _converge_pools(self, task: Task, pools: Json) -> dict[str, Json]:
+        shared = ("journal", "when_busy", "allow_replace", "wait_timeout")
         # The GPU stack comes after the capacity, so its device plugin cannot be there yet.
-        expects_plugin = task.value("gpu_stack_kind") in (None, "none")
-        return task.on_controller(
-            "karpenter_node_pool", {"check_device_plugin": expects_plugin, **options, "name": name}
+        plugin = {"check_device_plugin": task.value("gpu_stack_kind") in (None, "none")}
+        options = (
+            plugin | self.pool_options(task.value, pool, *shared) | {"name": name} for name, pool in pools.items()
         )
+        return dict(zip(pools, task.each_on_controller("karpenter_node_pool", options)))
 
     def _buy_block(self, task: Task, name: str, block: Json) -> bool:
         # Consent for the whole fleet never buys a second block. Only the block's own allow_replace does.

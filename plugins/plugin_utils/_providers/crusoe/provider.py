@@ -17,7 +17,7 @@ from ..._settings.entries import MOVED_FROM, entries_in, entry_spec
 from ..._settings.reading import Settings, fleet_options, role_options
 from ..._task.task import Task
 from ..._terraform.findings import Finding, State
-from ..base import ClusterProvider, StackNeeds, former_names
+from ..base import ClusterProvider, StackNeeds, changed_in, former_names
 from .audit import AuditedCmk
 from .terraform import find_pools
 
@@ -62,13 +62,13 @@ class CmkProvider(ClusterProvider):
 
     def converge(self, task: Task) -> list[str]:
         value, pools = task.value, self.pools(task.value)
-        results = {name: self._converge_pool(task, name, pool) for name, pool in pools.items()}
+        results = self._converge_pools(task, pools)
         if self.purges(value):
             owned = task.on_controller("crusoe_node_pool_info", self._listing(value) | {"fleet": self.fleet(value)})
-            for name in sorted({pool["name"] for pool in owned["pools"]} - set(pools)):
-                results[name] = self._converge_pool(task, name, {"state": "absent"})
+            undeclared = sorted({pool["name"] for pool in owned["pools"]} - set(pools))
+            results |= self._converge_pools(task, {name: {"state": "absent"} for name in undeclared})
         self._keep_taint(task, sorted(name for name, result in results.items() if result["needs_tainter"]))
-        return [name for name, result in results.items() if result["changed"]]
+        return changed_in(results)
 
     def gpu_pools(self, value: Settings) -> list[str]:
         pools = self.present_pools(value).items()
@@ -106,10 +106,11 @@ class CmkProvider(ClusterProvider):
     def _listing(self, value: Settings) -> Json:
         return self.account_connection(value, CRUSOE_OPTIONS) | {"cluster": self.cluster_name(value)}
 
-    def _converge_pool(self, task: Task, name: str, pool: Json) -> Json:
-        options = self.pool_options(task.value, pool, "journal", "when_busy", "wait_timeout")
-        options |= {"prices": task.value("gpufleet_prices")}
-        return task.on_controller("crusoe_node_pool", options | {"name": name, "gpu_taint": self.gpu_taint(task.value)})
+    def _converge_pools(self, task: Task, pools: Json) -> dict[str, Json]:
+        value, shared = task.value, ("journal", "when_busy", "wait_timeout")
+        common = {"prices": value("gpufleet_prices"), "gpu_taint": self.gpu_taint(value)}
+        options = (self.pool_options(value, pool, *shared) | common | {"name": name} for name, pool in pools.items())
+        return dict(zip(pools, task.each_on_controller("crusoe_node_pool", options)))
 
     def _keep_taint(self, task: Task, pools: list[str]) -> None:
         """Have the cluster taint the future nodes of pools that cannot hold a taint, or stop it if there are none."""
