@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from lab.hosts import Host
 from lab.web import Json
 
-from .bench import SHORT_RUNS, Bench, Run
+from .bench import Bench, Run
 from .figures import Cost, Verdict
 
 PING_PLAY = [{"hosts": "all", "gather_facts": False, "tasks": [{"ansible.builtin.ping": {}}]}]
@@ -30,7 +30,7 @@ def hosts(bench: Bench) -> Iterator[Verdict]:
             fleet.require_validated(run)
             return run
 
-        ping, ours = fleet.measure_ping(fleet.inventory, runs=1), bench.measure("pin_driver", pin, runs=1)
+        ours, ping = fleet.beside_ping(fleet.inventory, "pin_driver", pin)
     yield Verdict.of_times("hosts", f"Converged pin_driver on {count} hosts, beside a ping play", ours, ping, 2.5)
 
 
@@ -53,14 +53,14 @@ class Fleet:
         on_hosts = sum(host.cpu_seconds() for host in self.hosts) - before
         return replace(run, cost=replace(run.cost, cpu=run.cost.cpu + on_hosts))
 
-    def measure_ping(self, inventory: Json, runs: int = SHORT_RUNS) -> Cost:
+    def beside_ping(self, inventory: Json, label: str, once: Callable[[], Run]) -> list[Cost]:
         def ping() -> Run:
             run = self.play(PING_PLAY, inventory)
             run.require(set(run.recap("ok")) == {1}, "every host answered")
             return run
 
-        ping()  # or this side would pay for the end of the hosts' boots, and for their cold caches
-        return self.bench.measure("a ping play", ping, runs)
+        ping()  # or the first run would pay for the end of the hosts' boots, and for their cold caches
+        return self.bench.in_turns({label: once, "a ping play": ping})
 
     def require_validated(self, run: Run) -> None:
         validated = re.findall(rf"^ *gpu\d+ +8 +NVIDIA H100.* {DRIVER}", run.output, re.MULTILINE)

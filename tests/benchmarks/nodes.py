@@ -129,7 +129,7 @@ def _audit(bench: Bench, cluster: BenchCluster, nodes: int) -> Run:
     report = bench.lab.directory / "audit.json"
     report.unlink(missing_ok=True)
     files = {"gpufleet_audit_json": report, "gpufleet_audit_html": report.with_suffix(".html")}
-    run = bench.playbook("gpufleet.core.audit", _inventory(cluster, gpufleet_audit_fail_on="never", **files))
+    run = bench.playbook("gpufleet.core.audit", _inventory(cluster, **files))
     untainted = [each for each in json.loads(report.read_text())["findings"] if each["check"] == "untainted_node"]
     run.require(len(untainted) == nodes, "the audit judged every node")
     return run

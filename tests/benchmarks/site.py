@@ -34,7 +34,7 @@ def site(bench: Bench) -> Iterator[Verdict]:
             return run
 
         with cluster.still():
-            ping, ours = fleet.measure_ping(inventory), bench.measure("site.yml", converged)
+            ours, ping = fleet.beside_ping(inventory, "site.yml", converged)
     yield Verdict.of_times("site", "Converged site.yml, beside a ping play", ours, ping, 3.5)
 
 
@@ -53,7 +53,7 @@ def plan(bench: Bench) -> Iterator[Verdict]:
             return run
 
         with cluster.still():
-            ping, ours = fleet.measure_ping(inventory), bench.measure("site.yml --check --diff", planned)
+            ours, ping = fleet.beside_ping(inventory, "site.yml --check --diff", planned)
     yield Verdict.of_times("plan", "site.yml --check --diff from nothing, beside a ping play", ours, ping, 4.5)
 
 
