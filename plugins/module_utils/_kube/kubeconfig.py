@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 from .._core.environment import variable
@@ -17,11 +18,13 @@ from .login import library_access
 
 IMPERSONATION = ("as", "as-uid", "as-groups", "as-user-extra")
 NO_IMPERSONATION = "which gpufleet.core does not do. Give credentials of the identity that is to act."
+# Also text that YAML has folded into one line, and base64. An error would quote either, secrets and all, as a path.
+CONTENT = re.compile(r"[\r\n]|^\{|\bclusters: |^[A-Za-z0-9+/]{256,}=*$")
 
 
 def is_content(kubeconfig: object) -> bool:
     """Say whether a kubeconfig is given as text, such as from a file or a vault, and not as a path."""
-    return isinstance(kubeconfig, str) and ("\n" in kubeconfig.strip() or kubeconfig.lstrip().startswith("{"))
+    return isinstance(kubeconfig, str) and bool(CONTENT.search(kubeconfig.strip()))
 
 
 def read_access(kubeconfig: Json | str | None, context: str | None) -> Access:
@@ -30,10 +33,9 @@ def read_access(kubeconfig: Json | str | None, context: str | None) -> Access:
     try:
         sources = _sources(kubeconfig)
     except Exception as error:
-        # Show only the error's type, since an error about YAML may quote a secret line.
         is_path = kubeconfig and isinstance(kubeconfig, str) and not is_content(kubeconfig)
         name = f"kubeconfig {kubeconfig}" if is_path else "kubeconfig"
-        raise FleetError(f"Cannot load the {name}: {type(error).__name__}. Give a valid kubeconfig.") from None
+        raise FleetError(f"Cannot load the {name}: {_cause(error)}. Give a valid kubeconfig.") from None
     # The library would take the last file's current context, and so another cluster than kubectl shows.
     context = context or next(filter(None, (document.get("current-context") for document in sources)), None)
     user = _entry(sources, "user", _entry(sources, "context", context).get("user"))
@@ -70,7 +72,18 @@ def _sources(kubeconfig: Json | str | None) -> list[Json]:
         return [kubeconfig]
     if is_content(kubeconfig):
         return [dict(yaml.safe_load(str(kubeconfig)))]
-    return [dict(yaml.safe_load(path.read_bytes()) or {}) for path in _files(kubeconfig)]
+    return [dict(yaml.safe_load(path.read_text(encoding="utf-8")) or {}) for path in _files(kubeconfig)]
+
+
+def _cause(error: Exception) -> str:
+    """Say what is wrong in our own words, since the parser's may quote a secret line."""
+    if isinstance(error, OSError):
+        return str(error.strerror)
+    if isinstance(error, UnicodeError):
+        return "it is not UTF-8 text"
+    if mark := getattr(error, "problem_mark", None):
+        return f"it is not valid YAML at line {mark.line + 1}"
+    return "it is not a YAML mapping"
 
 
 def _entry(sources: list[Json], kind: str, name: str | None) -> Json:

@@ -175,6 +175,31 @@ def test_a_mistake_in_a_kubeconfig_is_named(tmp_path, cluster, context):
         read_access(kubeconfig(tmp_path, cluster, TOKEN_USER), context)
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"users:\n\t- user: {token: sesame}\n", "it is not valid YAML at line 2"),
+        ("users: [{user: {token: sesame}}]".encode("utf-16"), "it is not UTF-8 text"),
+        (b"sesame", "it is not a YAML mapping"),
+    ],
+)
+def test_a_file_that_is_no_kubeconfig_is_described_and_not_quoted(tmp_path, content, cause):
+    (path := tmp_path / "config").write_bytes(content)
+    with pytest.raises(FleetError) as refusal:
+        read_access(str(path), None)
+    assert str(refusal.value) == f"Cannot load the kubeconfig {path}: {cause}. Give a valid kubeconfig."
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["apiVersion: v1 clusters: - name: ours users: - user: token: sesame", base64.b64encode(b"sesame" * 50).decode()],
+    ids=["folded", "base64"],
+)
+def test_a_kubeconfig_on_one_line_is_not_quoted_as_a_path(text):
+    with pytest.raises(FleetError, match=r"^Cannot load the kubeconfig: it is not [\w ]+\. Give a valid kubeconfig\.$"):
+        read_access(text, None)
+
+
 @contextlib.contextmanager
 def server(reply):
     targets = []
