@@ -12,12 +12,12 @@ from .values import Json
 def misplaced_secrets(options: Json) -> list[str]:
     """Return the text given as the public key if it may be a private one, so that Ansible does not print it."""
     text = str(options.get("ssh_public_key") or "")
-    suspect = _is_private(text) or (len(text) > 60 and not _is_public(text.strip()))
+    suspect = _is_private(text) or (len(text) > 60 and not _is_public(_bare(text)))
     return [text, *(line for line in text.splitlines() if len(line) > 20)] if suspect else []
 
 
 def public_key(text: str | None) -> str | None:
-    text = (text or "").strip()
+    text = _bare(text or "")
     if _is_private(text):
         raise FleetError("ssh_public_key holds a private key, which was not sent. Give the content of its .pub file.")
     if text and not _is_public(text):
@@ -26,6 +26,11 @@ def public_key(text: str | None) -> str | None:
             "one line that starts like 'ssh-ed25519 AAAA'."
         )
     return text or None
+
+
+def _bare(text: str) -> str:
+    """Drop the byte-order mark that Ansible's file lookup leaves in."""
+    return text.lstrip("\ufeff").strip()
 
 
 def _is_private(text: str) -> bool:

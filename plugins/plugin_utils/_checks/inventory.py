@@ -61,9 +61,8 @@ def check_groups(wanted: Collection[str], groups: Mapping[str, Collection[str]],
         if name not in wanted
     ]
     if wanted and {host for name in wanted for host in groups.get(name, ())}.isdisjoint(hosts):
-        advice = (
-            doubts[0] if doubts else "Pass an inventory with -i (if INI, with no byte-order mark), and check --limit."
-        )
+        usual = "Pass an inventory with -i, in UTF-8 (if INI, with no byte-order mark), and check --limit."
+        advice = doubts[0] if doubts else usual
         raise FleetError(f"The inventory has no host for this run in any of the groups {some(wanted)}. {advice}")
     return doubts
 
@@ -95,6 +94,9 @@ def check_names(names: Iterable[str]) -> list[str]:
             )
         if alike and name.startswith(first_words):
             doubts.append(f"No role reads the variable '{name}'. Did you mean '{alike[0]}'?")
+        # Only a doubt, since a name in capitals may be the user's own, for a program's environment.
+        elif name.lower() in known and name.lower() not in names:
+            doubts.append(f"No role reads the variable '{name}'. Did you mean '{name.lower()}'?")
     return doubts
 
 

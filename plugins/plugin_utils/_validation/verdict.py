@@ -11,7 +11,7 @@ from ...module_utils._core.errors import FleetError
 from ...module_utils._core.files import write_text
 from ...module_utils._core.options import is_blank
 from ...module_utils._core.values import Json
-from ...module_utils._host.system.host import read_text
+from ...module_utils._host.system.host import read_bytes, read_text
 from .._settings.reading import plain
 from . import baseline
 from .rules import compile_rules
@@ -62,9 +62,10 @@ def _document(source: object) -> tuple[Any, str]:
     if not isinstance(source, str):
         return source, "The value of baseline"
     path = Path(source).expanduser()
-    if (text := read_text(path)) is None:
+    if (content := read_bytes(path)) is None:
         raise FleetError(f"The controller has no baseline at {path.absolute()}. Check the path, or save one first.")
     try:
-        return json.loads(text), str(path)
-    except ValueError:
-        raise FleetError(f"{path} is not a baseline, since it is not JSON. Check the path.") from None
+        return json.loads(content), str(path)
+    except ValueError as error:
+        where = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        raise FleetError(f"{path} is not a baseline, since it is not JSON{where}. Check the path.") from None

@@ -8,6 +8,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._gpu import details,
 from ansible_collections.gpufleet.core.plugins.module_utils._host.inspection import validation
 from ansible_collections.gpufleet.core.plugins.plugin_utils._validation import baseline
 from ansible_collections.gpufleet.core.plugins.plugin_utils._validation.rules import compile_rules
+from ansible_collections.gpufleet.core.plugins.plugin_utils._validation.verdict import load_baseline
 
 H100 = "h100x8-580-v13.xml"
 FINGERPRINT = {
@@ -74,6 +75,18 @@ def test_a_baseline_holds_the_pin_and_is_compared_by_field():
     ]
     assert len(baseline.differences({"a": {"source": "nvidia"}}, {"a": {"source": "mirror"}})) == 1
     assert baseline.differences(wanted, later, ["kernel", "driver.packages"]) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_baseline_is_read_as_windows_saves_it(tmp_path, encoding):
+    (path := tmp_path / "train.json").write_text(baseline.render(FINGERPRINT), encoding, newline="\r\n")
+    assert load_baseline(str(path)) == FINGERPRINT
+
+
+def test_a_slip_in_an_edited_baseline_is_named_by_its_line(tmp_path):
+    (path := tmp_path / "train.json").write_text('{\n  "a": 1\n  "b": 2\n}')
+    with pytest.raises(FleetError, match="not JSON at line 3"):
+        load_baseline(str(path))
 
 
 def test_what_is_no_safe_baseline_is_refused():

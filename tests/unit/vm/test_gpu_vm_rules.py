@@ -7,6 +7,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils._core.deadline import Deadline
 from ansible_collections.gpufleet.core.plugins.module_utils._core.environment import under_awx
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils._core.ssh_keys import public_key
 from ansible_collections.gpufleet.core.plugins.module_utils._host.results import disk
 from ansible_collections.gpufleet.core.plugins.plugin_utils._checks.inventory import check_names
 from ansible_collections.gpufleet.core.plugins.plugin_utils._vm import rules
@@ -46,6 +47,19 @@ def test_a_bad_declaration_is_refused(variables, message):
     check(HOST, "gpu_vm")
     with pytest.raises(FleetError, match=message):
         check(HOST | variables, "gpu_vm")
+
+
+@pytest.mark.parametrize("variable", ["gpu_vm_ssh_public_key", "gpu_vm_ssh_public_keys"])
+def test_a_public_key_is_read_as_windows_saves_it(variable):
+    key = HOST["gpu_vm_ssh_public_key"]
+    declared = rules.declared(settings(HOST | {"gpu_vm_ssh_public_key": None} | {variable: f"\ufeff{key}\r\n"}))
+    assert public_key(declared.options["ssh_public_key"]) == key
+
+
+def test_one_of_our_variables_in_capitals_gets_a_warning():
+    [doubt] = check_names(["NVIDIA_DRIVER_VERSION"])
+    assert "Did you mean 'nvidia_driver_version'" in doubt
+    assert check_names(["NVIDIA_DRIVER_VERSION", "nvidia_driver_version"]) == []
 
 
 def test_a_host_that_is_no_vm_keeps_its_own_similar_names():

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 import threading
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import env_fallback, missing_required_lib
@@ -22,6 +24,15 @@ SIGN_IN = (
 
 def _option(kind: str, *variables: str, no_log: bool = False) -> Json:
     return {"type": kind, "fallback": (env_fallback, list(variables)), "no_log": no_log}
+
+
+def _read_json(path: str) -> object:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise FleetError(f"Cannot read {path}: {error.strerror}. {SIGN_IN}") from None
+    except ValueError:
+        raise FleetError(f"{path} is not a Google credentials file, since it is not JSON. {SIGN_IN}") from None
 
 
 # AWX's Google credential sets the GCE_ and GCP_ variables.
@@ -68,7 +79,7 @@ class Login:
         except ImportError:
             raise FleetError(missing_required_lib("google-auth")) from None
         path = self._options["google_credentials_file"]
-        load: Any = partial(google.auth.load_credentials_from_file, path) if path else google.auth.default
+        load: Any = partial(google.auth.load_credentials_from_dict, _read_json(path)) if path else google.auth.default
         try:
             return load(scopes=SCOPES)[0]
         except (GoogleAuthError, OSError, ValueError, AttributeError):
