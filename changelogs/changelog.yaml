@@ -94,9 +94,11 @@ releases:
     release_date: "2026-12-31"
     changes:
       release_summary: >-
-        A run shows only what the inventory uses, and ends with one summary of changes, cost, GPUs and next steps.
-        Inventories, journal records, marks, baselines, saved plans and result manifests of earlier releases work
-        unchanged.
+        GPUs are tested under load, and faulty ones are repaired. Pools can be on GKE or come from a Terraform state, and
+        VMs come from the cheapest of five clouds. A run shows only what the inventory uses, and ends with one summary
+        of changes, cost, GPUs and next steps. Journal records, marks, baselines, saved plans and result manifests of
+        earlier releases open unchanged. To upgrade, install ``requirements.txt`` again, take the steps under the
+        breaking changes, and read the plan of ``site.yml --check`` before the first real run.
       breaking_changes:
         - >-
           Each playbook is one play, which includes only the roles that a host needs. ``--tags`` and ``--skip-tags``
@@ -152,10 +154,17 @@ releases:
           Set ``gpu_vm_on_failure`` to ``keep`` to keep the first.
         - A job step of Slurm counts as work on a host, even before it opens a GPU. ``when_busy`` decides as for other work.
         - >-
-          The prefix ``gpu_repair_`` is now a role's, so rename any variable of your own that has it. To repair AKS
-          pools, add the action ``agentPools/deleteMachines/action`` to the Azure role.
+          The prefixes ``gke_`` and ``gpu_repair_`` now belong to roles, so rename any variable of your own that has one.
+        - >-
+          The GPU stack recognises GKE's nodes, and installs no chart where GKE runs its own device plugin.
+          ``gpu_stack_platform`` overrides that.
+        - >-
+          Under AWX, build the image again, copy ``awx/`` into your project again and import ``import.yml``. That brings
+          the new templates, and the credential types for Verda, Lambda and HCP Terraform.
       minor_changes:
-        - The role ``gke`` and the group ``gke_clusters`` keep GKE node pools and their reservations.
+        - >-
+          The role ``gke`` and the group ``gke_clusters`` keep GKE node pools and their reservations. They need
+          ``google-auth``, and the role for Google Cloud in ``docs/iam.md``.
         - >-
           The playbook ``import_terraform`` writes an inventory for the Karpenter, AKS, GKE and Crusoe pools in a
           Terraform or OpenTofu state, and the ``removed`` blocks that make Terraform let go.
@@ -166,7 +175,8 @@ releases:
         - The journal can live in a workspace of HCP Terraform, ``hcp://ORGANIZATION/WORKSPACE``.
         - >-
           VMs can be rented on EC2, Verda and Lambda. With ``gpu_vm_gpus`` and ``gpu_vm_providers`` a request goes to
-          the cheapest of several clouds, and the playbook ``offers`` lists them.
+          the cheapest of several clouds, and the playbook ``offers`` lists them. For EC2, add the three statements
+          about VMs in ``docs/iam.md`` to the policy.
         - >-
           Plans and the audit price AKS pools, EC2 Spot and pools that scale. For Spot, allow
           ``ec2:DescribeSpotPriceHistory``. ``gpufleet_prices`` declares the rest, ``gpufleet_max_hourly_cost`` is a
@@ -178,11 +188,16 @@ releases:
           ``gpu_vm_ssh_public_keys`` lets several people into a VM, and the summary has its ``ssh`` command.
         - The module ``nvidia_load_test`` and the level ``load`` check each GPU's memory, answers, speed and links.
         - The level ``dcgm`` pins and runs NVIDIA's own diagnostics.
-        - The playbook ``repair`` resets, reboots or replaces faulty hosts, VMs and nodes. AWX has templates for both.
+        - >-
+          The playbook ``repair`` resets, reboots or replaces faulty hosts, VMs and nodes. For AKS pools, add the action
+          ``agentPools/deleteMachines/action`` to the Azure role.
+        - AWX has templates for the load test and for repair.
         - The audit shows the last load tests, and writes Prometheus metrics. ``ops/`` has alert rules, timers and a CI job.
         - Each finding of health has its evidence and an action, and each GPU a verdict. An old alarm clears.
-        - Pools on EKS, AKS and Crusoe take ``time_slicing`` and ``mig_profile``.
-        - An EKS pool takes ``labels``, ``taints``, ``efa``, ``fsx`` and a Bottlerocket ``ami_alias``.
+        - Pools on EKS, AKS, GKE and Crusoe take ``time_slicing`` and ``mig_profile``.
+        - >-
+          An EKS pool takes ``labels``, ``taints``, ``efa``, ``fsx`` and a Bottlerocket ``ami_alias``. For ``fsx``, allow
+          ``fsx:DescribeFileSystems`` and the rights on volumes in ``docs/iam.md``.
         - AKS pools take ``subnet_pool_key``, ``max_surge``, ``max_unavailable`` and ``undrainable_node_behavior``.
         - An AKS pool is deleted to be made again only after Azure has accepted an empty copy of the new one.
         - The toolkit has the engines ``k3s`` and ``rke2``, and a CDI specification follows a change of MIG.
@@ -214,3 +229,37 @@ releases:
         - Under AWX, a relative path to manifests or a tfvars file starts at the project's root.
         - On every provider, a machine that Kubernetes does not show counts as busy.
         - A plan that could not be made for every host no longer says that it can be applied.
+        - A kubeconfig that is given on one line, or in base64, is no longer quoted in an error. A syntax error has its line.
+        - A baseline and a public key may begin with a byte-order mark.
+        - One of our variables that is written in capitals gets a warning. It used to be ignored.
+    modules:
+      - name: ec2_vm
+        description: Hold exactly one GPU VM on EC2
+        namespace: ""
+      - name: ec2_vm_info
+        description: List a fleet's GPU VMs on EC2
+        namespace: ""
+      - name: gke_node_pools
+        description: Keep the node pools of a GKE cluster, and their reservations
+        namespace: ""
+      - name: gke_node_pools_info
+        description: List the node pools of a GKE cluster, and their reservations
+        namespace: ""
+      - name: gpu_offer_info
+        description: List the GPU VMs that several clouds offer, cheapest first
+        namespace: ""
+      - name: lambda_vm
+        description: Hold exactly one GPU VM on Lambda
+        namespace: ""
+      - name: lambda_vm_info
+        description: List a fleet's GPU VMs on Lambda
+        namespace: ""
+      - name: nvidia_load_test
+        description: Prove under load that a host's GPUs compute right, and are as fast as their kind
+        namespace: ""
+      - name: verda_vm
+        description: Hold exactly one GPU VM on Verda
+        namespace: ""
+      - name: verda_vm_info
+        description: List a fleet's GPU VMs on Verda
+        namespace: ""
