@@ -61,7 +61,8 @@ class Deadline:
         self.doing(f"waiting for {awaited}")
         if self.remaining <= 0:
             raise TimedOut(
-                f"Timed out after {self.seconds:g} s waiting for {awaited}. "
+                # It may end in a service's own sentence.
+                f"Timed out after {self.seconds:g} s waiting for {awaited.rstrip('.')}. "
                 "Run again to carry on from here, or raise wait_timeout."
             )
         if seconds is None:

@@ -73,3 +73,8 @@ def test_a_failed_clean_up_is_in_the_message_and_the_result():
     with pytest.raises(FleetError, match=r"default/training.* Cleaning up then failed too: No answer"):
         runner.run()
     assert runner.result(with_diff=False)["cleanup_failed"]
+
+
+def test_a_time_out_that_quotes_a_sentence_has_one_full_stop():
+    with pytest.raises(FleetError, match=r"try again later\. Run again"):
+        Deadline(0).pause("a pod to go: Too many requests, please try again later.")
