@@ -76,6 +76,8 @@ class ResourceRecord(JournalEntry):
 
     def carry_over(self) -> None:
         """Copy each former record, and only then empty it. If a run dies in between, the next one finishes the job."""
+        # A reconciler with many records may take their leases only as it needs them. Its `unlock` frees this one.
+        self.lock()
         for entry in self._behind:
             entry.lock()
             try:

@@ -1,5 +1,6 @@
 """gke_node_pools and the role gke, through Ansible, against the Google stand-in and a real API server."""
 
+import json
 import re
 
 import pytest
@@ -186,6 +187,23 @@ def test_a_reservation_that_someone_deleted_is_bought_again_only_with_consent(po
     assert pools(declared)["needs"] == ["allow_replace"]
     assert actions(pools(declared, allow_replace=True)) == ["create"]
     assert [each.name for each in google.reservations] == google.pools["gpu"].config["reservationAffinity"]["values"]
+
+
+def test_a_renamed_fleet_keeps_its_reservation(pools, warm, google, tmp_path):
+    declared = {"gpu": {"machine_type": L4, "max_count": 1, "capacity_type": "reserved"}}
+    renamed = {"journal": str(tmp_path), "fleet": "science"}
+    pools(declared, journal=str(tmp_path))
+    [held] = google.reservations
+
+    assert "move" in actions(pools(declared, **renamed, fleet_moved_from="research"))
+
+    old, new = (next(tmp_path.glob(f"{fleet}/gce-reservation/**/gpu.json")) for fleet in ("research", "science"))
+    assert list(json.loads(old.read_text())["content"]) == ["moved"]
+    assert [each["status"] for each in json.loads(new.read_text())["content"]["attempts"]] == ["held"]
+    assert (actions(pools(declared, **renamed)), list(google.reservations)) == ([], [held])
+    listed = warm.module("gke_node_pools_info", env=google.environment, **PLACE)["reservations"]
+    assert [each["fleet"] for each in listed] == ["science"]
+    assert (actions(pools({}, **renamed, purge=True)), list(google.reservations)) == (["delete", "cancel"], [])
 
 
 def test_a_named_reservation_gives_the_zone_and_outlasts_the_pool(pool, google):

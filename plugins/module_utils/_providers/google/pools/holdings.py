@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from ...._core.deadline import Deadline
@@ -88,7 +89,16 @@ class GkeSurveyor(Surveyor):
 def _read(cluster: GkeCluster) -> tuple[list[LivePool], list[Reservation]]:
     """Read the cluster's pools, and the reservations that any fleet has bought for them."""
     reservations = map(Reservation.parse, cluster.compute.reservations())
-    return (
-        [LivePool.read(each, cluster.compute) for each in cluster.pools()],
-        [each for each in reservations if each.is_marked_for(cluster.name, cluster.location)],
-    )
+    pools = [LivePool.read(each, cluster.compute) for each in cluster.pools()]
+    return pools, [
+        _with_pools_fleet(each, pools) for each in reservations if each.is_marked_for(cluster.name, cluster.location)
+    ]
+
+
+def _with_pools_fleet(reservation: Reservation, pools: list[LivePool]) -> Reservation:
+    """Take the fleet's name from the pool that it was bought for. Its own mark cannot follow a fleet's rename."""
+    mark = reservation.mark
+    for pool in pools:
+        if mark and pool.mark and (pool.name, pool.reservation_name) == (mark.name, reservation.name):
+            return replace(reservation, mark=replace(mark, fleet=pool.mark.fleet))
+    return reservation

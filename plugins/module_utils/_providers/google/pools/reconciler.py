@@ -85,7 +85,7 @@ class GkePoolsReconciler(Reconciler[GkeWorld]):
         # In this order, an operation that ends in between is either seen running or seen in the pools.
         noted, operations = self._noted(), self._latest_operations()
         pools = {each["name"]: LivePool(each) for each in self._cluster.pools()}
-        reservations = tuple(map(Reservation.parse, self._cluster.compute.reservations()))
+        reservations = tuple(self._claimed(Reservation.parse(each)) for each in self._cluster.compute.reservations())
         specs = targets(self._spec, pools.values(), reservations)
         for name in (spec.name for spec in specs if spec.name in pools):
             pools[name] = LivePool.read(pools[name].document, self._cluster.compute)
@@ -202,6 +202,17 @@ class GkePoolsReconciler(Reconciler[GkeWorld]):
                 found[pool] = Operation(sent.operation, pool, "", running=True)
         return found
 
+    def _reservation_of(self, pool: str) -> PoolReservation:
+        return PoolReservation(self._cluster, self._spec, pool, self._journal, self._deadline)
+
+    def _claimed(self, reservation: Reservation) -> Reservation:
+        """Give our mark to a reservation in our journal. Its own cannot change, and may have a former fleet's name."""
+        mark, spec = reservation.mark, self._spec
+        if not mark or spec.owns(mark) or not reservation.is_marked_for(spec.mark.cluster, spec.location):
+            return reservation
+        is_ours = any(each.id == reservation.id for each in self._reservation_of(mark.name).acquirer.recorded())
+        return replace(reservation, mark=spec.label_mark(mark.name)) if is_ours else reservation
+
     def _with_ledgers(self, world: GkeWorld, specs: Sequence[PoolSpec]) -> GkeWorld:
         ledgers = {}
         for spec in specs:
@@ -209,9 +220,8 @@ class GkePoolsReconciler(Reconciler[GkeWorld]):
             listed = [each for each in world.reservations if is_for(self._spec, name, each)]
             is_tied = pool and pool.reservation_name == own_name(self._spec, spec, world)
             if name not in self._reservations and (listed or spec.buys_reservation or is_tied):
-                self._reservations[name] = PoolReservation(
-                    self._cluster, self._spec, name, self._journal, self._deadline
-                )
+                self._reservations[name] = self._reservation_of(name)
+                self.records = [*self.records, self._reservations[name].entry]
             if own := self._reservations.get(name):
                 ledgers[name] = own.ledger(own.acquirer.recorded(), listed)
         return replace(world, ledgers=ledgers)
