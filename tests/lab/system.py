@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import fcntl
 import os
+import secrets
 import signal
 import socket
 import struct
@@ -67,8 +68,12 @@ def wait_until(probe: Callable[[], T | None], what: str, timeout: float = 60, in
 
 
 def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """Below the range from which the kernel takes ports for outgoing connections, so that none is taken meanwhile."""
+    found: set[int] = set()
+    while len(found) < count:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", 12000 + secrets.randbelow(20000))) as own:
+            found.add(own.getsockname()[1])
+    return list(found)
 
 
 def start(

@@ -162,7 +162,8 @@ class Kube:
         code = document.get("reason", "")
         message = f"Kubernetes at {self.host} answered {status}: {document.get('message') or responses.get(status)}"
         if status == 401:
-            message += ". Renew the credentials. A managed cluster must also list the identity, as in an access entry."
+            advice = "Renew the credentials. A managed cluster must also list the identity, as in an access entry."
+            message = f"{message.rstrip('.')}. {advice}"
         causes = dig(document, "details", "causes", default=())
         if any(cause.get("reason") == NAMESPACE_TERMINATING for cause in causes):
             code = NAMESPACE_TERMINATING

@@ -46,7 +46,7 @@ def render(fingerprint: Json, speeds: Json | None = None) -> str:
 def fingerprint_in(document: object, origin: str) -> Json:
     """Return the fingerprint in a baseline's file, or in the value of its variable."""
     baseline = document.get(VARIABLE, document) if isinstance(document, Mapping) else None
-    if not isinstance(baseline, Mapping) or "format_version" not in baseline:
+    if not isinstance(baseline, Mapping) or not isinstance(baseline.get("format_version"), int):
         raise FleetError(f"{origin} is not a baseline. Make one with validate_host_save_baseline.")
     if baseline["format_version"] != FORMAT_VERSION:
         raise FleetError(
