@@ -7,8 +7,10 @@ import functools
 import hashlib
 import json
 import sys
+import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 
 from lab.cluster.cluster import Cluster
@@ -65,13 +67,24 @@ class BenchCluster(Cluster):
         node = self.kubelet.node(name, gpus=8, model="H100")
         node["metadata"]["labels"].update([SELECTOR.split("=")])
         node["status"]["images"] = IMAGES
-        if int(name.removeprefix("gpu-")) % self.FAULTY_EVERY == 0:
-            node["status"]["allocatable"] = node["status"]["allocatable"] | {GPU: "7"}
+        is_faulty = int(name.removeprefix("gpu-")) % self.FAULTY_EVERY == 0
+        node["metadata"].setdefault("annotations", {})["gpufleet.core/report"] = _last_report(name, is_faulty)
         return node
 
     def _create_all(self, items: Iterable[Json]) -> None:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(self.create, items))
+
+
+def _last_report(node: str, is_faulty: bool) -> str:
+    """What a validation leaves on a node."""
+    status = "failed" if is_faulty else "passed"
+    gpus = [{"index": n, "uuid": f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{node}-{n}')}"} for n in range(8)]
+    fault = {"check": "ecc", "severity": "fail", "action": "replace", "message": "GPU 0 has errors.", "evidence": []}
+    return json.dumps(
+        {"format": 1, "at": f"{datetime.now(UTC):%FT%TZ}", "status": status, "health": [fault] * is_faulty}
+        | {"gpus": [gpu | {"name": "NVIDIA H100 80GB HBM3", "verdict": status} for gpu in gpus]}
+    )
 
 
 def _pod(name: str, node: str) -> Json:

@@ -115,7 +115,7 @@ def _inventory(cluster: BenchCluster, **variables: object) -> Json:
 
 
 def _sweep(bench: Bench, cluster: BenchCluster, nodes: int) -> Run:
-    """Every twentieth node has a GPU that its device plugin has marked unhealthy."""
+    """Every node has the result of a validation, and some of those name a fault."""
     plan = bench.lab.directory / "repair.json"
     plan.unlink(missing_ok=True)
     run = bench.playbook("gpufleet.core.repair", _inventory(cluster, gpufleet_plan_file=plan), "--check")

@@ -97,7 +97,7 @@ def parse_plan(given: Any, source: str) -> Json:
     """Parse and check a saved plan, given as JSON text or as data."""
     try:
         plan = json.loads(given if isinstance(given, (str, bytes)) else json.dumps(given))
-        if plan["format_version"] != FORMAT_VERSION:
+        if int(plan["format_version"]) != FORMAT_VERSION:
             raise FleetError(
                 f"{source} has format {printable(plan['format_version'])}, and this release reads {FORMAT_VERSION}. "
                 "Make the plan again with this release."

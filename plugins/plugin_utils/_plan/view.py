@@ -10,6 +10,7 @@ from .._output.text import step_notes
 from .document import CREATING
 
 KINDS = {"create": "+", "change": "~", "replace": "-/+", "destroy": "-"}
+ROUTINE_TESTS = 10
 
 
 def plan_text(plan: Json) -> list[str]:
@@ -24,8 +25,10 @@ def plan_text(plan: Json) -> list[str]:
     counts = {kind: sum(step["action"] not in CREATING for step in by_kind[kind]) for kind in KINDS}
     counts["create"] = sum(step["kind"] == "create" for step in by_kind["create"])
     lines = [f"Plan: {', '.join(f'{count} to {kind}' for kind, count in counts.items())}."]
+    tests = by_kind.pop("test")
     for kind, steps in by_kind.items():
-        lines += ["", f"{kind.capitalize()}:", *_step_lines(KINDS.get(kind, "?"), steps)] if steps else []
+        lines += ["", f"{kind.capitalize()}:", *_step_lines(KINDS[kind], steps)] if steps else []
+    lines += ["", "Test:", *_test_lines(tests)] if tests else []
     lines += ["", *_cost_lines(plan["hourly_cost"])]
     lines += ["Jobs at risk:" if plan["jobs_at_risk"] else "Jobs at risk: none."]
     lines += [f"  {job}" for job in plan["jobs_at_risk"]]
@@ -49,6 +52,17 @@ def _cost_lines(cost: Json) -> list[str]:
         return [f"Hourly cost: {change}."]
     known = f"{cost['change']:+.2f} USD{ceiling}, and " if cost["change"] else ""
     return [f"Hourly cost: {known}an unknown change.", f"  No price is known for: {some(cost['unpriced'])}."]
+
+
+def _test_lines(steps: Sequence[Json]) -> list[str]:
+    """List every test that costs something or cannot run yet, and the first of the rest. Each node has several."""
+    notable, routine = list[Json](), list[Json]()
+    for step in steps:
+        (notable if step["impact"] or step["consents"] or step["deferred"] else routine).append(step)
+    lines = _step_lines("?", routine)
+    if (more := len(lines) - ROUTINE_TESTS) > 1:
+        lines[ROUTINE_TESTS:] = [f"  ? and {more} more, which cost nothing"]
+    return _step_lines("?", notable) + lines
 
 
 def _step_lines(sign: str, steps: Sequence[Json]) -> list[str]:
