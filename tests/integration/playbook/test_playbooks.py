@@ -48,6 +48,28 @@ def test_site_plans_converges_and_tears_down(aws, ansible, cluster):
     assert aws.ec2.live_reservations() + cluster.list("NodePool") + cluster.list("EC2NodeClass") == []
 
 
+def test_pools_share_one_execution_and_a_failure_stops_those_after_it(aws, ansible, cluster):
+    cluster.karpenter.install()
+    spot = {"strategy": "spot-ondemand"}
+
+    def run(**pools):
+        done = ansible.playbook("site.yml", fleet(eks_node_pools=pools), "--tags=capacity", "-vvv")
+        return done, done.output.count("Using module file"), sorted(each["metadata"]["name"] for each in live())
+
+    def live():
+        return cluster.list("NodePool")
+
+    aws.ec2.set_capacity("none", "g6e.4xlarge")
+    stopped, _executions, made = run(a=spot, b={"reservation": {"instance_types": ["g6e.4xlarge"]}}, c=spot)
+    assert (len(failures(stopped)), made) == (1, ["a"])
+    assert "[ml-east] create NodePool a" in stopped.stdout
+
+    assert run(a=spot, b=spot, c=spot)[2] == ["a", "b", "c"]
+    converged, executions, _made = run(a=spot, b=spot, c=spot)
+    # The survey, and the pools.
+    assert (converged.rc, converged.changed, executions) == (0, 0, 2)
+
+
 @pytest.mark.parametrize(
     ("inventory", "env", "message"),
     [

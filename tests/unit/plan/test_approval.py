@@ -217,6 +217,17 @@ def test_the_summary_names_every_host_at_stake_and_every_warning():
     assert "      Warning: Its volumes go on billing." in text.splitlines()
 
 
+def test_a_large_clusters_tests_are_cut_short_but_for_those_that_cost():
+    free = [Step("run", f"test pod on node {number}", "it must pass") for number in range(500)]
+    launching = Step("run", "test pod on the pool", "it must pass", None, (BILLABLE,))
+
+    lines = plan_text(planned(*(noted(step, test=True) for step in (*free, launching))))
+
+    assert len(lines) < 25
+    assert "  ? and 490 more, which cost nothing" in lines
+    assert any("test pod on the pool" in line for line in lines)
+
+
 def test_a_vm_that_the_plan_starts_is_set_up_like_a_new_one():
     plan = planned(noted(Step("start", "VM a (vm-1)", "it is stopped", None, (BILLABLE,))))
     policy = Policy(approval=Session(APPLYING, plan).approval("nvidia_driver", {"inventory_hostname": "a"}, str))
