@@ -89,7 +89,9 @@ def test_a_missing_version_is_named_where_we_cannot_add_it(containerd):
 
 @since_2
 def test_a_drop_in_of_another_version_is_not_edited(containerd, tmp_path):
-    containerd.main.write_text(f'version = 3\nimports = ["{tmp_path}/site.toml"]\n')
+    runc = f'[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]\nruntime_type = "{RUNC_TYPE}"\n'
+    # The drop-in's runtime is lost only if the main file names one too.
+    containerd.main.write_text(f'version = 3\nimports = ["{tmp_path}/site.toml"]\n{runc}')
     (tmp_path / "site.toml").write_text(f'version = 2\n[{CRI}.registry]\nconfig_path = "/etc/certs"\n')
 
     assert containerd.converge(DEFAULT)["runtimes"]["nvidia"]["runtime_type"] == RUNC_TYPE

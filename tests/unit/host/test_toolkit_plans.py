@@ -1,6 +1,7 @@
 """The edits to each engine's configuration, and the toolkit's plan."""
 
 import json
+import os
 import tomllib
 
 import pytest
@@ -9,7 +10,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils._core.steps import S
 from ansible_collections.gpufleet.core.plugins.module_utils._host.packages.model import FileChange
 from ansible_collections.gpufleet.core.plugins.module_utils._host.system.engines import Daemon
 from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit import cdi, plan, settings, toml_text
-from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.engines import Engine
+from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.engines import (
+    Engine,
+    needs_old_cdi,
+    read_engine,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils._host.toolkit.settings import (
     RUNTIME_PATH,
     DesiredSettings,
@@ -102,3 +107,19 @@ def test_a_specification_goes_stale_with_the_driver_or_the_gpus():
     assert cdi.fits(text, "580.178.04", {"/dev/nvidia0"})
     assert not cdi.fits(text, "595.91.07", {"/dev/nvidia0"})
     assert not cdi.fits(text, "580.178.04", {"/dev/nvidia0", "/dev/nvidia1"})
+
+
+@pytest.mark.parametrize(
+    ("version", "is_warned_of", "gets_old_format"),
+    [("3.4.4", True, False), ("4.9.3", False, True), ("5.1.0", False, False)],
+)
+def test_podmans_version_decides_which_cdi_it_can_read(tmp_path, monkeypatch, version, is_warned_of, gets_old_format):
+    (tmp_path / "podman").write_text(f"#!/bin/sh\necho podman version {version}\n")
+    (tmp_path / "podman").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    desired = DesiredSettings(cdi=True)
+
+    found = [read_engine("podman", desired)]
+
+    assert ("podman is too old for CDI" in str(plan.engine_warnings(desired, found))) == is_warned_of
+    assert needs_old_cdi(found) == gets_old_format

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from ansible.parsing.dataloader import DataLoader
 from ansible_collections.gpufleet.core.plugins.lookup.tfvars import LookupModule, read_variable
 from ansible_collections.gpufleet.core.plugins.module_utils._core.errors import FleetError
 
@@ -80,8 +81,11 @@ def test_a_missing_file(tmp_path):
 
 def test_under_awx_a_file_is_found_in_the_projects_root(tmp_path, monkeypatch):
     (tmp_path / "terraform.tfvars").write_text("node_pools = {}")
+    loader = DataLoader()
+    loader.set_basedir(str(tmp_path / "playbooks"))
+    variables = {"inventory_dir": str(tmp_path / "generated"), "ansible_search_path": [loader.get_basedir()]}
     monkeypatch.chdir(tmp_path)
 
-    found = LookupModule()._find("terraform.tfvars", {"inventory_dir": str(tmp_path / "generated")})
+    found = LookupModule(loader)._find("terraform.tfvars", variables)
 
     assert found.resolve() == tmp_path / "terraform.tfvars"

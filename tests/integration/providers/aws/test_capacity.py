@@ -157,10 +157,12 @@ def test_a_block_that_has_not_begun_shows_its_size_and_is_not_extended_too_early
     assert "only from 56 days to 1 hour before" in str(warning)
 
 
-def test_a_block_is_found_behind_six_in_other_zones_and_a_refused_search_names_its_causes(aws, block):
+def test_a_block_is_found_behind_six_in_other_zones_and_a_refused_search(aws, block):
     aws.ec2.settings.block_zones = (*[A] * 7, B)
     aws.fail("DescribeCapacityBlockOfferings", "CapacityBlockDescribeLimitExceeded", 400)
-    assert f"in {B} from" in block(availability_zones=[B], check=True)["plan"][0]["reason"]
+    planned = block(availability_zones=[B], check=True)
+    assert not planned["failed"], planned["msg"]
+    assert f"in {B} from" in planned["plan"][0]["reason"]
 
     aws.ec2.settings.block_zones = (A,) * 30
     assert "Set earliest_start to that date" in block(availability_zones=[B])["msg"]

@@ -235,6 +235,7 @@ def test_a_service_account_signs_in_and_an_infiniband_pool_needs_a_partition(ans
 
     planned, refused = plan(), plan(CRUSOE_CLIENT_SECRET="another-secret")
 
+    assert planned.rc == 0, planned.result["msg"]
     assert actions(planned.result)[0] == "create"
     assert "joins no InfiniBand partition" in planned.output
     assert "invalid_client. Check CRUSOE_CLIENT_ID" in refused.result["msg"]
