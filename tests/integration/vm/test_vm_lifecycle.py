@@ -208,6 +208,21 @@ def test_a_hardware_change_is_a_replacement(vms, new_first, order):
     assert (actions(result), result["terminated"], vms.live_ids()) == (order, [old], [result["vm"]["id"]])
 
 
+@on_crusoe
+def test_a_vm_is_not_terminated_for_a_successor_whose_image_crusoe_lacks(vms):
+    old = vms.converge(image="ubuntu22.04")["vm"]["id"]
+    change = {"hardware_profile": vms.large, "allow_replace": True, "evidence": idle(old)}
+
+    # A wrong name, a wrong tag, and an image of another location.
+    for image in ("ubuntu2204:latest", "ubuntu22.04:newest", "ubuntu24.04:latest"):
+        refused = vms.run(image=image, **change)
+        assert vms.live_ids() == [old], refused["msg"]
+        assert f"Crusoe has no image {image} there, only ubuntu22.04" in refused["msg"]
+
+    assert not vms.converge(image="withdrawn:latest")["changed"]
+    assert actions(vms.converge(image="ubuntu22.04:latest", **change)) == ["terminate", "create"]
+
+
 def test_a_replacement_in_two_phases_leaves_time_to_look_at_the_old_vm(vms):
     old = vms.converge()["vm"]["id"]
     change = {"hardware_profile": vms.large, "create_before_destroy": True}

@@ -14,6 +14,12 @@ PRODUCTS = {
     "mi300x-192gb-ib.8x": (8, "MI300X", "amd-mi300x-192gb-ib"),
     "c1a.8x": (0, "", ""),
 }
+# A name, its tags, and the locations that have it. Crusoe's description spells one without its zone.
+IMAGES = (
+    ("ubuntu22.04", ("2025-01-01",), LOCATIONS),
+    ("ubuntu22.04", ("latest",), ("us-east1", "us-southcentral1")),
+    ("ubuntu24.04", ("latest",), ("us-southcentral1-a",)),
+)
 CLUSTER_VERSION = "1.33.4-cmk.3"
 # The last is the default.
 POOL_VERSIONS = {

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from lab.calls import Refusal
-from lab.crusoe.catalog import LOCATIONS, PRODUCTS, Settings
+from lab.crusoe.catalog import IMAGES, LOCATIONS, PRODUCTS, Settings
 from lab.web import Json
 
 
@@ -53,6 +53,15 @@ class Instances:
         ]
         return {"items": [item for item in items if params.get("location") in (None, item["location"])]}
 
+    def list_images(self, _params: Json) -> Json:
+        common = {"description": "An image", "created_at": _time(0)}
+        return {
+            "items": [
+                common | {"id": str(uuid.UUID(int=number)), "name": name, "tags": tags, "locations": locations}
+                for number, (name, tags, locations) in enumerate(IMAGES)
+            ]
+        }
+
     def list_vms(self, params: Json) -> Json:
         vms = [
             vm
@@ -74,6 +83,8 @@ class Instances:
             raise Refusal("bad_request", "a required field is missing")
         if params["type"] not in PRODUCTS or params["location"] not in LOCATIONS:
             raise Refusal("bad_request", "unknown type or location")
+        if "image" in params and params["image"] not in _images_in(params["location"]):
+            raise Refusal("bad_request", "unknown image")
         if not re.fullmatch(r"[a-z][a-z0-9-]{0,62}", params["name"]):
             raise Refusal("bad_request", "invalid name")
         if settings.unique_names and any(vm.live and vm.name == params["name"] for vm in self.all.values()):
@@ -139,6 +150,11 @@ class Instances:
             "completed_at": _time(ends),
             "result": error or {},
         }
+
+
+def _images_in(location: str) -> set[str]:
+    here = [(name, tags) for name, tags, places in IMAGES if {location, location.rpartition("-")[0]} & set(places)]
+    return {spelling for name, tags in here for tag in tags for spelling in (name, f"{name}:{tag}")}
 
 
 def _time(moment: float) -> str:

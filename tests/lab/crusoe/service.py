@@ -50,6 +50,7 @@ ROUTES = [
     ("PATCH", f"{_POOLS}/{{node_pool_id}}", "update_pool"),
     ("DELETE", f"{_POOLS}/{{node_pool_id}}", "delete_pool"),
     ("GET", "/capacities", "list_capacities"),
+    ("GET", "/compute/images", "list_images"),
     ("GET", f"{_VMS}/operations", "list_vm_operations"),
     ("GET", f"{_VMS}/operations/{{operation_id}}", "get_vm_operation"),
     ("GET", _VMS, "list_vms"),

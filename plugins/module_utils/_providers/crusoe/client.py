@@ -81,6 +81,9 @@ class Crusoe(JsonApi):
     def capacities(self) -> list[Json]:
         return self._items(self._request("GET", "/capacities", {}, None, True))
 
+    def images(self) -> list[Json]:
+        return self._items(self._request("GET", "/compute/images", {}, None, True))
+
     def _items(self, reply: Json) -> list[Json]:
         # A reply that lacks its list must not pass for an empty project.
         if "items" not in reply:

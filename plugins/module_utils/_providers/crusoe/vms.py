@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from ..._core.deadline import Deadline
-from ..._core.errors import FleetError, ServiceError
+from ..._core.errors import FleetError, ServiceError, some
 from ..._core.values import Json, dig
 from ..._journal.send import Refused, made_nothing
 from ..._vm.cloud import (
@@ -72,7 +72,11 @@ class CrusoeCloud(Cloud):
             for item in (each for each in self._api.capacities() if each.get("type")):
                 hardware = self._hardware(item)
                 stock[hardware] = stock.get(hardware, 0) + item["quantity"]
-        return [Offer(hardware, quantity > 0) for hardware, quantity in stock.items() if hardware.gpu_count]
+            return [
+                Offer(hardware, quantity > 0, obstacle=self._image_problem(hardware.location or ""))
+                for hardware, quantity in stock.items()
+                if hardware.gpu_count
+            ]
 
     def listing(self) -> list[Vm]:
         with reading(self._api.unexpected):
@@ -132,6 +136,23 @@ class CrusoeCloud(Cloud):
     def _gpu_counts(self) -> dict[str, int]:
         return {each["product_name"]: each["num_gpu"] for each in self._api.items("compute", "vms", "types")}
 
+    @cached_property
+    def _images(self) -> list[Json]:
+        return self._api.images()
+
+    def _image_problem(self, location: str) -> str:
+        """Say why a create there would be refused for its image, before a replacement ends the old VM."""
+        if not self._image:
+            return ""
+        name, _colon, tag = self._image.partition(":")
+        here = [each for each in self._images if _is_in(each, location)]
+        namesakes = [each for each in here if each["name"] == name]
+        if any(not tag or tag in (each["tags"] or ()) for each in namesakes):
+            return ""
+        tagged = {f"{name}:{other}" for each in namesakes for other in each["tags"] or ()}
+        others = some(sorted(tagged or {each["name"] for each in here}))
+        return f"Crusoe has no image {self._image} there" + (f", only {others}" if others else "")
+
     def _hardware(self, item: Json) -> Hardware:
         country = next((code for start, code in COUNTRIES.items() if item["location"].startswith(start)), None)
         return Hardware(item["type"], self._gpu_counts.get(item["type"], 0), location=item["location"], country=country)
@@ -160,6 +181,11 @@ def address_of(item: Json) -> str | None:
     is_public = any(each.get("address") or each.get("type") in ("dynamic", "static") for each in public)
     addresses = (dig(each, "public_ipv4" if is_public else "private_ipv4", "address") for each in ips)
     return next(filter(None, addresses), None)
+
+
+def _is_in(image: Json, location: str) -> bool:
+    """Crusoe's description names an image's locations without their zone, as us-east1 for us-east1-a."""
+    return not image["locations"] or any(f"{location}-".startswith(f"{each}-") for each in image["locations"])
 
 
 def _failure(operation: Json) -> str:
