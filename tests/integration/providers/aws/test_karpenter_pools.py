@@ -152,6 +152,7 @@ def test_a_switch_of_strategy_waits_for_work_and_releases_the_reservation_last(a
     running_at_cancel = []
     aws.before("CancelCapacityReservation", lambda _call: running_at_cancel.append(aws.ec2.live_instances()))
     result = pool(strategy=SPOT)
+    assert not result["failed"], result["msg"]
     assert (result["pool"]["strategy"], result["pool"]["reservation_ids"], result["billing"]) == (SPOT, [], [])
     assert running_at_cancel == [[]]
     assert aws.ec2.live_reservations() == []
@@ -285,6 +286,7 @@ def test_the_gpu_test_says_where_it_ran_and_leaves_no_pod(cluster, pool, gpu_tes
 
     result = gpu_test()
 
+    assert not result["failed"], result["msg"]
     [gpu] = result["gpus"]
     assert (gpu["name"], gpu["memory_total_mib"]) == ("NVIDIA L40S", 46068)
     assert (gpu["instance_type"], gpu["zone"], gpu["capacity_type"]) == ("g6e.4xlarge", zone, "reserved")

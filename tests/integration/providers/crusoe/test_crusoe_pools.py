@@ -101,6 +101,7 @@ def test_a_shrink_ends_the_idle_vms_and_leaves_the_job_alone(pool, crusoe, clust
 
     shrunk = pool(count=1, allow_adopt=True)
 
+    assert not shrunk["failed"], shrunk["msg"]
     assert actions(shrunk) == [*["taint"] * 3, "cordon", "cordon", "shrink", "terminate", "terminate"], shrunk
     assert (list(held.instances), held.fields["count"], shrunk["billing"]) == ([busy], 1, [busy])
     assert (is_alive(cluster, job), cordoned(cluster)) == (True, [])
