@@ -9,7 +9,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from lab import system
@@ -50,16 +49,14 @@ class Bench:
         return max(1, round(count * self._scale))
 
     def empty_cluster(self) -> BenchCluster:
-        self.cluster.reset()
+        """Each job has a control plane of its own, in place of the last job's."""
+        self._stack.close()
         self.lab.aws.reset()
-        self.cluster.register()
+        directory = self._stack.enter_context(self._scratch()) / CLUSTER
+        self.cluster = self._stack.enter_context(BenchCluster(CLUSTER, directory, self.lab.aws))
         # kubectl needs more than the manual's roles.
         self.cluster.grant_admin()
         return self.cluster
-
-    @cached_property
-    def cluster(self) -> BenchCluster:
-        return self._stack.enter_context(BenchCluster(CLUSTER, self.lab.directory / CLUSTER, self.lab.aws))
 
     def forget_calls(self) -> None:
         self.lab.aws.forget_calls()

@@ -159,7 +159,7 @@ def test_a_job_that_starts_after_the_plan_leaves_no_unfinished_change_behind(ans
     assert (loaded(canary), loaded(late), RECORD.lstrip("/") in late.written()) == (NEW, OLD, False)
 
 
-def test_a_converged_host_takes_at_most_five_module_executions(ansible, host_lab, add_hosts):
+def test_a_converged_host_takes_one_module_execution(ansible, host_lab, add_hosts):
     [host] = add_hosts(1)
     declared = {"nvidia_driver_version": OLD, "nvidia_toolkit_version": "1.19.1"}
     inventory = {"gpu_hosts": {"hosts": {host.name: host.variables}, "vars": host_lab.variables | declared}}
@@ -170,8 +170,9 @@ def test_a_converged_host_takes_at_most_five_module_executions(ansible, host_lab
 
     modules = [line.rpartition("/")[2] for line in again.stdout.splitlines() if "Using module file" in line]
     assert (again.rc, again.changed, len(again.result["rows"])) == (0, 0, 1)
-    assert set(modules) >= {"nvidia_driver.py", "nvidia_toolkit.py", "nvidia_gpu_info.py"}
-    assert len(modules) <= 5, modules
+    assert modules == ["_nvidia_host.py"]
+    [pinned] = (task["result"] for task in again.tasks if "driver" in task["result"])
+    assert (pinned["driver"]["installed_version"], pinned["toolkit"]["installed_version"]) == (OLD, "1.19.1")
 
 
 def test_a_host_without_python_is_told_what_to_install(ansible, add_hosts, bare_ansible, tmp_path):
