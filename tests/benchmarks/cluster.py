@@ -51,9 +51,12 @@ class BenchCluster(Cluster):
         self._create_all(map(self._node, names))
 
         def settled() -> bool:
+            # Listing them all would take the CPU from the controller that is awaited.
+            if self.get("Node", names[-1])["spec"].get("taints"):
+                return False
             return not any(key.startswith("node.kubernetes.io/") for keys in self.taint_keys() for key in keys)
 
-        wait_until(settled, "Kubernetes to see that the nodes are ready", timeout=300, interval=1)
+        wait_until(settled, "Kubernetes to see that the nodes are ready", timeout=600, interval=1)
         return names
 
     def add_pods(self, nodes: Iterable[str], each: int) -> None:
@@ -72,6 +75,7 @@ class BenchCluster(Cluster):
         return node
 
     def _create_all(self, items: Iterable[Json]) -> None:
+        self._pool.clear()  # the server has closed the connections that lay idle meanwhile
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(self.create, items))
 

@@ -50,9 +50,15 @@ def build_plan(
 ) -> Json:
     merged = merge(steps)
     by_host: dict[str, list[Json]] = {}
+    namesakes: dict[tuple[str, str], list[Json]] = {}
     for step in merged:
         by_host.setdefault(step["host"], []).append(step)
-    listed: list[Json] = [step | {"kind": _kind(step, own)} for _host, own in sorted(by_host.items()) for step in own]
+        namesakes.setdefault((step["host"], step["name"]), []).append(step)
+    listed: list[Json] = [
+        step | {"kind": _kind(step, namesakes[host, step["name"]])}
+        for host, own in sorted(by_host.items())
+        for step in own
+    ]
     savings = sum(step["hourly_saving"] or 0 for step in listed)
     plan = {
         "format_version": FORMAT_VERSION,
@@ -171,11 +177,10 @@ def _is_unpriced(step: Json) -> bool:
     return DESTRUCTIVE in step["impact"] and step["hourly_saving"] is None
 
 
-def _kind(step: Json, neighbours: Sequence[Json]) -> str:
+def _kind(step: Json, namesakes: Sequence[Json]) -> str:
     def removes(each: Json) -> bool:
         return DESTRUCTIVE in each["impact"] and each["action"] not in ("update", "shrink")
 
-    namesakes = [each for each in neighbours if each["name"] == step["name"]]
     if step["action"] in CREATING:
         return "replace" if any(map(removes, namesakes)) else "create"
     if removes(step):

@@ -17,7 +17,7 @@ from ..._core.values import Json, dig
 from ..._gpu.findings import FAILED, LEVELS, PASSED, REPORT
 from ..._kube.api import EVENT, NODE, POD, Kind
 from ..._kube.nodes.karpenter import NODE_CLAIM, NODE_POOL, POOL_LABEL, Claim, read_claims, unready
-from ..._kube.nodes.pods import TEST_LABEL, read_pods, work_in
+from ..._kube.nodes.pods import TEST_LABEL, by_node, read_pods, work_in
 from ..._kube.nodes.selection import Selection
 from ..._kube.nodes.state import Node, read_nodes
 from ..._kube.objects import OBJECT_CHANGES, Apply, carry_out
@@ -74,10 +74,11 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         if self._earlier_claims is None:
             self._earlier_claims = {claim.name for claim in claims}
         pending: dict[str, str] = {}
+        staying = {claim.node for claim in claims if not claim.terminating}
         for probe in list(self._probes):
             if probe.name not in self._started or probe.name in self._outcomes:
                 continue
-            if spec.node_pool and probe.node and all(c.node != probe.node or c.terminating for c in claims):
+            if spec.node_pool and probe.node and probe.node not in staying:
                 self._outcomes[probe.name] = Outcome(CORDONED, "Karpenter removed it meanwhile")
             elif outcome := self._read_outcome(probe, found.get(probe.name)):
                 self._outcomes[probe.name] = outcome
@@ -150,11 +151,11 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         """Leave each node's results on it, for the audit and for repairs."""
         outcomes = with_outliers(self._probes, self._outcomes)
         judged = [(probe, outcomes[probe.name]) for probe in self._probes if probe.name in outcomes]
-        by_node: dict[str, list[tuple[Probe, Outcome]]] = {}
+        on_node: dict[str, list[tuple[Probe, Outcome]]] = {}
         for probe, outcome in (each for each in judged if each[1].gpus or each[1].findings):
-            by_node.setdefault((*outcome.gpus, *outcome.findings)[0]["node"], []).append((probe, outcome))
-        for node in Selection(names=tuple(by_node)).read(self._kube, strict=False):
-            if changes := annotations_for(node, by_node[node.name], datetime.now(timezone.utc)):
+            on_node.setdefault((*outcome.gpus, *outcome.findings)[0]["node"], []).append((probe, outcome))
+        for node in Selection(names=tuple(on_node)).read(self._kube, strict=False):
+            if changes := annotations_for(node, on_node[node.name], datetime.now(timezone.utc)):
                 self._annotate(node.name, {"annotations": changes})
 
     def _label(self, node: str, value: str | None) -> None:
@@ -272,9 +273,9 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
                     self._outcomes[later.name] = untested(name, ONE_SHARE, is_excused=True)
 
     def _add_node_probes(self, nodes: Sequence[Node]) -> None:
-        pods = read_pods(self._kube, [node.name for node in nodes])
+        pods_on = by_node(read_pods(self._kube, [node.name for node in nodes]))
         for node in nodes:
-            reach = reach_on(self._spec, node, pods)
+            reach = reach_on(self._spec, node, pods_on[node.name])
             self._add_followers(self._add_reports(node, reach), node, node.taints, reach.users)
 
     def _add_reports(self, node: Node, reach: Reach) -> Probe:

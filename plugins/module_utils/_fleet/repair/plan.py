@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ..._core.errors import FleetError, some
 from ..._core.steps import BILLABLE, DESTRUCTIVE, DISRUPTIVE, Consent, Plan, Step, Wait, together
@@ -63,9 +64,15 @@ class PoolWorld:
             "a cordon that is not ours" if node.cordoned and not node.is_in_repair else None
         )
 
-    @property
+    @cached_property
     def faulty(self) -> list[Node]:
         return [node for node in self.nodes if self.faults(node) and not self.claimed_by(node)]
+
+    @property
+    def out(self) -> list[Node]:
+        """List the nodes that are out for repair, or are to be."""
+        faulty = {node.name for node in self.faulty}
+        return [node for node in self.nodes if node.is_in_repair or node.name in faulty]
 
 
 def plan_pool_repair(options: Json, world: PoolWorld) -> Plan:
@@ -74,9 +81,7 @@ def plan_pool_repair(options: Json, world: PoolWorld) -> Plan:
     cured = [node for node in cured if not (other_repairer(node) or _machine(world, node) in world.begun.machines)]
     plan = together(map(bringing_back, cured))
     if newly := [node for node in faulty if not node.cordoned]:
-        out = {
-            _machine(world, node) for node in world.nodes if node in faulty or (node.is_in_repair and node not in cured)
-        }
+        out = {_machine(world, node) for node in world.out if node not in cured}
         claimed = (node for node in world.nodes if other_repairer(node) and (node.cordoned or world.faults(node)))
         out |= {_machine(world, node) for node in claimed} | set(world.begun.machines)
         require_few(out, max(len(world.nodes), len(world.begun.nodes)), options["max_out"])

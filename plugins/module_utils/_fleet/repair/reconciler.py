@@ -64,7 +64,7 @@ class NodesRepair(Reconciler[PoolWorld]):
         return {
             "faulty": list(self._faulty.values()),
             "nodes": [node.name for node in world.nodes],
-            "out": [node.name for node in world.nodes if node.is_in_repair or node in world.faulty],
+            "out": [node.name for node in world.out],
             "claimed": {name: mark for name, mark in claimed.items() if mark},
         }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from dataclasses import dataclass
+from functools import cache
 
 from ..._core.errors import FleetError
 from ..._core.options import SECONDS
@@ -51,10 +52,14 @@ class LoadTest:
         return 2 * self.hang_timeout + 4 * supervisor.ANSWER_SECONDS
 
     def command(self, python: str) -> list[str]:
-        # Each comes after those that it imports.
-        modules = (ptx, cuda, worker, supervisor)
-        sources = {module.__name__.rpartition(".")[2]: inspect.getsource(module) for module in modules}
-        return [python, "-I", "-c", LOADER, str(self.duration), str(self.hang_timeout), json.dumps(sources)]
+        return [python, "-I", "-c", LOADER, str(self.duration), str(self.hang_timeout), _sources()]
+
+
+@cache
+def _sources() -> str:
+    """Return the program's files, once for the pods of all nodes. Each comes after those that it imports."""
+    modules = (ptx, cuda, worker, supervisor)
+    return json.dumps({module.__name__.rpartition(".")[2]: inspect.getsource(module) for module in modules})
 
 
 def document_in(output: str) -> Json | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -114,6 +115,13 @@ def read_pods(kube: Kube, nodes: Collection[str]) -> tuple[Pod, ...]:
     wanted, reader = set(nodes), PodReader(kube)
     items = (item for scope in scopes for item in kube.find(POD, fields=f"{scope},{UNFINISHED}"))
     return tuple(reader.parse(item) for item in items if item["spec"].get("nodeName") in wanted)
+
+
+def by_node(pods: Iterable[Pod]) -> defaultdict[str, list[Pod]]:
+    found = defaultdict[str, list[Pod]](list)
+    for pod in pods:
+        found[pod.node].append(pod)
+    return found
 
 
 class PodReader:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ..._core.errors import Replan, ServiceError
 from ..._core.steps import DISRUPTIVE, Plan, Step, together
 from ..api import NODE, Kube
-from .pods import Pod, work_in
+from .pods import Pod, by_node, work_in
 from .state import Node
 from .taints import Taint, TaintEdit
 
@@ -24,10 +24,8 @@ class Retaint:
 
 def plan_taints(edit: TaintEdit, nodes: Iterable[Node], pods: Collection[Pod]) -> Plan:
     """Plan the edit on each node. `pods` matters only for a new NoExecute taint, which may evict them."""
-    by_node: dict[str, list[Pod]] = {}
-    for pod in pods:
-        by_node.setdefault(pod.node, []).append(pod)
-    return together(step for node in nodes if (step := _taint_step(edit, node, by_node.get(node.name, ()))))
+    pods_on = by_node(pods)
+    return together(step for node in nodes if (step := _taint_step(edit, node, pods_on[node.name])))
 
 
 def evicting_taints(edit: TaintEdit, node: Node) -> list[Taint]:
