@@ -212,6 +212,7 @@ releases:
       bugfixes:
         - A purchase whose record was slow to reach the journal is recorded again, so it never goes out under a lapsed lease.
         - A redirect to a malformed address is reported as the service's error, not as a traceback.
+        - A VM is not ended for a successor whose ``image`` its cloud lacks, or on EC2 does not fit ``disk_gib``.
         - A Crusoe pool shrinks by the VMs that the run chooses, idle ones first. It used to drain all and free none.
         - Driver branch 620 installs on NVSwitch hosts, and Amazon Linux 2023 on Arm finds NVIDIA's repository.
         - An installation brings the kernel's own compiler, and a repository's renewed key is fetched.

@@ -21,6 +21,12 @@ TYPES = {
     "gpu_2x_h100_sxm5": (2, "H100 (80 GB SXM5)", "NVIDIA H100 80GB HBM3", 6.38),
     "gpu_8x_h100_sxm5": (8, "H100 (80 GB SXM5)", "NVIDIA H100 80GB HBM3", 23.92),
 }
+# A family, its architecture, and the Regions that have it.
+IMAGES = (
+    ("gpu-base-24-04", "x86_64", tuple(REGIONS)),
+    ("ubuntu-24-04", "x86_64", ("europe-central-1",)),
+    ("ubuntu-24-04", "arm64", tuple(REGIONS)),
+)
 STATUSES = {"booting": "booting", "running": "active", "stopped": "unhealthy", "sold out": "terminated"}
 ACTIONS = ("migrate", "rebuild", "restart", "cold_reboot", "terminate")
 
@@ -29,6 +35,7 @@ class Lambda(JsonCloud):
     name, user = "lambda", "ubuntu"
     routes = (
         ("GET", "/api/v1/instance-types", "list_types"),
+        ("GET", "/api/v1/images", "list_images"),
         ("GET", "/api/v1/ssh-keys", "list_keys"),
         ("POST", "/api/v1/ssh-keys", "add_key"),
         ("GET", "/api/v1/instances", "list_vms"),
@@ -68,6 +75,18 @@ class Lambda(JsonCloud):
             }
         )
 
+    def _list_images(self, _account: str, _params: Json) -> Reply:
+        common = dict.fromkeys(("created_time", "updated_time"), "2025-01-01T00:00:00Z") | {"version": "24.04.01"}
+        return _data(
+            [
+                common
+                | {"id": str(uuid.uuid4()), "name": family, "description": family, "family": family}
+                | {"architecture": architecture, "region": _region(region)}
+                for family, architecture, regions in IMAGES
+                for region in regions
+            ]
+        )
+
     def _list_keys(self, account: str, _params: Json) -> Reply:
         return _data([_key(name, each) for name, each in self.keys.items() if each["account"] == account])
 
@@ -103,6 +122,9 @@ class Lambda(JsonCloud):
             raise Refusal("global/invalid-parameters", "Invalid request data.")
         if name not in TYPES or body.get("region_name") not in REGIONS or not keys[0]:
             raise Refusal("global/object-does-not-exist", "Specified object does not exist.", 404)
+        wanted = (body.get("image", {}).get("family"), "arm64" if "gh200" in name else "x86_64")
+        if wanted[0] and not any(each[:2] == wanted and body["region_name"] in each[2] for each in IMAGES):
+            raise Refusal("global/object-does-not-exist", "Specified image does not exist.", 404)
         if not self.settings.has_funds:
             raise Refusal("global/account-inactive", "Your account is inactive.", 403)
         if name in self.settings.over_quota:

@@ -36,6 +36,10 @@ def images_of(name: str, dotted: bool = False) -> list[str]:
     )
 
 
+def image_id(image: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, image))
+
+
 class Verda(JsonCloud):
     name, user = "verda", "root"
     routes = (
@@ -43,6 +47,8 @@ class Verda(JsonCloud):
         ("GET", "/v1/instance-types", "list_types"),
         ("GET", "/v1/instance-availability", "list_availability"),
         ("GET", "/v1/locations", "list_locations"),
+        ("GET", "/v1/images", "list_images"),
+        ("GET", "/v1/volumes", "list_volumes"),
         ("GET", "/v1/ssh-?keys", "list_keys"),
         ("POST", "/v1/ssh-?keys", "add_key"),
         ("GET", "/v1/instances", "list_vms"),
@@ -55,6 +61,8 @@ class Verda(JsonCloud):
         super().__init__()
         # The disks that bill or lie in the trash.
         self.volumes: set[str] = set()
+        # The user's own OS volumes, which a VM can boot from: each one's location, by id.
+        self.own_volumes: dict[str, str] = {}
 
     @property
     def environment(self) -> dict[str, str]:
@@ -63,6 +71,7 @@ class Verda(JsonCloud):
     def reset(self) -> None:
         super().reset()
         self.volumes.clear()
+        self.own_volumes.clear()
 
     def authenticate(self, request: Request, operation: str) -> str:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
@@ -110,6 +119,21 @@ class Verda(JsonCloud):
     def _list_locations(self, _account: str, _params: Json) -> Reply:
         return _reply([{"code": code, "name": code, "country_code": country} for code, country in LOCATIONS.items()])
 
+    def _list_images(self, _account: str, params: Json) -> Reply:
+        types = [params["instance_type"]] if "instance_type" in params else TYPES
+        images = sorted({image for name in types for image in images_of(name, self.settings.dotted_images)})
+        return _reply([{"id": image_id(each), "image_type": each, "name": each, "details": []} for each in images])
+
+    def _list_volumes(self, _account: str, _params: Json) -> Reply:
+        users = {self._os_volume(each): each.id for each in self.live_vms()}
+        return _reply(
+            [
+                {"id": volume, "location": location, "is_os_volume": True, "instance_id": users.get(volume)}
+                | {"status": "attached" if volume in users else "detached"}
+                for volume, location in self.own_volumes.items()
+            ]
+        )
+
     def _list_keys(self, account: str, _params: Json) -> Reply:
         own = {name: each for name, each in self.keys.items() if each["account"] == account}
         return _reply([{"id": name, "name": each["name"], "key": each["key"]} for name, each in own.items()])
@@ -129,12 +153,10 @@ class Verda(JsonCloud):
         is_whole = (
             name in TYPES and body.get("location_code") in LOCATIONS and body.get("description") and keys and all(keys)
         )
-        if (
-            not is_whole
-            or body.get("image") not in images_of(name, self.settings.dotted_images)
-            or not 0 < len(body.get("hostname", "")) <= 60
-        ):
+        if not is_whole or not 0 < len(body.get("hostname", "")) <= 60:
             raise Refusal("invalid_request", "A property is missing or invalid")
+        if body.get("image") not in self._bootable(name, body["location_code"]):
+            raise Refusal("invalid_request", "Operating system is not valid for this instance type")
         if any(len(tag["key"]) > 63 or len(tag.get("value", "")) > 127 for tag in body.get("tags") or ()):
             raise Refusal("invalid_request", "A tag is too long")
         if not self.settings.has_funds:
@@ -145,7 +167,7 @@ class Verda(JsonCloud):
         machine = self.start(
             Machine(str(uuid.uuid4()), name, count, product, body["location_code"], keys[0]["key"], account, body)
         )
-        self.volumes.add(f"os-{machine.id}")
+        self.volumes.add(self._os_volume(machine))
         return self._id_reply(machine.id, 202)
 
     def _delete_vm(self, account: str, body: Json) -> Reply:
@@ -157,8 +179,20 @@ class Verda(JsonCloud):
             return _reply([{"instanceId": vm_id, "status": "error", "error": "The instance is provisioning"}], 207)
         self.terminate(machine, self.settings.termination_seconds)
         if body.get("delete_permanently"):
-            self.volumes -= set([f"os-{vm_id}"] if body.get("volume_ids") is None else body["volume_ids"])
+            for volume in [self._os_volume(machine)] if body.get("volume_ids") is None else body["volume_ids"]:
+                self.volumes.discard(volume)
+                self.own_volumes.pop(volume, None)
         return Reply(202, b"")
+
+    def _bootable(self, name: str, location: str) -> set[str]:
+        listed = images_of(name, self.settings.dotted_images)
+        free = {volume for volume, place in self.own_volumes.items() if place == location} - self.volumes
+        # The older names are still taken where the list has the dotted ones.
+        return {*listed, *map(image_id, listed), *images_of(name), *free}
+
+    def _os_volume(self, machine: Machine) -> str:
+        image = machine.request.get("image")
+        return image if image in self.own_volumes else f"os-{machine.id}"
 
     def _find(self, account: str, vm_id: str) -> Machine:
         if not (machine := self.known(account, vm_id)):
@@ -195,8 +229,8 @@ class Verda(JsonCloud):
             "location": machine.location,
             "is_spot": bool(asked.get("is_spot")),
             "price_per_hour": self._price(machine.hardware_profile) * 0.9,
-            "os_volume_id": f"os-{machine.id}",
-            "volume_ids": [f"os-{machine.id}", *asked.get("existing_volumes", ())],
+            "os_volume_id": self._os_volume(machine),
+            "volume_ids": [self._os_volume(machine), *asked.get("existing_volumes", ())],
             "jupyter_token": JUPYTER_TOKEN,
         }
 

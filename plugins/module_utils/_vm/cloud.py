@@ -157,6 +157,10 @@ class Cloud(ABC):
     def terminate(self, vm_id: str) -> None:
         """Terminate a VM, which is safe to repeat. Raise Replan if the provider will accept it only later."""
 
+    def prices(self, is_wanted: IsWanted) -> list[Offer]:
+        """List the offers for one who will not buy, and so need not wait for the reads that find their obstacles."""
+        return self.offers(is_wanted)
+
     def recall(self, attempts: Sequence[Attempt]) -> list[Vm]:
         """Take in the places that these requests went to, and list the VMs of any that `listing` did not cover."""
         return []

@@ -57,7 +57,7 @@ def read_fleet(cloud: Cloud, journal: Journal, options: Json, deadline: Deadline
 def costs_of(cloud: Cloud, held: Sequence[Hardware]) -> list[float | None]:
     """Look up what each of these costs while it runs. A price is only advice, so one that cannot be read is None."""
     try:
-        offers = cloud.offers(lambda offered: any(offered.is_a(each.hardware_profile) for each in held))
+        offers = cloud.prices(lambda offered: any(offered.is_a(each.hardware_profile) for each in held))
     except ServiceError:
         offers = []
     return [listed_cost(offers, each) for each in held]
@@ -76,7 +76,7 @@ def list_offers(cloud: Cloud, options: Json) -> list[Json]:
     profiles = distinct(options["hardware_profile"])
     return [
         offer.hardware.fields() | {"available": offer.available, "hourly_cost": offer.hourly_cost}
-        for offer in cloud.offers(lambda _hardware: True)
+        for offer in cloud.prices(lambda _hardware: True)
         if (not profiles or any(map(offer.hardware.is_a, profiles)))
         and options["gpu_count"] in (None, offer.hardware.gpu_count)
         and options.get("location") in (None, offer.hardware.location)

@@ -151,7 +151,7 @@ class VmReconciler(Reconciler[VmWorld]):
         if vm.state is State.STOPPED:
             return 0.0
         return market.cost_of(
-            self._spec, self._cloud.offers(lambda each: each.is_a(vm.hardware.hardware_profile)), vm.hardware
+            self._spec, self._cloud.prices(lambda each: each.is_a(vm.hardware.hardware_profile)), vm.hardware
         )
 
     def lock(self) -> bool:

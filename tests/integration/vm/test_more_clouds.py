@@ -10,6 +10,7 @@ import pytest
 from clouds import H100
 from driver import run_module, succeeded
 from lab import lambda_ai, verda
+from lab.aws import launches
 from lab.aws.identity import OTHER_ACCOUNT
 from vm_driver import PUBLIC_KEY, actions, idle
 
@@ -18,6 +19,39 @@ OTHER_ACCOUNTS = {
     "verda": {"client_id": verda.OTHER_CLIENT_ID},
     "lambda": {"api_key": lambda_ai.OTHER_API_KEY},
     "ec2": {"access_key": OTHER_ACCOUNT.access_key, "secret_key": OTHER_ACCOUNT.secret_key},
+}
+SMALL = {"verda": "1L40S.20V", "lambda": "gpu_1x_a10", "ec2": "g6e.2xlarge"}
+IMAGE_READS = {"verda": ("list_images", "list_volumes"), "lambda": ("list_images",), "ec2": ("DescribeImages",)}
+VOLUME = "11111111-2222-4333-8444-555555555555"
+# Options that a create would be refused for, each with the reason given, and then options that it would not.
+SUCCESSORS = {
+    "verda": (
+        [
+            ({"image": "ubuntu-2404"}, "Verda has no image ubuntu-2404 for it, only ubuntu-22.04"),
+            ({"image": verda.images_of("H100")[-1], "gpus": "V100"}, "Verda has no image ubuntu-24.04-cuda"),
+            ({"image": VOLUME}, f"Verda has no volume, and no image for it, with the id {VOLUME}"),
+        ],
+        {"image": verda.image_id("ubuntu-24.04")},
+    ),
+    "lambda": (
+        [
+            ({"image": "gpu-base-2404"}, "Lambda has no image gpu-base-2404 for it there, only gpu-base-24-04"),
+            ({"image": "ubuntu-24-04", "location": "us-east-1"}, "Lambda has no image ubuntu-24-04"),
+            ({"image": "gpu-base-24-04", "gpus": "GH200"}, "for it there, only ubuntu-24-04"),
+        ],
+        {"image": "ubuntu-24-04"},
+    ),
+    "ec2": (
+        [
+            ({"image": "ami-0fffffffffffffff0"}, "InvalidAMIID.NotFound"),
+            ({"image": "/aws/service/none"}, "the image /aws/service/none cannot be read"),
+            ({"image": launches.DEREGISTERED_IMAGE}, "has no image"),
+            ({"image": launches.PENDING_IMAGE}, "is pending"),
+            ({"image": launches.ARM_IMAGE}, "is for arm64"),
+            ({"disk_gib": 74}, "needs a disk_gib of 75"),
+        ],
+        {"image": launches.IMAGE, "disk_gib": 75},
+    ),
 }
 
 
@@ -59,12 +93,71 @@ def test_from_the_plan_past_a_lost_reply_to_termination(clouds, provider, flippe
 def test_a_create_that_is_accepted_and_then_finds_no_machine_gives_way_to_the_next_offer(clouds, provider):
     books = clouds.books[provider]
     books.settings.dies = {H100[provider]}
-    fallback = {"verda": "1L40S.20V", "lambda": "gpu_1x_a10", "ec2": "g6e.2xlarge"}[provider]
+    fallback = SMALL[provider]
 
     vm = succeeded(clouds.on(provider, gpus=None, hardware_profile=[H100[provider], fallback]))["vm"]
 
     assert (vm["hardware_profile"], [each.id for each in books.live_vms()]) == (fallback, [vm["id"]])
     assert len(clouds.verda.volumes) == (provider == "verda")
+
+
+def outdated(clouds, provider, **options):
+    """Make a small VM, and return its id and the options that let it be replaced."""
+    old = succeeded(clouds.on(provider, gpus=None, hardware_profile=SMALL[provider], **options))["vm"]["id"]
+    return old, {"allow_replace": True, "evidence": idle(old)}
+
+
+@on_each
+def test_a_vm_is_not_terminated_for_a_successor_that_could_not_boot_its_image(clouds, provider, monkeypatch):
+    monkeypatch.setitem(lambda_ai.TYPES, "gpu_1x_gh200", (1, "GH200 (96 GB)", "NVIDIA GH200 480GB", 1.49))
+    (old, replacing), (unsound, sound) = outdated(clouds, provider), SUCCESSORS[provider]
+
+    for options, reason in unsound:
+        refused = clouds.on(provider, **options, **replacing)
+        assert [each.id for each in clouds.books[provider].live_vms()] == [old], refused["msg"]
+        assert reason in refused["msg"]
+
+    assert actions(succeeded(clouds.on(provider, **sound, **replacing))) == ["terminate", "create"]
+
+
+@on_each
+def test_no_image_is_looked_up_to_keep_or_to_remove_a_vm(clouds, provider):
+    vm = succeeded(clouds.on(provider))["vm"]
+    clouds.logs[provider].forget_calls()
+
+    assert not succeeded(clouds.on(provider, image=VOLUME))["changed"]
+    for check in (True, False):
+        removal = succeeded(clouds.on(provider, check, image=VOLUME, state="absent", evidence=idle(vm["id"])))
+        assert actions(removal) == ["terminate"]
+
+    assert [call for name in IMAGE_READS[provider] for call in clouds.logs[provider].calls(name)] == []
+
+
+def test_a_verda_vm_boots_from_a_volume_where_that_is_and_is_not_replaced_from_its_own_disk(clouds):
+    clouds.verda.own_volumes[VOLUME] = "ICE-01"
+    old, replacing = outdated(clouds, "verda", image=VOLUME)
+
+    refused = clouds.on("verda", image=VOLUME, **replacing)
+
+    assert [(each.id, each.location) for each in clouds.verda.live_vms()] == [(old, "ICE-01")], refused["msg"]
+    assert f"the volume {VOLUME} is in use" in refused["msg"]
+
+
+def test_verda_is_asked_for_an_image_by_the_older_name_that_it_no_longer_lists(clouds):
+    clouds.verda.settings.dotted_images = True
+
+    assert "Verda has no image 24.04.cuda1" in clouds.on("verda", image="24.04.cuda1")["msg"]
+    succeeded(clouds.on("verda", image="ubuntu-24.04"))
+
+
+def test_a_verda_vm_is_not_terminated_for_a_type_that_takes_no_ubuntu(clouds, monkeypatch):
+    old, replacing = outdated(clouds, "verda")
+    monkeypatch.setattr(verda, "images_of", lambda *_type: ["jupyter"])
+
+    refused = clouds.on("verda", **replacing)
+
+    assert [each.id for each in clouds.verda.live_vms()] == [old], refused["msg"]
+    assert "Verda lists no Ubuntu" in refused["msg"]
 
 
 def test_verda_gets_an_image_that_the_gpu_takes_and_leaves_no_disk_of_a_reclaimed_vm_billing(clouds):

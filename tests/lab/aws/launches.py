@@ -18,6 +18,11 @@ from lab.web import Json
 
 IMAGE = "ami-0123456789abcdef0"
 IMAGE_PARAMETER = "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
+ARM_IMAGE, PENDING_IMAGE, DEREGISTERED_IMAGE = (f"ami-0{digit * 16}" for digit in "abc")
+# Each one's architecture and state.
+IMAGES = {IMAGE: ("x86_64", "available"), ARM_IMAGE: ("arm64", "available"), PENDING_IMAGE: ("x86_64", "pending")}
+PARAMETERS = {IMAGE_PARAMETER: IMAGE, IMAGE_PARAMETER.replace("x86_64", "arm64"): ARM_IMAGE}
+SNAPSHOT_GIB = 75
 SPOT_SHARE = 0.4
 
 
@@ -33,7 +38,7 @@ class Launches(Machines):
             "RunInstances": self._run,
             "TerminateInstances": self._terminate,
             "StartInstances": self._start,
-            "DescribeImages": lambda _call: {"Images": [{"ImageId": IMAGE, "RootDeviceName": "/dev/sda1"}]},
+            "DescribeImages": _describe_images,
             "DescribeSecurityGroups": self._describe_groups,
             "DescribeSpotPriceHistory": self._spot_history,
         }
@@ -43,17 +48,18 @@ class Launches(Machines):
         self.security_groups.clear()
 
     def parameter(self, call: Call) -> Json:
-        if call.params["Name"] != IMAGE_PARAMETER:
+        if (name := call.params["Name"]) not in PARAMETERS:
             raise Refusal("ParameterNotFound", "")
-        return {"Parameter": {"Name": IMAGE_PARAMETER, "Type": "String", "Value": IMAGE}}
+        return {"Parameter": {"Name": name, "Type": "String", "Value": PARAMETERS[name]}}
 
     def _run(self, call: Call) -> Json:
         params, name = call.params, call.params["InstanceType"]
         [interface] = params["NetworkInterfaces"]
         subnets = ec2_backends[call.account][call.region].describe_subnets(subnet_ids=[interface["SubnetId"]])
         zone, token = subnets[0].availability_zone, params.get("ClientToken", "")
-        if len(token) > 64 or (params["MinCount"], params["MaxCount"], params["ImageId"]) != (1, 1, IMAGE):
-            raise Refusal("InvalidParameterValue", "The token, the count or the image is invalid.")
+        if len(token) > 64 or (params["MinCount"], params["MaxCount"]) != (1, 1):
+            raise Refusal("InvalidParameterValue", "The token or the count is invalid.")
+        _check_image(params)
         if earlier := self._replayed(call, zone):
             return {"Instances": [self._describe(earlier)]}
         market = params.get("InstanceMarketOptions", {}).get("MarketType")
@@ -158,3 +164,32 @@ class Launches(Machines):
                 if name in call.params["InstanceTypes"] and name in prices
             ]
         }
+
+
+def _describe_images(call: Call) -> Json:
+    [image] = call.params["ImageIds"]
+    # For a while after it was deregistered, an image is left out and is no error.
+    if image == DEREGISTERED_IMAGE:
+        return {"Images": []}
+    architecture, state = _image(image)
+    disks = [{"DeviceName": "/dev/sdb", "VirtualName": "ephemeral0"}]
+    disks += [{"DeviceName": "/dev/sda1", "Ebs": {"VolumeSize": SNAPSHOT_GIB}}]
+    described = {"ImageId": image, "Architecture": architecture, "State": state}
+    return {"Images": [described | {"RootDeviceName": "/dev/sda1", "BlockDeviceMappings": disks}]}
+
+
+def _image(image: str) -> tuple[str, str]:
+    if image not in IMAGES:
+        code = "NotFound" if image.startswith("ami-") else "Malformed"
+        raise Refusal(f"InvalidAMIID.{code}", f"The image id '[{image}]' does not exist")
+    return IMAGES[image]
+
+
+def _check_image(params: Json) -> None:
+    architecture, state = _image(params["ImageId"])
+    if state != "available":
+        raise Refusal("InvalidAMIID.Unavailable", f"The image is {state}, and cannot be run")
+    if architecture not in catalog.INSTANCE_TYPES[params["InstanceType"]]["ProcessorInfo"]["SupportedArchitectures"]:
+        raise Refusal("InvalidParameterValue", "The architecture of the instance type does not match that of the AMI.")
+    if any(each["Ebs"]["VolumeSize"] < SNAPSHOT_GIB for each in params.get("BlockDeviceMappings", ())):
+        raise Refusal("InvalidBlockDeviceMapping", f"The volume is smaller than its snapshot of {SNAPSHOT_GIB}GB")

@@ -57,10 +57,14 @@ class Placement(Cloud):
         return {name: str(error) for name, error in self._errors.items()}
 
     def offers(self, is_wanted: IsWanted) -> list[Offer]:
+        return self._gather(lambda cloud: cloud.offers(is_wanted))
+
+    def prices(self, is_wanted: IsWanted) -> list[Offer]:
+        return self._gather(lambda cloud: cloud.prices(is_wanted))
+
+    def _gather(self, read: Callable[[Cloud], list[Offer]]) -> list[Offer]:
         self._errors.clear()
-        found = self._ask(
-            dict.fromkeys((*self._selling, *self._involved)), lambda cloud: cloud.offers(is_wanted), self._involved
-        )
+        found = self._ask(dict.fromkeys((*self._selling, *self._involved)), read, self._involved)
         return [
             replace(
                 offer,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -67,16 +68,17 @@ class CrusoeCloud(Cloud):
         return self._api.project_id
 
     def offers(self, is_wanted: IsWanted) -> list[Offer]:
+        offers = self.prices(is_wanted)
+        with reading(self._api.unexpected):
+            return [replace(each, obstacle=self._image_problem(each.hardware.location or "")) for each in offers]
+
+    def prices(self, is_wanted: IsWanted) -> list[Offer]:
         stock: dict[Hardware, int] = {}
         with reading(self._api.unexpected):
             for item in (each for each in self._api.capacities() if each.get("type")):
                 hardware = self._hardware(item)
                 stock[hardware] = stock.get(hardware, 0) + item["quantity"]
-            return [
-                Offer(hardware, quantity > 0, obstacle=self._image_problem(hardware.location or ""))
-                for hardware, quantity in stock.items()
-                if hardware.gpu_count
-            ]
+        return [Offer(hardware, quantity > 0) for hardware, quantity in stock.items() if hardware.gpu_count]
 
     def listing(self) -> list[Vm]:
         with reading(self._api.unexpected):

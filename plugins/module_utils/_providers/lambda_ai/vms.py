@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 
 from ..._core.deadline import Deadline
-from ..._core.errors import ServiceError
+from ..._core.errors import ServiceError, some
 from ..._core.marks import TAG_PREFIX
 from ..._core.module import STATE_OPTION
 from ..._core.values import Json
@@ -56,6 +58,14 @@ class LambdaCloud(KeyKeepingCloud):
         self._image, self._port = options.get("image"), ssh_port(options)
 
     def offers(self, is_wanted: IsWanted) -> list[Offer]:
+        offers = self.prices(is_wanted)
+        if not self._image:
+            return offers
+        with reading(self._api.unexpected):
+            images = self._api.call("images")
+            return [replace(each, obstacle=_image_problem(self._image, images, each.hardware)) for each in offers]
+
+    def prices(self, is_wanted: IsWanted) -> list[Offer]:
         offers = []
         with reading(self._api.unexpected):
             for item in self._api.call("instance-types").values():
@@ -139,6 +149,21 @@ class LambdaCloud(KeyKeepingCloud):
             port=self._port,
             volumes=tuple(row.get("file_system_names") or ()),
         )
+
+
+def _image_problem(family: str, images: Sequence[Json], hardware: Hardware) -> str:
+    """Say why a create would be refused for its image, before a replacement ends the old VM."""
+    # Lambda does not state a type's processor. Grace is Arm, and beside a GPU that we do not know either may be.
+    gpu = hardware.gpu
+    architecture = gpu and ("arm64" if gpu.model.startswith(("GH", "GB")) else "x86_64")
+    families = {
+        each["family"]
+        for each in images
+        if hardware.location in (None, each["region"]["name"]) and architecture in (None, each["architecture"])
+    }
+    if family in families:
+        return ""
+    return f"Lambda has no image {family} for it there" + (f", only {some(sorted(families))}" if families else "")
 
 
 def _hardware(kind: Json, region: str | None) -> Hardware:

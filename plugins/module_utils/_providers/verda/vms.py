@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, partial
 
 from ..._core.deadline import Deadline
-from ..._core.errors import Replan, ServiceError
+from ..._core.errors import Replan, ServiceError, some
 from ..._core.module import STATE_OPTION
 from ..._core.values import Json, dig
 from ..._journal.send import Refused, made_nothing
@@ -40,6 +41,7 @@ STATES = {
     **dict.fromkeys(("discontinued", "notfound"), State.TERMINATED),
 }
 MARK_TAG = "gpufleet"
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class VerdaCloud(KeyKeepingCloud):
@@ -54,22 +56,21 @@ class VerdaCloud(KeyKeepingCloud):
         self._options, self._port = options, ssh_port(options)
 
     def offers(self, is_wanted: IsWanted) -> list[Offer]:
-        offers = []
         with reading(self._api.unexpected):
-            types = [each for each in self._types() if dig(each, "gpu", "number_of_gpus")]
-            for kind, price_key in ((ON_DEMAND, "price_per_hour"), (SPOT, "spot_price")):
-                places = self._api.get("instance-availability", is_spot=str(kind == SPOT).lower())
-                for item in types:
-                    name, count = item["instance_type"], item["gpu"]["number_of_gpus"]
-                    for place in places:
-                        where = place["location_code"]
-                        hardware = Hardware(
-                            name, count, kind, where, gpu_name=item["name"], country=self._countries.get(where)
-                        )
-                        offers.append(
-                            Offer(hardware, name in place["availabilities"], float(item.get(price_key) or 0) or None)
-                        )
-        return offers
+            types = {each["instance_type"]: each for each in self._types()}
+            offers = self._priced(list(types.values()))
+            image = self._options.get("image") or ""
+            problem = self._id_check(image.lower()) if UUID.fullmatch(image) else partial(_name_problem, image)
+            return [
+                replace(each, obstacle=problem(each.hardware, types[each.hardware.hardware_profile]["supported_os"]))
+                if is_wanted(each.hardware)
+                else each
+                for each in offers
+            ]
+
+    def prices(self, is_wanted: IsWanted) -> list[Offer]:
+        with reading(self._api.unexpected):
+            return self._priced(self._types())
 
     def listing(self) -> list[Vm]:
         with reading(self._api.unexpected):
@@ -137,24 +138,47 @@ class VerdaCloud(KeyKeepingCloud):
     def _types(self) -> Sequence[Json]:
         return list(self._api.get("instance-types", currency="usd"))
 
+    def _priced(self, every_type: Sequence[Json]) -> list[Offer]:
+        offers = []
+        types = [each for each in every_type if dig(each, "gpu", "number_of_gpus")]
+        for kind, price_key in ((ON_DEMAND, "price_per_hour"), (SPOT, "spot_price")):
+            places = self._api.get("instance-availability", is_spot=str(kind == SPOT).lower())
+            for item in types:
+                name, count = item["instance_type"], item["gpu"]["number_of_gpus"]
+                for place in places:
+                    where = place["location_code"]
+                    hardware = Hardware(
+                        name, count, kind, where, gpu_name=item["name"], country=self._countries.get(where)
+                    )
+                    offers.append(
+                        Offer(hardware, name in place["availabilities"], float(item.get(price_key) or 0) or None)
+                    )
+        return offers
+
+    def _id_check(self, image: str) -> Callable[[Hardware, Sequence[str]], str]:
+        """Find what an id stands for, a volume to boot from or an image, and return the check of an offer for it."""
+        volume = next((each for each in self._api.get("volumes") if each["id"] == image), None)
+        if not volume:
+            lack = f"Verda has no volume, and no image for it, with the id {image}"
+            ids = cache(lambda name: {each["id"] for each in self._api.get("images", instance_type=name)})
+            return lambda hardware, _supported: "" if image in ids(hardware.hardware_profile) else lack
+        # Ending that VM would not free the volume, but delete it.
+        for row in self._api.get("instances"):
+            if row.get("os_volume_id") == image and STATES.get(row["status"]) is not State.TERMINATED:
+                in_use = f"the volume {image} is in use as the disk of {row['id']}"
+                return lambda _hardware, _supported: in_use
+        place = volume["location"]
+        return lambda hardware, _supported: "" if hardware.location == place else f"the volume {image} is in {place}"
+
     def _usual_image(self, hardware: Hardware) -> str:
-        """Choose an Ubuntu with a driver, among the images that the type takes. Their names come in two forms."""
         with reading(self._api.unexpected):
             own = (each for each in self._types() if each["instance_type"] == hardware.hardware_profile)
-            images = [
-                name for each in own for name in each["supported_os"] if re.fullmatch(r"(ubuntu-)?\d\d\.04\b.*", name)
-            ]
-        # Those with cc are for confidential computing.
-        if not (usable := [name for name in images if "cc" not in re.split(r"[.-]", name)]):
+            image = _best_ubuntu([name for each in own for name in each["supported_os"]])
+        if not image:
             raise Refused(
                 f"Verda lists no Ubuntu for {hardware.hardware_profile}. Set image.", "no image", try_next=True
             )
-        return str(
-            max(
-                usable,
-                key=lambda name: ("cuda" in name, "24.04" in name, "docker" in name, name.removeprefix("ubuntu-")),
-            )
-        )
+        return image
 
     def _row(self, vm_id: str) -> Json | None:
         try:
@@ -190,3 +214,25 @@ class VerdaCloud(KeyKeepingCloud):
             volumes=tuple(each for each in row.get("volume_ids") or () if each != row.get("os_volume_id")),
             is_sold_out=row["status"] == "no_capacity",
         )
+
+
+def _best_ubuntu(supported: Sequence[str]) -> str:
+    """Choose an Ubuntu with a driver, among the images that a type takes. Their names come in two forms."""
+    images = [name for name in supported if re.fullmatch(r"(ubuntu-)?\d\d\.04\b.*", name)]
+    # Those with cc are for confidential computing.
+    return max(
+        (name for name in images if "cc" not in re.split(r"[.-]", name)),
+        key=lambda name: ("cuda" in name, "24.04" in name, "docker" in name, name.removeprefix("ubuntu-")),
+        default="",
+    )
+
+
+def _name_problem(image: str, _hardware: Hardware, supported: Sequence[str]) -> str:
+    """Say why a create would be refused for its image, before a replacement ends the old VM."""
+    if not image:
+        return "" if _best_ubuntu(supported) else "Verda lists no Ubuntu for it, so image must be set"
+    # Where Verda lists the dotted names it still takes older ones, and no call tells which.
+    may_be_alias = re.match(r"ubuntu-\d\d\.04\b", image) and any(re.match(r"\d\d\.04\.", name) for name in supported)
+    if image in supported or may_be_alias or not supported:
+        return ""
+    return f"Verda has no image {image} for it, only {some(sorted(supported))}"

@@ -90,6 +90,9 @@ class Ec2Cloud(Cloud):
     def offers(self, is_wanted: IsWanted) -> list[Offer]:
         return _from_each(self._selling, lambda region: region.offers(is_wanted))
 
+    def prices(self, is_wanted: IsWanted) -> list[Offer]:
+        return _from_each(self._selling, lambda region: region.prices(is_wanted))
+
     def listing(self) -> list[Vm]:
         return _from_each(self._regions, self._marked)
 
@@ -145,17 +148,17 @@ class Ec2Cloud(Cloud):
         return Region(Aws(self._options | {"region": name}, self._deadline), self._options)
 
     def _launch(self, region: Region, hardware: Hardware, public_key: str) -> Json:
-        image, root = region.image(hardware.hardware_profile)
+        image = region.image(hardware.hardware_profile)
         disk = {"VolumeSize": self._options["disk_gib"], "VolumeType": "gp3", "DeleteOnTermination": True}
         interface = {"DeviceIndex": 0, "Groups": list(region.network.group_ids)}
         interface |= {"SubnetId": dict(region.network.subnets).get(hardware.location or "", "")}
         request: Json = {
             "MinCount": 1,
             "MaxCount": 1,
-            "ImageId": image,
+            "ImageId": image["ImageId"],
             "InstanceType": hardware.hardware_profile,
             "NetworkInterfaces": [interface | {"AssociatePublicIpAddress": not self._options["private_address"]}],
-            "BlockDeviceMappings": [{"DeviceName": root, "Ebs": disk}],
+            "BlockDeviceMappings": [{"DeviceName": image.get("RootDeviceName", "/dev/sda1"), "Ebs": disk}],
             "MetadataOptions": {"HttpTokens": "required"},
             "UserData": f"#cloud-config\n{json.dumps({'ssh_authorized_keys': [public_key]})}\n",
         }

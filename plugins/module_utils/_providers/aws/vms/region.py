@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
-from ...._core.errors import some
+from ...._core.errors import ServiceError, some
 from ...._core.marks import TAG_PREFIX, Mark
 from ...._core.values import Json, dig, parse_time
 from ...._vm.cloud import ON_DEMAND, RESERVED, SPOT, Hardware, IsWanted, Offer
@@ -58,6 +58,8 @@ class Network:
 class Region:
     def __init__(self, aws: Aws, options: Json) -> None:
         self.aws, self.ec2, self._options = aws, Ec2(aws), options
+        # By id or parameter, so that the image that was checked is the one that is launched.
+        self._images: dict[str, Json] = {}
 
     @cached_property
     def sizes(self) -> dict[str, Size]:
@@ -73,14 +75,20 @@ class Region:
         return Hardware(instance_type, size.gpus, kind, zone, reservation, gpu_name=name, country=country)
 
     def offers(self, is_wanted: IsWanted) -> list[Offer]:
+        self._images.clear()
+        image_problem = cache(self._image_problem)
+        return [
+            replace(each, obstacle=self._obstacle(each) or image_problem(each.hardware.hardware_profile))
+            if each.hardware.location
+            else each
+            for each in self.prices(is_wanted)
+        ]
+
+    def prices(self, is_wanted: IsWanted) -> list[Offer]:
         """List the offers. EC2 does not publish its stock, so only a launch can tell that one is sold out."""
         wanted = [name for name in self.sizes if is_wanted(self.hardware(name, None))]
         unwanted = [Offer(self.hardware(name, None), False) for name in self.sizes if name not in wanted]
-        return (
-            [replace(each, obstacle=self._obstacle(each)) for each in self._priced(wanted)] + unwanted
-            if wanted
-            else unwanted
-        )
+        return [*self._priced(wanted), *unwanted] if wanted else unwanted
 
     @cached_property
     def network(self) -> Network:
@@ -104,15 +112,40 @@ class Region:
         }
         return Network(tuple(sorted(each["GroupId"] for each in groups)), tuple(subnets.items()))
 
-    def image(self, instance_type: str) -> tuple[str, str]:
-        """Return the id of the image to boot, and the name of its root disk."""
-        if not (image := self._options["image"]):
-            processors = dig(self.sizes[instance_type].description, "ProcessorInfo", "SupportedArchitectures")
-            image = IMAGE_PARAMETER.format("arm64" if "arm64" in processors else "x86_64")
-        if image.startswith("/"):
-            image = self.aws.call("ssm", "get_parameter", Name=image)["Parameter"]["Value"]
-        described = self.aws.call("ec2", "describe_images", ImageIds=[image])["Images"]
-        return image, next((each["RootDeviceName"] for each in described), "/dev/sda1")
+    def image(self, instance_type: str) -> Json:
+        """Describe the image to boot. One that EC2 does not show has only its id."""
+        if (name := self._image_name(instance_type)) not in self._images:
+            image = name
+            if name.startswith("/"):
+                image = self.aws.call("ssm", "get_parameter", Name=name)["Parameter"]["Value"]
+            described = self.aws.call("ec2", "describe_images", ImageIds=[image])["Images"]
+            self._images[name] = next(iter(described), {"ImageId": image})
+        return self._images[name]
+
+    def _image_name(self, instance_type: str) -> str:
+        usual = IMAGE_PARAMETER.format("arm64" if "arm64" in self._processors(instance_type) else "x86_64")
+        return self._options["image"] or usual
+
+    def _processors(self, instance_type: str) -> list[str]:
+        return list(dig(self.sizes[instance_type].description, "ProcessorInfo", "SupportedArchitectures"))
+
+    def _image_problem(self, instance_type: str) -> str:
+        """Say why a launch would be refused for its image, before a replacement ends the old VM."""
+        name = self._image_name(instance_type)
+        try:
+            image = self.image(instance_type)
+        except ServiceError as error:
+            # A launch begins with the same calls. Other Regions may have the image, and a stopped VM needs none.
+            return f"the image {name} cannot be read. {str(error).rstrip('.')}"
+        if "State" not in image:
+            return f"{self.aws.region} has no image {name}"
+        if image["State"] != "available":
+            return f"the image {name} is {image['State']}"
+        if image["Architecture"] not in self._processors(instance_type):
+            return f"the image {name} is for {image['Architecture']}, which the type is not"
+        root = (each for each in image.get("BlockDeviceMappings", ()) if each["DeviceName"] == image["RootDeviceName"])
+        least = max((dig(each, "Ebs", "VolumeSize", default=0) for each in root), default=0)
+        return f"the image {name} needs a disk_gib of {least} or more" if self._options["disk_gib"] < least else ""
 
     def _priced(self, types: list[str]) -> Iterator[Offer]:
         for each in (each for each in self._reservations() if each.instance_type in types):
