@@ -24,7 +24,7 @@ ANSWER_SECONDS = 2
 
 
 def pools(bench: Bench) -> Iterator[Verdict]:
-    """Every other pool has a reservation, beginning with the first."""
+    """Each pool has a reservation."""
     cluster, many = bench.empty_cluster(), bench.sized(20)
     cluster.karpenter.install()
     reserved = {"strategy": "reserved-spot-ondemand", "reservation": {"instance_types": ["g6e.2xlarge"]}}
@@ -37,7 +37,7 @@ def pools(bench: Bench) -> Iterator[Verdict]:
         return run
 
     for count in (1, many):
-        declared = {f"gpu-{n}": {"strategy": "spot-ondemand"} if n % 2 else reserved for n in range(count)}
+        declared = {f"gpu-{n}": reserved for n in range(count)}
         bench.playbook("site.yml", eks_cluster(declared), "--tags=capacity")
         with cluster.still():
             costs.append(bench.measure(f"site.yml with {count} of the pools", partial(converged, declared)))

@@ -17,6 +17,7 @@ from .figures import Cost, Verdict
 
 PING_PLAY = [{"hosts": "all", "gather_facts": False, "tasks": [{"ansible.builtin.ping": {}}]}]
 DRIVER, TOOLKIT = "580.178.04", "1.19.1"
+HELD = ("nvidia-persistenced", "nvidia-container-toolkit")
 BOOTS_AT_ONCE = 4
 
 
@@ -31,6 +32,7 @@ def hosts(bench: Bench) -> Iterator[Verdict]:
             return run
 
         ours, ping = fleet.beside_ping(fleet.inventory, "pin_driver", pin)
+        fleet.require_pins_are_read("gpufleet.core.pin_driver", fleet.inventory)
     yield Verdict.of_times("hosts", f"Converged pin_driver on {count} hosts, beside a ping play", ours, ping, 2.5)
 
 
@@ -61,6 +63,13 @@ class Fleet:
 
         ping()  # or the first run would pay for the end of the hosts' boots, and for their cold caches
         return self.bench.in_turns({label: once, "a ping play": ping})
+
+    def require_pins_are_read(self, playbook: str, inventory: Json) -> None:
+        """A run that skipped the driver or the toolkit would look the same. With a hold lifted, it would not."""
+        self.hosts[-1].run(f"apt-mark unhold {' '.join(HELD)}")
+        run = self.play(playbook, inventory, f"--limit={self.hosts[-1].name}", "--check")
+        self.hosts[-1].run(f"apt-mark hold {' '.join(HELD)}")
+        run.require(len(re.findall(r"^ *~ \[gpu\d+\] hold ", run.output, re.M)) == len(HELD), "it reads both pins")
 
     def require_validated(self, run: Run) -> None:
         validated = re.findall(rf"^ *gpu\d+ +8 +NVIDIA H100.* {DRIVER}", run.output, re.MULTILINE)

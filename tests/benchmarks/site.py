@@ -35,7 +35,8 @@ def site(bench: Bench) -> Iterator[Verdict]:
 
         with cluster.still():
             ours, ping = fleet.beside_ping(inventory, "site.yml", converged)
-    yield Verdict.of_times("site", "Converged site.yml, beside a ping play", ours, ping, 3.5)
+        fleet.require_pins_are_read("site.yml", inventory)
+    yield Verdict.of_times("site", "Converged site.yml with no GPU stack, beside a ping play", ours, ping, 3.5)
 
 
 def plan(bench: Bench) -> Iterator[Verdict]:

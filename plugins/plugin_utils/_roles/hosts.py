@@ -31,8 +31,8 @@ def pin_driver(task: Task) -> Json:
 
 def _driver_options(task: Task) -> Json:
     options = role_options(task.value, "nvidia_driver")
-    if latest(f"vm {task.host}").get("is_unused"):
-        # Nobody has used a VM that this run has rented, so its image's driver may go, unless the user has said no.
+    if is_unused_vm(task):
+        # Its image's driver may go, unless the user has said no.
         written = task.variables_of(task.host)
         options |= {
             each: True for each in ("allow_reboot", "allow_uninstall") if f"nvidia_driver_{each}" not in written
@@ -55,15 +55,20 @@ def pin_host(task: Task) -> Json:
     return results
 
 
-def plan_host(task: Task, will_validate: bool) -> tuple[Json, Reading | None]:
+def plan_host(task: Task, with_reading: bool) -> tuple[Json, Reading | None]:
     """Return what `pin_host` would in check mode, and the GPUs' reading if no change is to come before it."""
     value, probe = task.value, not task.check_mode
     calls = [Call("nvidia_driver", _driver_options(task), probe)] * pins_driver(value)
     calls += [Call("nvidia_toolkit", role_options(value, "nvidia_toolkit"), probe)] * pins_toolkit(value)
-    calls += [Call("nvidia_gpu_info", _validation_options(value))] if will_validate else []
+    calls += [Call("nvidia_gpu_info", _validation_options(value))] if with_reading else []
     answers = task.together_on_host("_nvidia_host", calls) if calls else {}
     reading = answers.pop("nvidia_gpu_info", None)
     return {module.removeprefix("nvidia_"): answer() for module, answer in answers.items()}, reading
+
+
+def is_unused_vm(task: Task) -> bool:
+    """Say whether the host is a VM that this run has rented, and that nobody has used."""
+    return bool(latest(f"vm {task.host}").get("is_unused"))
 
 
 def pins_driver(value: Settings) -> bool:

@@ -13,13 +13,13 @@ from ...module_utils._gpu.repair import proven_bad, reason_for
 from ...module_utils._journal.bad_gpus import BadGpus
 from ...module_utils._journal.entry import JournalEntry, record_key
 from ...module_utils._providers.journals import open_journal
-from .._plan.notes import latest, note
+from .._plan.notes import note
 from .._repair.report import save_report
 from .._task.task import Failed, Task
 from .._vm.access import hand_over
 from .._vm.rental import Rental
 from .._vm.rules import Declaration, Found, declared
-from .hosts import Reading, pin_host, validate_host
+from .hosts import Reading, is_unused_vm, pin_host, validate_host
 
 JOURNAL_SECONDS = 600
 
@@ -63,7 +63,7 @@ def validate_or_rent_again(
     task: Task, earlier: Iterable[Json | None] | None = None, reading: Reading | None = None
 ) -> Json:
     """Validate a host. If this run has rented it and a GPU is faulty, try other VMs, whose `login` is then returned."""
-    if task.check_mode or not latest(f"vm {task.host}").get("is_unused"):
+    if task.check_mode or not is_unused_vm(task):
         return validate_host(task, earlier, reading=reading)
     vm, login = declared(task.value), dict[str, object]()
     journal, most = VmJournal(vm), task.value("gpu_vm_most_rentals")
@@ -96,7 +96,7 @@ def validate_or_rent_again(
         allowed = replace(unused, options=vm.options | {"allow_replace": True})
         login, rentals = {"login": rent_successor(task, allowed, found, dig(found.vm, "id")).login}, rentals + 1
         earlier = pin_host(task).values()
-        if not latest(f"vm {task.host}")["is_unused"]:
+        if not is_unused_vm(task):
             return validate_host(task, earlier, journal.screen) | login
 
 

@@ -20,7 +20,7 @@ from .._settings.reading import named_options
 from .._task.task import Failed, Task
 from .gpu_vm import lacks_vm
 from .host_state import inspect_host, run_script
-from .hosts import Reading, pin_host, plan_host
+from .hosts import Reading, is_unused_vm, pin_host, plan_host
 from .new_vms import validate_or_rent_again
 from .rolling_rules import (
     RECORD_PATH,
@@ -47,7 +47,9 @@ def pin_or_queue(task: Task) -> Json:
     node, record = inspect_host(task)
     _stand(task, STUCK if record else READ)
 
-    results, reading = plan_host(task, will_validate=_has_driver(task) and not record)
+    # A VM that this run has rented is read later, together with the journal's list of bad GPUs.
+    is_read_now = _has_driver(task) and not (record or is_unused_vm(task))
+    results, reading = plan_host(task, with_reading=is_read_now)
     if record or is_disruptive(list(results.values())):
         _require_clear_way(task, list(results.values()), node)
         _stand(task, QUEUED, unfinished=bool(record), uncordon=bool(record and record.uncordon), node=node, sizes=sizes)

@@ -29,7 +29,7 @@ SUCCESSORS = {
         [
             ({"image": "ubuntu-2404"}, "Verda has no image ubuntu-2404 for it, only ubuntu-22.04"),
             ({"image": verda.images_of("H100")[-1], "gpus": "V100"}, "Verda has no image ubuntu-24.04-cuda"),
-            ({"image": VOLUME}, f"Verda has no volume, and no image for it, with the id {VOLUME}"),
+            ({"image": VOLUME}, f"Verda has no image for it with the id {VOLUME}"),
         ],
         {"image": verda.image_id("ubuntu-24.04")},
     ),
@@ -133,14 +133,13 @@ def test_no_image_is_looked_up_to_keep_or_to_remove_a_vm(clouds, provider):
     assert [call for name in IMAGE_READS[provider] for call in clouds.logs[provider].calls(name)] == []
 
 
-def test_a_verda_vm_boots_from_a_volume_where_that_is_and_is_not_replaced_from_its_own_disk(clouds):
+def test_a_verda_vm_never_boots_from_a_volume_that_its_end_would_delete(clouds):
     clouds.verda.own_volumes[VOLUME] = "ICE-01"
-    old, replacing = outdated(clouds, "verda", image=VOLUME)
 
-    refused = clouds.on("verda", image=VOLUME, **replacing)
+    refused = clouds.on("verda", image=VOLUME)
 
-    assert [(each.id, each.location) for each in clouds.verda.live_vms()] == [(old, "ICE-01")], refused["msg"]
-    assert f"the volume {VOLUME} is in use" in refused["msg"]
+    assert clouds.verda.live_vms() == []
+    assert f"{VOLUME} is a volume, which would be deleted with the VM" in refused["msg"]
 
 
 def test_verda_is_asked_for_an_image_by_the_older_name_that_it_no_longer_lists(clouds):

@@ -156,19 +156,13 @@ class VerdaCloud(KeyKeepingCloud):
         return offers
 
     def _id_check(self, image: str) -> Callable[[Hardware, Sequence[str]], str]:
-        """Find what an id stands for, a volume to boot from or an image, and return the check of an offer for it."""
-        volume = next((each for each in self._api.get("volumes") if each["id"] == image), None)
-        if not volume:
-            lack = f"Verda has no volume, and no image for it, with the id {image}"
-            ids = cache(lambda name: {each["id"] for each in self._api.get("images", instance_type=name)})
-            return lambda hardware, _supported: "" if image in ids(hardware.hardware_profile) else lack
-        # Ending that VM would not free the volume, but delete it.
-        for row in self._api.get("instances"):
-            if row.get("os_volume_id") == image and STATES.get(row["status"]) is not State.TERMINATED:
-                in_use = f"the volume {image} is in use as the disk of {row['id']}"
-                return lambda _hardware, _supported: in_use
-        place = volume["location"]
-        return lambda hardware, _supported: "" if hardware.location == place else f"the volume {image} is in {place}"
+        """Return the check of an offer for an image that is given by its id."""
+        # Verda would also boot from a volume, which then is the VM's disk.
+        if any(each["id"] == image for each in self._api.get("volumes")):
+            return lambda _hardware, _supported: f"{image} is a volume, which would be deleted with the VM"
+        ids = cache(lambda name: {each["id"] for each in self._api.get("images", instance_type=name)})
+        lack = f"Verda has no image for it with the id {image}"
+        return lambda hardware, _supported: "" if image in ids(hardware.hardware_profile) else lack
 
     def _usual_image(self, hardware: Hardware) -> str:
         with reading(self._api.unexpected):
