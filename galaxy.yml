@@ -1,7 +1,7 @@
 ---
 namespace: gpufleet
 name: core
-version: 0.3.0
+version: 0.2.0
 readme: README.md
 authors:
   - The gpufleet.core developers

@@ -17,7 +17,7 @@ dependencies:
   # The collection's meta/execution-environment.yml brings its libraries and system packages.
   galaxy:
     collections:
-      - name: collection/gpufleet-core-0.3.0.tar.gz
+      - name: collection/gpufleet-core-0.2.0.tar.gz
         type: file
 
 additional_build_files:

@@ -4,7 +4,7 @@
 
 execution_environments:
   - name: gpufleet
-    image: registry.example.com/gpufleet-ee:0.3.0  # EDIT: built from execution-environment.yml
+    image: registry.example.com/gpufleet-ee:0.2.0  # EDIT: built from execution-environment.yml
     pull: missing
     natural_key: &image {type: execution_environment, name: gpufleet}
 

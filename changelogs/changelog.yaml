@@ -11,9 +11,13 @@ releases:
     release_date: "2026-12-31"
     changes:
       release_summary: >-
-        The defaults keep the promises through ordinary edits, ordinary jobs and a second operator. Journal records,
-        marks, baselines, saved plans and result manifests of 0.1.0 open unchanged. Upgrade every controller together,
-        because 0.1.0 does not recognise a VM that 0.2.0 has named.
+        The defaults keep the promises through ordinary edits, ordinary jobs and a second operator. GPUs are tested under
+        load, and faulty ones are repaired. Pools can be on GKE or come from a Terraform state, and VMs come from the
+        cheapest of five clouds. A run is quicker, shows only what the inventory uses, and ends with one summary of
+        changes, cost, GPUs and next steps. Journal records, marks, baselines, saved plans and result manifests of 0.1.0
+        open unchanged. To upgrade, install ``requirements.txt`` again, take the steps under the breaking changes, and
+        read the plan of ``site.yml --check`` before the first real run. Upgrade every controller together, because
+        0.1.0 does not recognise a VM that 0.2.0 has named.
       breaking_changes:
         - >-
           With no journal set, a cluster's purchases are recorded in that cluster, in the namespace
@@ -72,34 +76,6 @@ releases:
         - >-
           Ending a VM that has booted needs ``evidence`` even if no run handed it over. The role collects that. With
           the modules alone, pass it or ``when_busy=evict``.
-      minor_changes:
-        - "``site``, ``teardown`` and ``reap`` name what the fleet still pays for and no longer declares."
-        - "``moved_from``, ``gpu_vm_moved_from`` and ``gpufleet_moved_from`` keep a resource under a new name."
-        - A VM's name carries its lifetime and protection. The next run renames existing VMs on Lyceum.
-        - A refusal names a pod's owner, and a process's user, command, GPU and age.
-      bugfixes:
-        - A rental that ended as declared no longer fails later runs.
-        - A pod that is stuck terminating, or that tolerates the cordon, no longer holds up a drain or a pool's removal.
-        - A manifest that loosens a Karpenter pool's budgets goes through ``when_busy``.
-        - No reservation is bought that any requirement or limit of its pool rules out.
-        - No Capacity Block is bought that is shorter than ``duration_hours``.
-        - A virtualenv no longer keeps a VM billing, and links to data that is not saved are always named.
-        - A GPU test removes a node that it launched and that never initialised.
-    plugins:
-      lookup:
-        - name: setting
-          description: Read one of the collection's variables in its clean form
-          namespace: null
-  0.3.0:
-    release_date: "2026-12-31"
-    changes:
-      release_summary: >-
-        GPUs are tested under load, and faulty ones are repaired. Pools can be on GKE or come from a Terraform state, and
-        VMs come from the cheapest of five clouds. A run shows only what the inventory uses, and ends with one summary
-        of changes, cost, GPUs and next steps. Journal records, marks, baselines, saved plans and result manifests of
-        earlier releases open unchanged. To upgrade, install ``requirements.txt`` again, take the steps under the
-        breaking changes, and read the plan of ``site.yml --check`` before the first real run.
-      breaking_changes:
         - >-
           Each playbook is one play, which includes only the roles that a host needs. ``--tags`` and ``--skip-tags``
           work as before, but ``--list-tags``, ``--list-tasks`` and ``--start-at-task`` no longer see the roles' tasks.
@@ -112,8 +88,8 @@ releases:
           two apart, run ``--tags hosts`` first.
         - >-
           The helpers of the roles are gone or private. They were the modules ``check_inventory``, ``fleet_audit``,
-          ``fleet_plan``, ``fleet_survey``, ``gpu_report``, ``gpu_vm_files``, ``gpu_vm_step``, ``nvidia_host_verdict``
-          and ``rolling_step``, and the lookup ``cluster``. Use the role or the playbook that called them.
+          ``fleet_plan``, ``gpu_report``, ``gpu_vm_files``, ``gpu_vm_step``, ``nvidia_host_verdict``
+          and ``rolling_step``, and the lookups ``clean_form`` and ``cluster``. Use the role or the playbook that called them.
         - >-
           The VM modules have no option ``preview``. Give the task ``check_mode: true``, and read ``plan``.
         - >-
@@ -162,6 +138,10 @@ releases:
           Under AWX, build the image again, copy ``awx/`` into your project again and import ``import.yml``. That brings
           the new templates, and the credential types for Verda, Lambda and HCP Terraform.
       minor_changes:
+        - "``site``, ``teardown`` and ``reap`` name what the fleet still pays for and no longer declares."
+        - "``moved_from``, ``gpu_vm_moved_from`` and ``gpufleet_moved_from`` keep a resource under a new name."
+        - A VM's name carries its lifetime and protection. The next run renames existing VMs on Lyceum.
+        - A refusal names a pod's owner, and a process's user, command, GPU and age.
         - >-
           The role ``gke`` and the group ``gke_clusters`` keep GKE node pools and their reservations. They need
           ``google-auth``, and the role for Google Cloud in ``docs/iam.md``.
@@ -209,7 +189,17 @@ releases:
         - A saved plan's steps have the new fields ``name``, ``job_ids`` and ``makes_host``.
         - The role ``rolling`` takes its batches itself, and so works in a linear play of your own.
         - "``docs/first-run.md`` is a first walk-through, with your own inventory in the lab."
+        - >-
+          A converged host takes one module execution, and so do all of a cluster's converged pools. ``docs/benchmarks.md``
+          has the times.
       bugfixes:
+        - A rental that ended as declared no longer fails later runs.
+        - A pod that is stuck terminating, or that tolerates the cordon, no longer holds up a drain or a pool's removal.
+        - A manifest that loosens a Karpenter pool's budgets goes through ``when_busy``.
+        - No reservation is bought that any requirement or limit of its pool rules out.
+        - No Capacity Block is bought that is shorter than ``duration_hours``.
+        - A virtualenv no longer keeps a VM billing, and links to data that is not saved are always named.
+        - A GPU test removes a node that it launched and that never initialised.
         - A purchase whose record was slow to reach the journal is recorded again, so it never goes out under a lapsed lease.
         - A redirect to a malformed address is reported as the service's error, not as a traceback.
         - A VM is not ended for a successor whose ``image`` its cloud lacks, or on EC2 does not fit ``disk_gib``.
@@ -264,3 +254,8 @@ releases:
       - name: verda_vm_info
         description: List a fleet's GPU VMs on Verda
         namespace: ""
+    plugins:
+      lookup:
+        - name: setting
+          description: Read one of the collection's variables in its clean form
+          namespace: null

@@ -5,7 +5,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: _next
 short_description: Private. What one of the collection's playbooks or roles takes next
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Only the collection's own playbooks and roles use it, and it may change in any release.
 author: The gpufleet.core developers (!UNKNOWN)

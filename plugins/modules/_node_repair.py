@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _node_repair
 short_description: Private. Take a host's node out of service for a repair, or bring it back
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Only the collection's own playbooks and roles use it, and it may change in any release.
 author: The gpufleet.core developers (!UNKNOWN)

@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _nvidia_dcgm
 short_description: Private. Pin DCGM, and start its service
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Only the collection's own playbooks and roles use it, and it may change in any release.
 author: The gpufleet.core developers (!UNKNOWN)

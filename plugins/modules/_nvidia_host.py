@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _nvidia_host
 short_description: Private. Plan a host's driver and toolkit, and read its GPUs, in one execution
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Only the collection's own playbooks and roles use it, and it may change in any release.
   - It runs M(gpufleet.core.nvidia_driver) and M(gpufleet.core.nvidia_toolkit) in check mode.

@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _on_controller
 short_description: Private. Run modules of this collection on the controller, straight from their files
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Only the collection's own playbooks and roles use it, and it may change in any release.
   - Ansible would pack each module's files, which Python would then compile, in every run.

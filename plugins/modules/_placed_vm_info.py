@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _placed_vm_info
 short_description: Private. List a fleet's GPU VMs at several clouds
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Only the collection's own playbooks and roles use it, and it may change in any release.
 author: The gpufleet.core developers (!UNKNOWN)

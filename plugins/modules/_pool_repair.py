@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _pool_repair
 short_description: Private. Take a pool's faulty nodes out of service, and replace their machines
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Only the collection's own playbooks and roles use it, and it may change in any release.
 author: The gpufleet.core developers (!UNKNOWN)

@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _survey
 short_description: Private. Compare what a fleet pays for with what its inventory declares
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Only the collection's own playbooks and roles use it, and it may change in any release.
   - It changes nothing at any provider. In the journal it notes the name that a renamed pool keeps.

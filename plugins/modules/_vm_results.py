@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _vm_results
 short_description: Private. List, hash and pack a VM's results, and look for work on it
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Only the role C(gpufleet.core.gpu_vm) uses it, and it may change in any release. It runs on the VM, as root.
 author: The gpufleet.core developers (!UNKNOWN)

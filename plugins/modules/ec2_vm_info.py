@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: ec2_vm_info
 short_description: List a fleet's GPU VMs on EC2
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Lists the VMs that carry the fleet's mark or are in its journal, and may be billing. It contacts none of them.
 author: The gpufleet.core developers (!UNKNOWN)

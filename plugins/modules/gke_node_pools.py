@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: gke_node_pools
 short_description: Keep the node pools of a GKE cluster, and their reservations
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Creates, resizes, changes, replaces and deletes pools. A setting that is unset leaves an existing pool alone.
   - Every count is the total over all zones.

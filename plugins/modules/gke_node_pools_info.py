@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: gke_node_pools_info
 short_description: List the node pools of a GKE cluster, and their reservations
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Lists pools with their owners and machines. It asks only Google, so the cluster need not be reachable.
 author: The gpufleet.core developers (!UNKNOWN)

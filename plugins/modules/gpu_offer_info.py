@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: gpu_offer_info
 short_description: List the GPU VMs that several clouds offer, cheapest first
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Asks the providers at once, by default all of them, for their prices and their stock.
   - One that does not answer within 40 seconds, or has no credentials, is named and left out.

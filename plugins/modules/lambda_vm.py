@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: lambda_vm
 short_description: Hold exactly one GPU VM on Lambda
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Creates, adopts, replaces and terminates a VM. Each request is in the journal before it is sent, so a killed run
     or a lost reply does not leave a second VM.

@@ -6,7 +6,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: nvidia_load_test
 short_description: Prove under load that a host's GPUs compute right, and are as fast as their kind
-version_added: 0.3.0
+version_added: 0.2.0
 description:
   - Checks the memory, the tensor cores and the links of every GPU or MIG slice at once. It needs only the driver.
   - It never runs beside a job, nor in check mode. It then returns V(not tested), with a warning.

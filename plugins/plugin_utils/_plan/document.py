@@ -154,7 +154,7 @@ def _jobs_by_id(steps: Iterable[Json]) -> dict[str, str]:
 
 
 def _with_identities(step: Json) -> Json:
-    """Migrate a step that 0.2.0 or an earlier release saved, which has a name and its jobs' ids only inside texts."""
+    """Migrate a step that 0.1.0 saved, which has a name and its jobs' ids only inside texts."""
     ids = [found[1] if (found := re.search(r" \[id ([\w.:-]+)\]$", job)) else job for job in step["jobs"]]
     return {"name": step["target"].partition(" (")[0], "job_ids": ids, **step}
 
