@@ -18,10 +18,13 @@ import yaml
 from lab import system
 from lab.aws.identity import ACCOUNT, REGION
 from lab.cluster import programs
+from lab.forked_playbooks import ForkedPlaybooks
 from lab.web import Json
 
 # Additions to the lab's environment. None removes a variable.
 Overrides = Mapping[str, str | Path | None] | None
+# With any of these changed, a run has another Ansible or another copy of the collection.
+WHICH_ANSIBLE = ("PATH", "PYTHONPATH", "ANSIBLE_COLLECTIONS_PATH")
 
 
 class Target(Protocol):
@@ -61,18 +64,24 @@ class Run:
 class Job:
     """Ansible in the background. Its output can be read while it runs, unless `echo` sends it to our own."""
 
-    def __init__(self, command: list[str | Path], directory: Path, env: dict[str, str], cwd: Path, echo: bool) -> None:
+    def __init__(
+        self,
+        command: list[str | Path],
+        directory: Path,
+        env: dict[str, str],
+        cwd: Path,
+        echo: bool,
+        forks: ForkedPlaybooks | None,
+    ) -> None:
         self._stdout, self._stderr, self._record = (directory / name for name in ("stdout", "stderr", "record"))
         self._record.touch()
         callbacks = [str(Path(__file__).parent / "callback_plugins"), env.get("ANSIBLE_CALLBACK_PLUGINS")]
-        env = {
-            **env,
-            "ANSIBLE_CALLBACK_PLUGINS": os.pathsep.join(filter(None, callbacks)),
-            "LAB_RECORD_FILE": str(self._record),
-        }
+        env = {**env, "ANSIBLE_CALLBACK_PLUGINS": os.pathsep.join(filter(None, callbacks))}
+        own = {"LAB_RECORD_FILE": str(self._record)}
         with self._stdout.open("wb") as stdout, self._stderr.open("wb") as stderr:
             capture = {} if echo else {"stdout": stdout, "stderr": stderr}
-            self.process = system.start(command, env=env, cwd=cwd, **capture)
+            fork = forks and forks.start(command, env, own, [stdout, stderr])
+            self.process = fork or system.start(command, env=env | own, cwd=cwd, **capture)
 
     @property
     def stdout(self) -> str:
@@ -105,6 +114,8 @@ class Ansible:
         self._jobs: list[Job] = []
         # Ends other runs that share this journal.
         self.on_reset: list[Callable[[], None]] = []
+        # Set where Ansible has the aids of lab.quick.
+        self.forks: ForkedPlaybooks | None = None
         self.journal = directory / "journal"
         for name in ("home", "tmp"):
             (directory / name).mkdir(parents=True)
@@ -178,7 +189,15 @@ class Ansible:
         variables = {
             name: str(value) for name, value in {**self.environment, **(env or {})}.items() if value is not None
         }
-        job = Job(command, directory, variables, cwd, echo)
+        is_usual = all(variables.get(name) == self.environment.get(name) for name in WHICH_ANSIBLE)
+        job = Job(
+            command,
+            directory,
+            variables,
+            cwd,
+            echo,
+            self.forks if is_usual and cwd == system.REPOSITORY and not echo else None,
+        )
         self._jobs.append(job)
         return job
 
@@ -192,6 +211,8 @@ class Ansible:
     def reset(self) -> None:
         while self._jobs:
             self._jobs.pop().kill()
+        if self.forks:
+            self.forks.trim()
         for action in self.on_reset:
             action()
         self.lose_journal()

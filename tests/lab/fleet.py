@@ -19,6 +19,7 @@ from lab.azure.service import Azure
 from lab.cluster import programs
 from lab.cluster.cluster import Cluster
 from lab.crusoe.service import Crusoe
+from lab.forked_playbooks import ForkedPlaybooks
 from lab.google.service import Google
 from lab.hosts import HostLab
 from lab.hosts import prepare as prepare_hosts
@@ -73,6 +74,8 @@ class Lab:
             self.ansible.environment |= self.verda.environment | self.lambda_ai.environment
             if self._aided:
                 self.ansible.environment |= stack.enter_context(quick.aids())
+                self.ansible.forks = ForkedPlaybooks()
+                stack.callback(self.ansible.forks.trim, kept=0)
             self._stack = stack.pop_all()
         return self
 

@@ -62,7 +62,7 @@ def test_pools_share_one_execution_and_a_failure_stops_those_after_it(aws, ansib
     aws.ec2.set_capacity("none", "g6e.4xlarge")
     stopped, _executions, made = run(a=spot, b={"reservation": {"instance_types": ["g6e.4xlarge"]}}, c=spot)
     assert (len(failures(stopped)), made) == (1, ["a"])
-    assert "[ml-east] create NodePool a" in stopped.stdout
+    assert "[ml-east] created NodePool a" in stopped.stdout
 
     assert run(a=spot, b=spot, c=spot)[2] == ["a", "b", "c"]
     converged, executions, _made = run(a=spot, b=spot, c=spot)

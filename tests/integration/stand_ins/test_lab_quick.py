@@ -5,6 +5,7 @@ import sys
 
 import psutil
 import pytest
+from lab.forked_playbooks import Fork
 from lab.system import wait_until
 
 MODULE = """\
@@ -44,6 +45,24 @@ def test_the_packed_payload_runs_in_the_server_with_the_tasks_environment(start)
 def test_the_oldest_ansible_has_a_server_of_its_own(start, old_ansible):
     assert old_ansible["LAB_MODULE_SERVER_PREFIX"] != sys.prefix
     assert start(old_ansible).wait().result["preloaded"]
+
+
+def test_a_forked_run_has_its_own_directory_output_and_exit_status(ansible):
+    def run(word):
+        note = {"ansible.builtin.debug": {"msg": f"{word} in {{{{ lookup('config', 'DEFAULT_LOCAL_TMP') }}}}"}}
+        end = {"ansible.builtin.assert": {"that": f"'{word}' != 'wrong'"}}
+        job = ansible.start_playbook([{"hosts": "localhost", "gather_facts": False, "tasks": [note, end]}], [])
+        return isinstance(job.process, Fork), job.wait()
+
+    *_, (first_is_fork, first), (last_is_fork, last) = map(run, ("one", "two", "right", "wrong"))
+
+    assert (first_is_fork, first.rc, last_is_fork, last.rc) == (True, 0, True, 2)
+    [(first_word, first_place), (last_word, last_place)] = (
+        each.tasks[0]["result"]["msg"].split(" in ") for each in (first, last)
+    )
+    assert (first_word, last_word) == ("right", "wrong")
+    assert first_place != last_place
+    assert not os.path.exists(first_place)
 
 
 def test_a_kill_of_ansible_reaches_the_module(start, tmp_path):

@@ -131,7 +131,8 @@ if (
     hand_over(os.environ["LAB_MODULE_SERVER"])
 if os.path.isdir(compiled := os.environ.get("LAB_COMPILED_CODE", ON_HOSTS)):
     keep_payloads_compiled(compiled)
-    if is_packed_module() or sys.argv[0].endswith(("/ansible-playbook", "/module_server.py")):
+    is_controller = sys.argv[0].endswith(("/ansible-playbook", "/playbook_server.py"))
+    if is_controller or is_packed_module() or sys.argv[0].endswith("/module_server.py"):
         keep_dataclasses_compiled(compiled)
-    if sys.argv[0].endswith("/ansible-playbook"):
+    if is_controller:
         keep_ansibles_reading(compiled)
