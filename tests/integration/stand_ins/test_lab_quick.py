@@ -49,7 +49,7 @@ def test_the_oldest_ansible_has_a_server_of_its_own(start, old_ansible):
 
 def test_a_forked_run_has_its_own_directory_output_and_exit_status(ansible):
     def run(word):
-        note = {"ansible.builtin.debug": {"msg": f"{word} in {{{{ lookup('config', 'DEFAULT_LOCAL_TMP') }}}}"}}
+        note = {"ansible.builtin.debug": {"msg": "{{ lookup('pipe', 'ls -d $ANSIBLE_LOCAL_TEMP/*').split() }}"}}
         end = {"ansible.builtin.assert": {"that": f"'{word}' != 'wrong'"}}
         job = ansible.start_playbook([{"hosts": "localhost", "gather_facts": False, "tasks": [note, end]}], [])
         return isinstance(job.process, Fork), job.wait()
@@ -57,12 +57,9 @@ def test_a_forked_run_has_its_own_directory_output_and_exit_status(ansible):
     *_, (first_is_fork, first), (last_is_fork, last) = map(run, ("one", "two", "right", "wrong"))
 
     assert (first_is_fork, first.rc, last_is_fork, last.rc) == (True, 0, True, 2)
-    [(first_word, first_place), (last_word, last_place)] = (
-        each.tasks[0]["result"]["msg"].split(" in ") for each in (first, last)
-    )
-    assert (first_word, last_word) == ("right", "wrong")
-    assert first_place != last_place
-    assert not os.path.exists(first_place)
+    assert ("wrong" in first.stdout, "wrong" in last.stdout) == (False, True)
+    during_first, during_last = (set(each.tasks[0]["result"]["msg"]) for each in (first, last))
+    assert (len(during_first - during_last), len(during_last - during_first)) == (1, 1)
 
 
 def test_a_kill_of_ansible_reaches_the_module(start, tmp_path):
