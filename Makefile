@@ -34,7 +34,7 @@ test-slow: $(TOOLS) test-packages ## Run the whole crash matrix and the long dra
 	@tools/system-packages.sh qemu-system-x86 e2fsprogs
 	nice .venv/bin/pytest -q -n $(WORKERS) -raP --durations=5 tests/slow
 
-bench: $(TOOLS) test-packages ## Measure each job beside its peer; JOBS='taint drain' chooses, BENCH_JSON=FILE saves
+bench: $(TOOLS) test-packages ## Measure the runs that people wait for; JOBS='taint drain' chooses, BENCH_JSON=FILE saves
 	@PYTHONPATH=tests .venv/bin/python -m benchmarks $(if $(BENCH_JSON),--json '$(BENCH_JSON)') \
 		$(if $(SCALE),--scale '$(SCALE)') $(JOBS)
 

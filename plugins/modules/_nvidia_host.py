@@ -24,13 +24,16 @@ RETURN = r"""
 # Private.
 """
 
+from ..module_utils._core.payload import compile_each_file_once
 from ..module_utils._core.series import Series
-from ..module_utils._host.driver.module import nvidia_driver
-from ..module_utils._host.inspection.module import nvidia_gpu_info
-from ..module_utils._host.toolkit.module import nvidia_toolkit
 
 
 def answer_calls(series: Series) -> None:
+    compile_each_file_once()
+    from ..module_utils._host.driver.module import nvidia_driver
+    from ..module_utils._host.inspection.module import nvidia_gpu_info
+    from ..module_utils._host.toolkit.module import nvidia_toolkit
+
     next_driver, will_change = None, False
     for call in series.calls:
         if call["module"] == "nvidia_driver":
