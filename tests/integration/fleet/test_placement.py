@@ -87,9 +87,11 @@ def test_a_request_whose_vm_took_the_last_stock_is_sent_again_and_is_named_if_it
     own = clouds.lambda_ai.settings
     own.listing_delay, own.prices[H100["lambda"]] = 60, 1
     clouds.lambda_ai.after("create_vm", lambda _call: own.sold_out.add(H100["lambda"]))
+    clouds.lambda_ai.after("create_vm", lambda _call: clouds.lambda_ai.fail(None, status=403, times=None))
     clouds.lambda_ai.drop_reply("create_vm")
-    assert "may be billing" in clouds.place(wait_timeout=1, settle_timeout=2)["warnings"][0]
+    assert "may be billing" in clouds.place()["warnings"][0]
 
+    clouds.lambda_ai.clear_faults()
     [warning] = succeeded(clouds.place())["warnings"]
     assert ("on lambda" in warning, "it was given up" in warning, len(clouds.creates("lambda"))) == (True, True, 2)
 
