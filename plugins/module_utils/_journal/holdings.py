@@ -110,6 +110,8 @@ class Holding:
     address: str = ""
     # False for a pool without a mark, which only the journal can tie to a fleet.
     is_marked: bool = True
+    # Its mark cannot change, so after a fleet's rename only its record says whose it is.
+    is_mark_final: bool = False
     # The record of a request that may go to any of several providers has it.
     is_placed: bool = False
     # The keys under which the journal has seen it declared.

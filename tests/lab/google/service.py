@@ -145,6 +145,11 @@ class Google(CallLog):
             if update:
                 self._pools.update(pool, update).finish()
 
+    def delete_pool(self, name: str, cluster: str = CLUSTER) -> None:
+        """Delete a pool as someone else would."""
+        with self._lock:
+            self._pools.delete(self.clusters[cluster].pools[name]).finish()
+
     def add_reservation(
         self,
         name: str,

@@ -50,6 +50,8 @@ def joined(listed: Iterable[Holding], entries: Sequence[Entry]) -> list[Holding]
                 is_placed=recorded.is_placed,
                 end_date=recorded.end_date or seen.end_date,
             )
+        elif seen.is_mark_final and not recorded.ended:
+            found[_key(recorded)] = replace(seen, fleet=recorded.fleet)
     # What was cancelled on purpose, or never worked, neither bills nor stands in the way of a purchase.
     return [each for each in found.values() if each.bills or each.ended or each.kind not in (VM, RESERVATION, BLOCK)]
 

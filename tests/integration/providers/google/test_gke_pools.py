@@ -206,6 +206,23 @@ def test_a_renamed_fleet_keeps_its_reservation(pools, warm, google, tmp_path):
     assert (actions(pools({}, **renamed, purge=True)), list(google.reservations)) == (["delete", "cancel"], [])
 
 
+def test_a_renamed_fleets_reservation_that_lost_its_pool_is_named_and_purged(pools, ansible, google, tmp_path):
+    declared = {"gpu": {"machine_type": L4, "max_count": 1, "capacity_type": "reserved"}}
+    pools(declared, journal=str(tmp_path))
+    pools(declared, journal=str(tmp_path), fleet="science", fleet_moved_from="research")
+    [held] = google.reservations
+    google.delete_pool("gpu")
+    host = {"gke_location": REGION, "gke_node_pools": {}, "gpufleet_name": "science", "gpufleet_journal": str(tmp_path)}
+    inventory = {"gke_clusters": {"hosts": {"vision": host}}}
+
+    site = succeeded(ansible.playbook("gpufleet.core.site", inventory, "--tags", "capacity"))
+    audit = ansible.playbook("gpufleet.core.audit", inventory)
+
+    assert [held.id in run.output for run in (site, audit)] == [True, True]
+    succeeded(ansible.playbook("gpufleet.core.site", inventory, "--tags", "capacity", "-e", "gke_purge=true"))
+    assert list(google.reservations) == []
+
+
 def test_a_named_reservation_gives_the_zone_and_outlasts_the_pool(pool, google):
     held = google.add_reservation("team-l4", L4, zone=C)
     assert "Did you mean 'team-l4'" in pool(reservation_name="team-14")["msg"]

@@ -135,6 +135,9 @@ class Region:
         try:
             image = self.image(instance_type)
         except ServiceError as error:
+            # A passing fault says nothing of the image, and must not hand the purchase to a dearer fallback.
+            if error.transient:
+                raise
             # A launch begins with the same calls. Other Regions may have the image, and a stopped VM needs none.
             return f"the image {name} cannot be read. {str(error).rstrip('.')}"
         if "State" not in image:

@@ -66,7 +66,7 @@ class GkeSurveyor(Surveyor):
 
         found = [
             holding(RESERVATION, each.mark.fleet, each.mark.name, each.machine_type, each.count, each.count, 0)(
-                id=each.id
+                id=each.id, is_mark_final=True
             )
             for each in reservations
             if each.mark
