@@ -190,14 +190,8 @@ class Ansible:
             name: str(value) for name, value in {**self.environment, **(env or {})}.items() if value is not None
         }
         is_usual = all(variables.get(name) == self.environment.get(name) for name in WHICH_ANSIBLE)
-        job = Job(
-            command,
-            directory,
-            variables,
-            cwd,
-            echo,
-            self.forks if is_usual and cwd == system.REPOSITORY and not echo else None,
-        )
+        may_fork = is_usual and cwd == system.REPOSITORY and not echo
+        job = Job(command, directory, variables, cwd, echo, self.forks if may_fork else None)
         self._jobs.append(job)
         return job
 

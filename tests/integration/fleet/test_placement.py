@@ -96,6 +96,16 @@ def test_a_request_whose_vm_took_the_last_stock_is_sent_again_and_is_named_if_it
     assert ("on lambda" in warning, "it was given up" in warning, len(clouds.creates("lambda"))) == (True, True, 2)
 
 
+def test_a_run_that_times_out_on_a_lost_reply_says_that_it_may_be_billing(clouds):
+    clouds.lambda_ai.settings.listing_delay = 60
+    clouds.lambda_ai.drop_reply("create_vm")
+
+    ended = clouds.place(providers=["lambda"], wait_timeout=5, settle_timeout=60)
+
+    assert ("Timed out" in ended["msg"], "may be billing" in ended["warnings"][0]) == (True, True)
+    assert clouds.held() == ["lambda"]
+
+
 def test_new_terms_reach_the_name_at_a_provider_that_can_rename(clouds):
     succeeded(clouds.place(providers=["lambda"], expires_after="1s"))
     succeeded(clouds.place(providers=["lambda"], expires_after="7d", protected=True))

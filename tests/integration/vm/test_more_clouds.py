@@ -121,6 +121,17 @@ def test_a_vm_is_not_terminated_for_a_successor_that_could_not_boot_its_image(cl
 
 
 @on_each
+def test_a_passing_fault_in_reading_the_image_rents_no_fallback(clouds, provider):
+    books, image = clouds.books[provider], SUCCESSORS[provider][1]
+    candidates = {"gpus": None, "hardware_profile": [SMALL[provider], H100[provider]]}
+    # It outlasts the client's retries, and would be over by the fallback's turn.
+    clouds.logs[provider].fail(IMAGE_READS[provider][0], times=4)
+
+    assert ("msg" in clouds.on(provider, **candidates, **image), books.live_vms()) == (True, [])
+    assert succeeded(clouds.on(provider, **candidates, **image))["vm"]["hardware_profile"] == SMALL[provider]
+
+
+@on_each
 def test_no_image_is_looked_up_to_keep_or_to_remove_a_vm(clouds, provider):
     vm = succeeded(clouds.on(provider))["vm"]
     clouds.logs[provider].forget_calls()
