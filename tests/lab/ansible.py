@@ -23,8 +23,8 @@ from lab.web import Json
 
 # Additions to the lab's environment. None removes a variable.
 Overrides = Mapping[str, str | Path | None] | None
-# With any of these changed, a run has another Ansible or another copy of the collection.
-WHICH_ANSIBLE = ("PATH", "PYTHONPATH", "ANSIBLE_COLLECTIONS_PATH")
+# With either of these changed, a run has other libraries or another copy of the collection.
+WHICH_CODE = ("PYTHONPATH", "ANSIBLE_COLLECTIONS_PATH")
 
 
 class Target(Protocol):
@@ -189,7 +189,7 @@ class Ansible:
         variables = {
             name: str(value) for name, value in {**self.environment, **(env or {})}.items() if value is not None
         }
-        is_usual = all(variables.get(name) == self.environment.get(name) for name in WHICH_ANSIBLE)
+        is_usual = all(variables.get(name) == self.environment.get(name) for name in WHICH_CODE)
         may_fork = is_usual and cwd == system.REPOSITORY and not echo
         job = Job(command, directory, variables, cwd, echo, self.forks if may_fork else None)
         self._jobs.append(job)

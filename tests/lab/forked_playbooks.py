@@ -1,13 +1,13 @@
-"""Starts `ansible-playbook` from a server, for each environment that the tests use again and again."""
+"""Starts `ansible-playbook` from a server, for each Ansible and settings that the tests use again and again."""
 
 from __future__ import annotations
 
 import collections
 import json
 import select
+import shutil
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,6 +18,22 @@ from lab import playbook_server, system
 # Until then runs start as a user's do, so the tests go on covering that.
 RUNS_BEFORE_A_SERVER = 2
 SERVERS_KEPT = 8
+
+# What Ansible and Python read as they start. A run takes its other variables into the fork.
+SETTINGS = (
+    "ANSIBLE_",
+    "_ANSIBLE_",
+    "PYTHON",
+    "LAB_",
+    "HOME",
+    "LANG",
+    "LC_",
+    "NO_COLOR",
+    "PAGER",
+    "EDITOR",
+    "TMP",
+    "TZ",
+)
 
 Environment = frozenset[tuple[str, str]]
 
@@ -63,15 +79,17 @@ class ForkedPlaybooks:
         outputs: Sequence[IO[bytes]],
     ) -> Fork | None:
         """Return None if the run is to start by itself. `own` has the variables that differ for every run."""
-        key = frozenset(env.items())
+        program = str(shutil.which(command[0], path=env["PATH"]))
+        settings = {name: value for name, value in env.items() if name.startswith(SETTINGS)}
+        key = frozenset([*settings.items(), ("", program)])
         with self._turn:
             self._runs[key] += 1
             if self._runs[key] <= RUNS_BEFORE_A_SERVER:
                 return None
-            self._servers[key] = server = self._servers.pop(key, None) or _start_server(env)
+            self._servers[key] = server = self._servers.pop(key, None) or _start_server(Path(program), settings)
         replies, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            request = json.dumps([list(map(str, command)), own]).encode()
+            request = json.dumps([list(map(str, command)), {**env, **own}]).encode()
             socket.send_fds(server[1], [request], [each.fileno() for each in (theirs, *outputs)])
         return Fork(replies)
 
@@ -83,10 +101,10 @@ class ForkedPlaybooks:
             requests.close()
 
 
-def _start_server(env: Mapping[str, str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
+def _start_server(program: Path, env: Mapping[str, str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
     requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         # With -P, the lab's own ansible.py and the like stay off its path.
-        command = [sys.executable, "-P", playbook_server.__file__, str(theirs.fileno())]
+        command = [program.with_name("python"), "-P", playbook_server.__file__, str(theirs.fileno())]
         silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         return system.start(command, env=env, cwd=system.REPOSITORY, pass_fds=[theirs.fileno()], **silent), requests

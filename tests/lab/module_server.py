@@ -1,18 +1,21 @@
-"""Runs the modules that Ansible packs, each in a fork of a process that has third-party libraries loaded.
+"""Runs the modules that Ansible packs, each in a fork of a process that has imported that very payload.
 
-Nothing of Ansible or of the collection is loaded here, so a file that a payload lacks is still missed.
+Every payload has a process of its own, so a file that a payload lacks is still missed. SSH hosts run this file too.
 quick_start/sitecustomize.py is the client.
 """
 
 from __future__ import annotations
 
+import ast
 import atexit
+import binascii
 import contextlib
 import fcntl
 import gc
-import importlib
+import importlib.util
 import marshal
 import os
+import re
 import select
 import signal
 import socket
@@ -20,11 +23,22 @@ import sys
 import threading
 import traceback
 import types
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NoReturn
 
-LIBRARIES = ("boto3", "kubernetes", "kubernetes.dynamic", "azure.identity", "azure.mgmt.core", "yaml")
+PLUGINS = "ansible_collections.gpufleet.core.plugins"
+ZIP_IN_BASE64 = b"UEsDB"
+MODULE_NAME = re.compile(rb"module_fqn='([\w.]+)'")
+LIBRARIES = (
+    *("boto3", "kubernetes", "kubernetes.dynamic", "azure.identity", "azure.mgmt.core", "yaml"),
+    *("google.auth.transport.requests", "google.oauth2.service_account"),
+)
 # What Ansible's own part of every payload imports.
-STANDARD_LIBRARY = ("ctypes", "grp", "pwd", "runpy", "shlex", "syslog", "zipfile", "argparse", "encodings.cp437")
+STANDARD_LIBRARY = (
+    *("argparse", "base64", "ctypes", "dataclasses", "datetime", "encodings.cp437", "grp", "hashlib", "json", "locale"),
+    *("logging", "pkgutil", "platform", "pwd", "runpy", "shlex", "subprocess", "syslog", "tempfile", "zipfile"),
+)
 NO_AWS_SETTINGS = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
 AWS_SERVICES = ("ec2", "eks", "pricing", "s3", "service-quotas", "sts")
 
@@ -47,33 +61,103 @@ def _read_aws_descriptions() -> None:
         boto3.Session(**keys).client(service)
 
 
-def _serve(listener: socket.socket) -> NoReturn:
-    """One fork for each connection. This process has no threads, so a fork inherits no held lock."""
-    load_libraries()
+def _serve(listener: socket.socket, directory: Path) -> NoReturn:
+    """Pass each client on to its payload's server. No server has threads, so a fork inherits no held lock."""
     for library in STANDARD_LIBRARY:
         importlib.import_module(library)
     # Otherwise each fork's first collection touches, and so copies, all that is loaded.
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    servers: dict[int, socket.socket] = {}
     while True:
-        with listener.accept()[0] as connection:
-            if not os.fork():
-                try:
-                    listener.close()
-                    _stand_in_for(connection)
-                finally:
-                    os._exit(1)
+        with listener.accept()[0] as client:
+            # A client that was killed has sent nothing.
+            request, descriptors, _flags, _address = socket.recv_fds(client, 1 << 18, 5)
+            if request:
+                script = _read(descriptors[-1])
+                start = script.index(ZIP_IN_BASE64)
+                payload = script[start : script.index(script[start - 1], start)]
+                if (key := hash(payload)) not in servers:
+                    servers[key], theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+                    with theirs, _in_fork() as is_fork:
+                        if is_fork:
+                            for each in (listener, client, *servers.values()):
+                                each.close()
+                            _close(descriptors)
+                            _load_payload(payload, MODULE_NAME.findall(script)[0].decode(), directory / f"{key}.zip")
+                            _serve_payload(theirs)
+                socket.send_fds(servers[key], [request], [client.fileno(), *descriptors])
+            _close(descriptors)
 
 
-def _stand_in_for(client: socket.socket) -> None:
+def _load_payload(payload: bytes, module: str, path: Path) -> None:
+    """Import what the module does, from its own payload. If that fails, so will each run, which then shows why."""
+    path.write_bytes(binascii.a2b_base64(payload))
+    sys.path.insert(0, str(path))
+    with contextlib.suppress(Exception):
+        # Not the module itself, which may do its work as it is imported.
+        spec = importlib.util.find_spec(module)
+        statements = ast.parse(spec.loader.get_source(module)).body
+        imports = ast.Module([each for each in statements if isinstance(each, ast.Import | ast.ImportFrom)], [])
+        exec(compile(imports, spec.origin, "exec"), {"__package__": spec.parent})
+        if module == f"{PLUGINS}.modules._on_controller":
+            _load_collection()
+        importlib.import_module("ansible.module_utils._internal._ansiballz._loader")  # from ansible-core 2.19 on
+    gc.freeze()
+
+
+def _load_collection() -> None:
+    """_on_controller takes the other modules from the checkout, and not from its payload."""
+    plugins = Path(__file__).resolve().parents[2] / "plugins"
+    for name in ("modules", "module_utils", "module_utils._core"):
+        sys.modules[f"{PLUGINS}.{name}"].__path__.append(str(plugins.joinpath(*name.split("."))))
+    for name in {path.stem for path in plugins.glob("modules/*.py")} - {"_on_controller"}:
+        importlib.import_module(f"{PLUGINS}.modules.{name}")
+
+
+def _serve_payload(requests: socket.socket) -> None:
+    """Fork for each request, until the main server ends."""
+    while (received := socket.recv_fds(requests, 1 << 18, 6))[0]:
+        request, descriptors, _flags, _address = received
+        with _in_fork() as is_fork:
+            if is_fork:
+                requests.close()
+                _stand_in_for(request, *descriptors)
+        _close(descriptors)
+
+
+@contextlib.contextmanager
+def _in_fork() -> Iterator[bool]:
+    """Run the block here and in a fork, which ends with it."""
+    is_fork = not os.fork()
+    try:
+        yield is_fork
+    finally:
+        if is_fork:
+            os._exit(1)
+
+
+def _close(descriptors: Iterable[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+def _read(descriptor: int) -> bytes:
+    return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+
+
+def _stand_in_for(request: bytes, client: int, *descriptors: int) -> None:
     """Take on the client's files and surroundings, run its script, and tell it the exit status."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setsid()
-    request, (*standard, lifeline), _flags, _address = socket.recv_fds(client, 1 << 18, 4)
+    *standard, lifeline, script = descriptors
     arguments, environment, directory, umask = marshal.loads(request)
+    source = _read(script)
     for number, descriptor in enumerate(standard):
         os.dup2(descriptor, number)
-        os.close(descriptor)
+    _close([*standard, script])
+    for descriptor in (client, lifeline):
+        os.set_inheritable(descriptor, False)
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(directory)
@@ -85,24 +169,22 @@ def _stand_in_for(client: socket.socket) -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     if select.select([lifeline], [], [], 0)[0]:
         return
-    client.send(b"%d" % os.getpid())
-    status = _run_script(arguments)
+    os.write(client, b"%d" % os.getpid())
+    status = _run_script(source, arguments)
     # What a module leaves running on purpose outlives it.
     fcntl.fcntl(lifeline, fcntl.F_SETFL, 0)
     # Ansible reads until these close, and a process of this size takes a while to end.
     os.closerange(0, 3)
-    client.send(b"%d" % status)
+    os.write(client, b"%d" % status)
 
 
-def _run_script(arguments: list[str]) -> int:
+def _run_script(source: bytes, arguments: list[str]) -> int:
     """Do what `python` does with these arguments, which are one file or none."""
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = arguments[0] if arguments else "<stdin>"
     sys.argv = arguments or [""]
     status = 0
     try:
-        with open(arguments[0] if arguments else 0, "rb", closefd=bool(arguments)) as script:
-            source = script.read()
         exec(compile(source, main.__file__, "exec", dont_inherit=True), vars(main))
     except SystemExit as end:
         if isinstance(end.code, int | None):
@@ -122,4 +204,6 @@ def _run_script(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    if "--libraries" in sys.argv:
+        load_libraries()
+    _serve(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]))

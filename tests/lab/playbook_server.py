@@ -1,6 +1,6 @@
 """Runs `ansible-playbook` in a fork of a process that has Ansible and the collection loaded.
 
-Ansible reads its settings as it is imported, so a server takes only runs with the very environment that it has itself.
+Ansible reads its settings as it is imported, so a server takes only runs with the very settings that it has itself.
 lab/forked_playbooks.py is the client.
 """
 
@@ -20,6 +20,10 @@ import tempfile
 
 PR_SET_PDEATHSIG = 1
 STEPS = ("_roles.steps", "_playbook.begin", "_playbook.finish", "_playbook.offers", "_playbook.terraform")
+PLUGINS = {
+    "action": [*(f"gpufleet.core.{name}" for name in ("_playbook", "_role", "_run")), "ansible.builtin.reboot"],
+    "lookup": ["gpufleet.core.setting", "gpufleet.core._next", "ansible.builtin.env", "ansible.builtin.vars"],
+}
 
 
 def load() -> None:
@@ -29,8 +33,13 @@ def load() -> None:
 
     loader.init_plugin_loader()
     ansible.cli.init_plugin_loader = lambda _paths: None
-    for plugins in (loader.connection_loader, loader.shell_loader, loader.become_loader):
-        list(plugins.all(class_only=True))
+    for kind in ("connection", "shell", "become", "callback", "inventory", "strategy", "vars", "cache"):
+        list(getattr(loader, f"{kind}_loader").all(class_only=True))
+    for kind, names in PLUGINS.items():
+        for name in names:
+            getattr(loader, f"{kind}_loader").get(name, class_only=True)
+    for plugins in (loader.filter_loader, loader.test_loader):
+        list(plugins.all())
     for name in STEPS:
         importlib.import_module(f"ansible_collections.gpufleet.core.plugins.plugin_utils.{name}")
     # Otherwise each fork's first collection touches, and so copies, all that is loaded.

@@ -1,6 +1,6 @@
 """Spares the tests what Ansible and Python would do again for every task. Benchmarks and the demo run without it.
 
-A module is packed once, its files are compiled once, and on the controller it starts with its libraries loaded.
+A module is packed once, its files are compiled once, and it starts with them and its libraries loaded.
 What runs is still the payload that Ansible packed.
 """
 
@@ -49,15 +49,32 @@ def serving_modules(python: Path) -> Iterator[dict[str, str]]:
     """Start a module server for a virtual environment's Python, and yield the variables that lead to it."""
     with contextlib.ExitStack() as stack:
         # A socket's path must be short.
-        address = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='lab-modules-', dir='/tmp'))}/socket"
+        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="lab-modules-", dir="/tmp"))
+        address = f"{directory}/socket"
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             listener.bind(address)
             listener.listen(128)
             # With -P, the lab's own ansible.py and the like stay off the modules' path.
-            command = [python, "-P", module_server.__file__, str(listener.fileno())]
+            command = [python, "-P", module_server.__file__, str(listener.fileno()), directory, "--libraries"]
             environment = _for_python() | module_server.NO_AWS_SETTINGS | {"LANG": "C.UTF-8"}
             stack.enter_context(system.running(command, env=environment, pass_fds=[listener.fileno()], grace=0))
         yield {"LAB_MODULE_SERVER": address, "LAB_MODULE_SERVER_PREFIX": str(python.parents[1])}
+
+
+def host_files(python: str) -> dict[str, str]:
+    """What gives an SSH host the aids. `python` is the name of its Python's directory in /etc."""
+    units = "etc/systemd/system"
+    return {
+        f"etc/{python}/sitecustomize.py": (START / "sitecustomize.py").read_text(),
+        "usr/local/lib/lab/module_server.py": Path(module_server.__file__).read_text(),
+        f"{units}/ssh.service.d/quick.conf": "[Unit]\nWants=lab-modules.socket\nAfter=lab-modules.socket\n",
+        # The server is root's. Another user's module cannot connect, and so starts by itself.
+        f"{units}/lab-modules.socket": "[Socket]\nListenSequentialPacket=/run/lab-modules/socket\nSocketMode=0600\n",
+        f"{units}/lab-modules.service": (
+            "[Service]\nEnvironment=LANG=C.UTF-8\n"
+            "ExecStart=/usr/bin/python3 -P /usr/local/lib/lab/module_server.py 3 /run/lab-modules\n"
+        ),
+    }
 
 
 def _for_python() -> dict[str, str]:

@@ -13,11 +13,13 @@ MODULE = """\
 import os, pathlib, sys, time
 from ansible.module_utils import basic
 
-module = basic.AnsibleModule({"pid_file": {}})
+module = basic.AnsibleModule({"pid_file": {}, "imports": {"default": "os"}})
+__import__(module.params["imports"])
 if module.params["pid_file"]:
     pathlib.Path(module.params["pid_file"]).write_text(str(os.getpid()))
     time.sleep(600)
-module.exit_json(preloaded="boto3" in sys.modules, basic=basic.__file__, mark=os.environ["MARK"])
+about = {"preloaded": "boto3" in sys.modules, "served": "module_server" in str(sys.orig_argv), "user": os.getuid()}
+module.exit_json(**about, basic=basic.__file__, mark=os.environ["MARK"])
 """
 
 
@@ -39,7 +41,24 @@ def test_the_packed_payload_runs_in_the_server_with_the_tasks_environment(start)
     result = start().wait().result
 
     assert (result["preloaded"], result["mark"]) == (True, "the task's")
-    assert "_payload.zip/" in result["basic"]
+    assert ".zip/" in result["basic"]
+
+
+def test_on_a_host_only_roots_modules_are_served_and_a_file_that_is_not_packed_is_missed(ansible, host_lab, tmp_path):
+    (tmp_path / "probe.py").write_text(MODULE)
+    host = host_lab.add("quick")
+    tasks = [{"probe": {}, "environment": {"MARK": name}, "become": name == "root"} for name in ("root", "admin")]
+    tasks.append({"probe": {"imports": "ansible.module_utils.urls"}, "become": True})
+    inventory = {"all": {"hosts": {host.name: host.variables}}}
+    settings = {"ANSIBLE_LIBRARY": tmp_path, "LAB_PACKED_MODULES": tmp_path}
+    try:
+        run = ansible.playbook([{"hosts": "all", "gather_facts": False, "tasks": tasks}], inventory, env=settings)
+    finally:
+        host_lab.remove(host)
+
+    seen = [(task["result"]["mark"], task["result"]["user"], task["result"]["served"]) for task in run.tasks[:2]]
+    assert seen == [("root", 0, True), ("admin", 1000, False)]
+    assert "No module named 'ansible.module_utils.urls'" in run.output
 
 
 def test_the_oldest_ansible_has_a_server_of_its_own(start, old_ansible):

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from .. import cuda, system
+from .. import cuda, quick, system
 from ..commands import FILES, run, write_tree
 from ..system import LabError, wait_until
 from .image import USER, own_files
@@ -19,7 +19,6 @@ from .image import USER, own_files
 BRIDGE = "lab0"
 GATEWAY = "10.77.0.1"
 REBOOT_STATUS = 133
-QUICK_START = Path(__file__).parents[1] / "quick_start" / "sitecustomize.py"
 
 
 class Host:
@@ -119,7 +118,7 @@ class Host:
         if compiled_code:
             self._binds.append(f"--bind={compiled_code}:/run/lab-compiled")
             [python] = (self._root / "etc").glob("python3.*")
-            files = {**files, f"etc/{python.name}/sitecustomize.py": QUICK_START.read_text()}
+            files = {**files, **quick.host_files(python.name)}
             # An empty file masks one. None has work in a container, and each package's reload starts them all.
             generators = (self._root / "usr/lib/systemd/system-generators").iterdir()
             files |= {f"etc/systemd/system-generators/{each.name}": "" for each in generators}

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
-# Where an SSH host has the cache, since a login there brings no environment.
+# Where an SSH host has the cache and the module server, since a login there brings no environment.
 ON_HOSTS = "/run/lab-compiled"
+SERVER_ON_HOSTS = "/run/lab-modules/socket"
 
 
 def kept(directory: str, source: bytes, make: Callable[[], Any]) -> Any:
@@ -44,14 +45,20 @@ def kept(directory: str, source: bytes, make: Callable[[], Any]) -> Any:
 
 def keep_payloads_compiled(directory: str) -> None:
     """Python compiles each file of a zip twice in every process that imports it, and keeps nothing."""
-    compile_source = zipimport._compile_source
+    compile_source, find = zipimport._compile_source, zipimport._get_module_code
+    found: dict[tuple[str, str], Any] = {}
 
     def compile_once(pathname: str, source: bytes) -> CodeType:
         code = kept(directory, source, lambda: compile_source(pathname, source))
         _imp._fix_co_filename(code, pathname)
         return code
 
-    zipimport._compile_source = compile_once
+    def find_once(importer: zipimport.zipimporter, name: str) -> Any:
+        if (key := (importer.archive, name)) not in found:
+            found[key] = find(importer, name)
+        return found[key]
+
+    zipimport._compile_source, zipimport._get_module_code = compile_once, find_once
 
 
 def keep_ansibles_reading(directory: str) -> None:
@@ -95,17 +102,32 @@ def is_packed_module() -> bool:
     return len(arguments) == 1 and os.path.basename(arguments[0]).startswith("AnsiballZ_")
 
 
+def keep_input() -> int:
+    """Put the input into a file, which can be read more than once."""
+    copy = os.memfd_create("script")
+    while chunk := os.read(0, 1 << 20):
+        os.write(copy, chunk)
+    os.lseek(copy, 0, os.SEEK_SET)
+    return os.dup2(copy, 0)
+
+
 def hand_over(server: str) -> None:
     """Have lab.module_server run what this process was to run, and end as that does. Without a server, return."""
     import _signal
     import _socket
 
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    if not os.access(server, os.W_OK):
+        return
+    script = os.open(sys.argv[0], os.O_RDONLY) if sys.argv[0] else keep_input()
+    # Python may be given other scripts on its input.
+    if b"_ansiballz_main" not in os.pread(script, 1 << 12, 0):
+        return
     # Nothing is ever written to this pipe. It closes when this process dies, and that kills the fork.
     lifeline, _held = os.pipe()
     umask = os.umask(0)
     os.umask(umask)
-    descriptors = b"".join(each.to_bytes(4, sys.byteorder) for each in (0, 1, 2, lifeline))
+    descriptors = b"".join(each.to_bytes(4, sys.byteorder) for each in (0, 1, 2, lifeline, script))
     try:
         request = marshal.dumps((sys.orig_argv[1:], dict(os.environ), os.getcwd(), umask))
         connection.connect(server)
@@ -123,12 +145,12 @@ def hand_over(server: str) -> None:
 gc.set_threshold(100_000, 50, 100)
 atexit.register(gc.freeze)
 # Another Python, or another path, has other libraries than the server.
-if (
-    os.environ.get("LAB_MODULE_SERVER_PREFIX") == sys.prefix
-    and os.environ.get("PYTHONPATH") == os.path.dirname(__file__)
-    and is_packed_module()
-):
-    hand_over(os.environ["LAB_MODULE_SERVER"])
+if is_packed_module():
+    place = sys.prefix, os.environ.get("PYTHONPATH")
+    if place == (os.environ.get("LAB_MODULE_SERVER_PREFIX"), os.path.dirname(__file__)):
+        hand_over(os.environ["LAB_MODULE_SERVER"])
+    elif place == ("/usr", None):
+        hand_over(SERVER_ON_HOSTS)
 if os.path.isdir(compiled := os.environ.get("LAB_COMPILED_CODE", ON_HOSTS)):
     keep_payloads_compiled(compiled)
     is_controller = sys.argv[0].endswith(("/ansible-playbook", "/playbook_server.py"))

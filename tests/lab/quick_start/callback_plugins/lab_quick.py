@@ -21,7 +21,7 @@ class CallbackModule(CallbackBase):
     def __init__(self) -> None:
         super().__init__()
         # Looking for results a thousand times a second takes a tenth of a core from the other labs.
-        constants.DEFAULT_INTERNAL_POLL_INTERVAL = 0.01
+        constants.DEFAULT_INTERNAL_POLL_INTERVAL = 0.025
         if _runs_the_checkout():
             with contextlib.suppress(FileExistsError):
                 Path(constants.DEFAULT_LOCAL_TMP, "ansiballz_cache").symlink_to(_packed_modules())
