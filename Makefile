@@ -24,10 +24,10 @@ demo: $(TOOLS) system-packages ## Plan, build, rerun and tear down a fleet in th
 lab: $(TOOLS) system-packages ## Open a shell in a running lab, or run CMD='...' there
 	@$(LAB) shell $(if $(CMD),-- sh -c "$$CMD")
 
-# The lab's tests take one job throughout, and the rest follow each other in the second. Make would put off
+# The lab's tests take one job throughout, and the rest share the other two. Make would put off
 # a target whose packages it had yet to look at.
 test: $(TOOLS) test-packages ## Run everything that CI runs
-	@$(LAB).turn $(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync=target \
+	@$(LAB).turn $(MAKE) --no-print-directory --jobs=3 --keep-going --output-sync=target \
 		--assume-old=system-packages --assume-old=test-packages integration check molecule lint lint-docs sanity
 
 test-slow: $(TOOLS) test-packages ## Run the whole crash matrix and the long draw of plans, and build and boot Debian's real driver
@@ -48,7 +48,9 @@ types: $(TOOLS) ## Run mypy on plugins/
 	.venv/bin/mypy
 
 lint: $(TOOLS) ## Run ansible-lint
-	.venv/bin/ansible-lint --offline --profile production site.yml galaxy.yml meta playbooks roles molecule inventories awx/playbooks
+	@mkdir -p .venv/compiled
+	PYTHONPATH='$(CURDIR)/tests/lab/quick_start' LAB_COMPILED_CODE='$(CURDIR)/.venv/compiled' \
+		.venv/bin/ansible-lint --offline --profile production site.yml galaxy.yml meta playbooks roles molecule inventories awx/playbooks
 
 lint-docs: $(TOOLS) ## Run antsibull-docs on what ansible-doc shows
 	.venv/bin/python tools/lint_docs.py

@@ -16,6 +16,8 @@ HEAVY_FIXTURES = ("real_lab", "other_cluster", "azurite")
 
 def pytest_configure(config):
     """With `-n`, this process holds the machine's lock for all its workers, each of which has a lab of its own."""
+    # The stand-ins load hundreds of megabytes that stay, which the collector would scan again and again.
+    gc.set_threshold(100_000, 50, 100)
     if config.getoption("numprocesses"):
         from lab.system import machine_lock
 
@@ -62,8 +64,6 @@ def test_data():
 
 @pytest.fixture(scope="session")
 def lab(request):
-    # The stand-ins load hundreds of megabytes that stay, which the collector would scan again and again.
-    gc.set_threshold(100_000, 50, 100)
     from lab import controllers, nodes
     from lab.fleet import Lab, why_no_hosts
     from lab.lyceum import cli

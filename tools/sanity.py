@@ -13,6 +13,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PROGRAMS = Path(sys.executable).parent
+STORE = Path.home() / ".ansible" / "test"
 
 # Installs the pip that ansible-test asks for from the package index, using the pip that comes with Python.
 BOOTSTRAP = """\
@@ -31,7 +32,7 @@ def pip_bootstrap() -> Iterator[None]:
     """Lend ansible-test a bootstrap script unless it has one, so that it needs no host but the package index."""
     source = (importlib.resources.files("ansible_test") / "_internal" / "python_requirements.py").read_text()
     version = re.findall(r"pip='([\d.]+)'", source)[0]
-    script = Path.home() / ".ansible" / "test" / "cache" / f"get_pip_{version.replace('.', '_')}.py"
+    script = STORE / "cache" / f"get_pip_{version.replace('.', '_')}.py"
     if script.exists():
         yield
         return
@@ -41,6 +42,19 @@ def pip_bootstrap() -> Iterator[None]:
         yield
     finally:
         script.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def quick_start() -> Iterator[None]:
+    """Lend sanity_start.py to ansible-test's virtual environments. It passes them none of our variables."""
+    source = Path(__file__).with_name("sanity_start.py")
+    # The text itself, so that one which a killed run leaves behind needs no checkout.
+    line = f"import sys; exec({source.read_text()!r}, {{}})\n"
+    with contextlib.ExitStack() as stack:
+        for packages in STORE.glob("venv/sanity*/*/*/lib/python*/site-packages"):
+            (hook := packages / "gpufleet_sanity.pth").write_text(line)
+            stack.callback(hook.unlink, missing_ok=True)
+        yield
 
 
 def install(directory: Path) -> Path:
@@ -55,7 +69,10 @@ def main() -> int:
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     with tempfile.TemporaryDirectory(prefix="gpufleet-sanity-") as directory, pip_bootstrap():
         command = [PROGRAMS / "ansible-test", "sanity", "--local", "--python", python, *sys.argv[1:]]
-        return subprocess.run(command, cwd=install(Path(directory)), check=False).returncode
+        collection = install(Path(directory))
+        subprocess.run([*command, "--prime-venvs"], cwd=collection, check=True)
+        with quick_start():
+            return subprocess.run(command, cwd=collection, check=False).returncode
 
 
 if __name__ == "__main__":

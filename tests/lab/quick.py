@@ -7,6 +7,7 @@ What runs is still the payload that Ansible packed.
 from __future__ import annotations
 
 import contextlib
+import os
 import socket
 import sys
 import tempfile
@@ -19,7 +20,7 @@ START = Path(__file__).with_name("quick_start")
 # All that `aids` sets but pipelining, which is Ansible's own setting.
 VARIABLES = (
     *("PYTHONPATH", "ANSIBLE_CALLBACK_PLUGINS", "LAB_COMPILED_CODE", "LAB_PACKED_MODULES"),
-    *("LAB_MODULE_SERVER", "LAB_MODULE_SERVER_PREFIX"),
+    *("LAB_MODULE_SERVER", "LAB_MODULE_SERVER_PREFIX", "SSL_CERT_FILE", "GOGC"),
 )
 
 
@@ -36,10 +37,13 @@ def aids() -> Iterator[dict[str, str]]:
     """Yield the environment in which Ansible is quick."""
     with serving_modules(Path(sys.executable)) as server:
         yield {
-            **_for_python(),
+            **for_python(compiled_code()),
             **server,
             "ANSIBLE_CALLBACK_PLUGINS": str(START / "callback_plugins"),
             "ANSIBLE_PIPELINING": "true",
+            # Every HTTPS client would read the public authorities, none of which signs for the lab.
+            "SSL_CERT_FILE": os.devnull,
+            "GOGC": "400",  # Helm
             "LAB_PACKED_MODULES": str(system.turn_directory() / "packed"),
         }
 
@@ -56,7 +60,7 @@ def serving_modules(python: Path) -> Iterator[dict[str, str]]:
             listener.listen(128)
             # With -P, the lab's own ansible.py and the like stay off the modules' path.
             command = [python, "-P", module_server.__file__, str(listener.fileno()), directory, "--libraries"]
-            environment = _for_python() | module_server.NO_AWS_SETTINGS | {"LANG": "C.UTF-8"}
+            environment = for_python(compiled_code()) | module_server.NO_AWS_SETTINGS | {"LANG": "C.UTF-8"}
             stack.enter_context(system.running(command, env=environment, pass_fds=[listener.fileno()], grace=0))
         yield {"LAB_MODULE_SERVER": address, "LAB_MODULE_SERVER_PREFIX": str(python.parents[1])}
 
@@ -68,6 +72,8 @@ def host_files(python: str) -> dict[str, str]:
         f"etc/{python}/sitecustomize.py": (START / "sitecustomize.py").read_text(),
         "usr/local/lib/lab/module_server.py": Path(module_server.__file__).read_text(),
         f"{units}/ssh.service.d/quick.conf": "[Unit]\nWants=lab-modules.socket\nAfter=lab-modules.socket\n",
+        # Debian's asks each package for its questions, in Perl.
+        "etc/apt/apt.conf.d/70debconf": "",
         # The server is root's. Another user's module cannot connect, and so starts by itself.
         f"{units}/lab-modules.socket": "[Socket]\nListenSequentialPacket=/run/lab-modules/socket\nSocketMode=0600\n",
         f"{units}/lab-modules.service": (
@@ -77,5 +83,6 @@ def host_files(python: str) -> dict[str, str]:
     }
 
 
-def _for_python() -> dict[str, str]:
-    return {"PYTHONPATH": str(START), "LAB_COMPILED_CODE": str(compiled_code())}
+def for_python(cache: Path) -> dict[str, str]:
+    """The environment in which Python keeps in `cache` what it would compile again. It needs no lab."""
+    return {"PYTHONPATH": str(START), "LAB_COMPILED_CODE": str(cache)}

@@ -121,6 +121,7 @@ class ControlPlane:
             authorization_mode="Node,RBAC",
             enable_admission_plugins="NodeRestriction",
             allow_privileged="true",
+            enable_priority_and_fairness="false",
             service_account_key_file=self._server_pem,
             service_account_signing_key_file=self._server_pem,
             service_account_issuer="https://kubernetes.default.svc",

@@ -21,6 +21,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils._providers.azure.poo
 from ansible_collections.gpufleet.core.plugins.plugin_utils._inventory.providers import provider_of
 from ansible_collections.gpufleet.core.plugins.plugin_utils._settings.variables import VARIABLES
 from inventory_forms import ENTRIES, edited, meaning, places
+from lab import quick
 
 EXAMPLES = sorted(path.stem for path in manual.EXAMPLES.glob("*.yml"))
 # What the examples leave out, so that every kind of value is varied.
@@ -235,7 +236,7 @@ POOL = {"protected": True, "gpu_limit": 8, "instance_categories": ["g", "p"]}
 
 
 @pytest.fixture
-def check(tmp_path):
+def check(tmp_path, tmp_path_factory):
     """Runs the playbooks' check, or another play that connects to nothing, in real Ansible."""
 
     def run(sources, *arguments, play=PLAY):
@@ -250,6 +251,7 @@ def check(tmp_path):
             "LANG": "C.UTF-8",
             "ANSIBLE_COLLECTIONS_PATH": str(manual.ROOT / "collections"),
             "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true",
+            **quick.for_python(tmp_path_factory.getbasetemp()),
         }
         command = [Path(sys.executable).with_name("ansible-playbook"), "play.yml", *arguments]
         command += [f"--inventory={name}" for name in sources]
