@@ -28,7 +28,10 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Workers take the long tests first, so that they end together."""
+    """Workers take the long tests early, so that they end together.
+
+    First come those that need no lab. They mostly wait, which leaves the cores to the linters.
+    """
     if not hasattr(config, "workerinput"):
         return
     for item in items:
@@ -40,7 +43,7 @@ def pytest_collection_modifyitems(config, items):
 
     def shortness(item):
         alone = not item.get_closest_marker("xdist_group")
-        return alone, *(name not in item.fixturenames for name in ("host_lab", "ansible", "lab"))
+        return "lab" in item.fixturenames, alone, *(name not in item.fixturenames for name in ("host_lab", "ansible"))
 
     items.sort(key=shortness)
 
@@ -172,10 +175,12 @@ def real_lab(lab):
 @pytest.fixture
 def real_cluster(lab, real_lab):
     """A cluster outside any cloud, whose nodes are real kubelets that run real containers."""
+    real_lab.wake()
     real_lab.grant_admin()
     yield real_lab
     lab.ansible.reset()
     real_lab.reset()
+    real_lab.rest()
 
 
 @pytest.fixture(scope="session")
@@ -240,4 +245,4 @@ def use_cluster(request, lab, name):
     yield cluster
     lab.ansible.reset()  # a run that is still going must not write into the next test's cluster
     cluster.reset()
-    cluster.in_use.clear()
+    cluster.rest()

@@ -82,12 +82,14 @@ class Lab:
     def __exit__(self, *_error: object) -> None:
         with self._stack:
             self.ansible.reset()
+            for cluster in self._clusters.values():
+                cluster.wake()
 
     def cluster(self, name: str = CLUSTER) -> Cluster:
         if name not in self._clusters:
             self._clusters[name] = self._stack.enter_context(Cluster(name, self.directory / name, self.aws))
         self._clusters[name].register()
-        self._clusters[name].in_use.set()
+        self._clusters[name].wake()
         return self._clusters[name]
 
     def add_aks_cluster(self, inventory: Path) -> Cluster:

@@ -16,7 +16,7 @@ from typing import IO
 from lab import playbook_server, system
 
 # Until then runs start as a user's do, so the tests go on covering that.
-RUNS_BEFORE_A_SERVER = 2
+RUNS_BEFORE_A_SERVER = 1
 SERVERS_KEPT = 8
 
 # What Ansible and Python read as they start. A run takes its other variables into the fork.

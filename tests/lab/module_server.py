@@ -1,7 +1,7 @@
 """Runs the modules that Ansible packs, each in a fork of a process that has imported that very payload.
 
-Every payload has a process of its own, so a file that a payload lacks is still missed. SSH hosts run this file too.
-quick_start/sitecustomize.py is the client.
+Every payload has a process of its own, so a file that a payload lacks is still missed. SSH hosts run this file too,
+also for dnf. quick_start/sitecustomize.py is the client.
 """
 
 from __future__ import annotations
@@ -75,35 +75,49 @@ def _serve(listener: socket.socket, directory: Path) -> NoReturn:
             request, descriptors, _flags, _address = socket.recv_fds(client, 1 << 18, 5)
             if request:
                 script = _read(descriptors[-1])
-                start = script.index(ZIP_IN_BASE64)
-                payload = script[start : script.index(script[start - 1], start)]
-                if (key := hash(payload)) not in servers:
+                if (key := hash(_payload_in(script))) not in servers:
                     servers[key], theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
                     with theirs, _in_fork() as is_fork:
                         if is_fork:
                             for each in (listener, client, *servers.values()):
                                 each.close()
                             _close(descriptors)
-                            _load_payload(payload, MODULE_NAME.findall(script)[0].decode(), directory / f"{key}.zip")
+                            _load(script, directory / f"{key}.zip")
                             _serve_payload(theirs)
                 socket.send_fds(servers[key], [request], [client.fileno(), *descriptors])
             _close(descriptors)
 
 
-def _load_payload(payload: bytes, module: str, path: Path) -> None:
-    """Import what the module does, from its own payload. If that fails, so will each run, which then shows why."""
-    path.write_bytes(binascii.a2b_base64(payload))
-    sys.path.insert(0, str(path))
+def _payload_in(script: bytes) -> bytes:
+    """A packed module's zip, without the arguments that differ from run to run. Another program is taken whole."""
+    start = script.find(ZIP_IN_BASE64)
+    return script if start < 0 else script[start : script.index(script[start - 1], start)]
+
+
+def _load(script: bytes, zip_file: Path) -> None:
+    """Import what the script will. If that fails, so will each run, which then shows why."""
     with contextlib.suppress(Exception):
-        # Not the module itself, which may do its work as it is imported.
-        spec = importlib.util.find_spec(module)
-        statements = ast.parse(spec.loader.get_source(module)).body
-        imports = ast.Module([each for each in statements if isinstance(each, ast.Import | ast.ImportFrom)], [])
-        exec(compile(imports, spec.origin, "exec"), {"__package__": spec.parent})
-        if module == f"{PLUGINS}.modules._on_controller":
-            _load_collection()
-        importlib.import_module("ansible.module_utils._internal._ansiballz._loader")  # from ansible-core 2.19 on
+        if found := MODULE_NAME.search(script):
+            zip_file.write_bytes(binascii.a2b_base64(_payload_in(script)))
+            sys.path.insert(0, str(zip_file))
+            _load_module(found[1].decode())
+        else:
+            _run_imports(script, package="")
     gc.freeze()
+
+
+def _load_module(name: str) -> None:
+    spec = importlib.util.find_spec(name)
+    _run_imports(spec.loader.get_source(name), spec.parent)
+    if name == f"{PLUGINS}.modules._on_controller":
+        _load_collection()
+    importlib.import_module("ansible.module_utils._internal._ansiballz._loader")  # from ansible-core 2.19 on
+
+
+def _run_imports(source: str | bytes, package: str) -> None:
+    """The rest of the source may do the program's work."""
+    imports = [each for each in ast.parse(source).body if isinstance(each, ast.Import | ast.ImportFrom)]
+    exec(compile(ast.Module(imports, []), "<imports>", "exec"), {"__package__": package})
 
 
 def _load_collection() -> None:
@@ -179,7 +193,7 @@ def _stand_in_for(request: bytes, client: int, *descriptors: int) -> None:
 
 
 def _run_script(source: bytes, arguments: list[str]) -> int:
-    """Do what `python` does with these arguments, which are one file or none."""
+    """Do what `python` does with these arguments, which are none, or a file and its own."""
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = arguments[0] if arguments else "<stdin>"
     sys.argv = arguments or [""]

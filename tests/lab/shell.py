@@ -64,7 +64,9 @@ def _write_addresses(lab: Lab, inventory: Path, vm_hosts: VmHosts | None) -> Pat
 def run_scenarios(lab: Lab, inventory: Path, names: list[str], why_no_hosts: str | None) -> int:
     """Run the named Molecule scenarios, or all, and stop at the first that fails."""
     scenarios = system.REPOSITORY / "molecule"
-    for name in names or sorted(path.parent.name for path in scenarios.glob("*/molecule.yml")):
+    every = sorted(path.parent.name for path in scenarios.glob("*/molecule.yml"))
+    # The longest goes first, before the others have started control planes that would idle beside it.
+    for name in names or sorted(every, key=lambda name: name != "hosts"):
         plays = (scenarios / name / "converge.yml").read_text()
         # Plays that match no host would pass.
         if why_no_hosts and "gpu_hosts" in plays:

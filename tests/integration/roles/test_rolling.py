@@ -15,11 +15,6 @@ REBOOT = ("-e", "gpufleet_allow_reboot=true")
 
 
 @pytest.fixture
-def old_ansible():
-    return controllers.oldest(libraries=True)
-
-
-@pytest.fixture
 def bare_ansible():
     return controllers.oldest(libraries=False)
 
@@ -94,7 +89,6 @@ def test_a_bad_canary_stops_a_roll_of_five_and_a_rerun_finishes_it(ansible, clus
     shared = {"rolling_connection": {"kubeconfig": cluster.kubeconfig}, "rolling_batches": [1, "100%"]}
     members = {host.name: dict(host.variables) for host in hosts}
     inventory = {"gpu_hosts": {"hosts": members, "vars": host_lab.variables | shared}}
-    oldest = using(old_ansible, ansible)
     for host in hosts[:3]:
         host.run("mkdir -p /var/lib/kubelet/pods")
         cluster.add_node(host.name)
@@ -105,7 +99,7 @@ def test_a_bad_canary_stops_a_roll_of_five_and_a_rerun_finishes_it(ansible, clus
     # The canary takes the change and reboots, so only its validation can tell.
     members["gpu1"]["validate_host_gpu_count"] = 2
     untouched = [host.written() for host in others]
-    for env in (oldest, None):
+    for env in (old_ansible, None):
         stopped = ansible.playbook(PIN, inventory, *version(NEW), *REBOOT, env=env)
         assert (list(failures(stopped)), batches(stopped)[0]) == (["gpu1"], "gpu1"), stopped.output
         assert stopped.output.count("[gpu2, gpu3, gpu4, gpu5] Left untouched. The roll stopped, because gpu1") == 1
@@ -114,7 +108,7 @@ def test_a_bad_canary_stops_a_roll_of_five_and_a_rerun_finishes_it(ansible, clus
         assert [host.written() for host in others] == untouched
 
     del members["gpu1"]["validate_host_gpu_count"]
-    finished = ansible.playbook("site.yml", inventory, *version(NEW), *REBOOT, env=oldest)
+    finished = ansible.playbook("site.yml", inventory, *version(NEW), *REBOOT, env=old_ansible)
     assert (finished.rc, batches(finished)) == (0, ["gpu1", "gpu2", "gpu3, gpu4, gpu5"]), finished.output
     assert ([loaded(host) for host in hosts], cordoned(cluster)) == ([NEW] * 5, ["gpu3"])
     assert not any(RECORD.lstrip("/") in host.written() for host in hosts)
@@ -139,7 +133,7 @@ def test_one_failure_in_a_batch_spares_its_neighbour_and_stops_the_next(
     assert "would uncordon node gpu3" in plan.output
     assert ([host.written() for host in hosts], cluster.writes()) == (untouched, [])
 
-    run = ansible.playbook(PIN, inventory, *version(NEW), *REBOOT, env=using(old_ansible, ansible))
+    run = ansible.playbook(PIN, inventory, *version(NEW), *REBOOT, env=old_ansible)
     assert "default/training on gpu1 (holds a GPU, and has no controller)" in failures(run)["gpu1"]
     assert "[gpu3] Left untouched. The roll stopped, because gpu1 failed" in run.stdout
     assert ([loaded(host) for host in hosts], cordoned(cluster)) == ([OLD, NEW, OLD], [])
@@ -208,7 +202,7 @@ def test_a_mistake_stops_pin_driver_before_it_connects(ansible, inventory, messa
 
 
 def test_site_builds_an_eks_pool_on_the_oldest_ansible(ansible, cluster_inventory, old_ansible):
-    run = ansible.playbook("site.yml", cluster_inventory, env=using(old_ansible, ansible))
+    run = ansible.playbook("site.yml", cluster_inventory, env=old_ansible)
 
     assert run.rc == 0, run.output
     assert "NVIDIA L40S" in [row["name"] for row in run.result["rows"]]

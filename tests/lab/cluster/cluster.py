@@ -5,11 +5,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import signal
 import threading
 import traceback
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Self
+
+from urllib3 import BaseHTTPResponse
 
 from lab import permissions
 from lab.aws.service import Aws
@@ -49,9 +53,8 @@ class Cluster(Api):
         self._audit = AuditLog(self._plane.audit_log)
         self._ticking = threading.Lock()
         self._stopping = threading.Event()
-        # Cleared between tests, when the stand-in controllers have nothing to look at.
-        self.in_use = threading.Event()
-        self.in_use.set()
+        self._resting = False
+        self._caches = threading.local()
         self._crashes: list[str] = []
 
         self.authenticator = Authenticator(name)
@@ -76,6 +79,7 @@ class Cluster(Api):
         return self
 
     def __exit__(self, *_error: object) -> None:
+        self.wake()
         self._stack.close()
 
     def register(self) -> None:
@@ -91,6 +95,28 @@ class Cluster(Api):
             self.forget_calls()
             self._wait_for_karpenter_kinds()
         self.raise_crashes()
+
+    def rest(self) -> None:
+        """Stop the control plane and the stand-in controllers until they are next used. Even idle, they cost CPU."""
+        with self._ticking:
+            self._resting = True
+            self._plane.signal(signal.SIGSTOP)
+
+    def wake(self) -> None:
+        self._plane.signal(signal.SIGCONT)
+        self._resting = False
+
+    def revision(self) -> str:
+        """It changes with every write to the cluster."""
+        return self._snapshot.revision()
+
+    @contextlib.contextmanager
+    def cached(self) -> Iterator[None]:
+        """Like a real controller's cache: this thread does not list an unchanged cluster again."""
+        if (revision := self.revision()) != getattr(self._caches, "revision", ""):
+            self._caches.revision, self._caches.replies = revision, {}
+        with self.remembering(self._caches.replies):
+            yield
 
     def grant_admin(self) -> None:
         """Give the product cluster-admin until the next reset. Otherwise it has only the manual's roles."""
@@ -182,6 +208,12 @@ class Cluster(Api):
 
         return wait_until(met, f"{kind} {name} to be {condition}", interval=0.1)
 
+    def _send(self, method: str, path: str, body: Json | None, headers: dict[str, str]) -> BaseHTTPResponse:
+        # A stand-in for a cloud may be reset after its cluster.
+        if self._resting:
+            self.wake()
+        return super()._send(method, path, body, headers)
+
     def _start(self) -> None:
         tls = self._plane.server_tls
         self.kubelet.port = self._stack.enter_context(serving(self.kubelet.answer, tls))
@@ -224,24 +256,21 @@ class Cluster(Api):
         wait_until(served, "Karpenter's CRDs", interval=0.2)
 
     def _run_controllers(self) -> None:
-        # Like a real controller's cache: an unchanged cluster is not listed again.
-        seen, replies = "", {}
         while not self._stopping.wait(TICK_SECONDS):
-            if not self.in_use.is_set():
-                continue
-            for controller in (self.kubelet, self.karpenter):
-                with self._ticking, self.remembering(replies):
-                    try:
-                        if (revision := self._snapshot.revision()) != seen:
-                            seen = revision
-                            replies.clear()
-                        controller.tick()
-                    except Exception as error:
-                        # An object went or changed in between, and the next tick sees that.
-                        if not (isinstance(error, ApiError) and error.status in (404, 409)):
-                            self._note_crash(traceback.format_exc())
+            with self._ticking:
+                if not self._resting:
+                    with self._noting_crashes(), self.cached():
+                        for controller in (self.kubelet, self.karpenter):
+                            with self._noting_crashes():
+                                controller.tick()
 
-    def _note_crash(self, trace: str) -> None:
-        if not self._crashes:
-            say(trace)
-        self._crashes.append(trace)
+    @contextlib.contextmanager
+    def _noting_crashes(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # An object went or changed in between, and the next tick sees that.
+            if not (isinstance(error, ApiError) and error.status in (404, 409)):
+                if not self._crashes:
+                    say(traceback.format_exc())
+                self._crashes.append(traceback.format_exc())

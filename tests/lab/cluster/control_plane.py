@@ -30,6 +30,12 @@ MUTATING_POLICIES = {
 }
 # Go's defaults spend more on looking for work and for garbage than these idle programs spend on requests.
 _ENVIRONMENT = {"PATH": "/usr/bin:/bin", "GOMAXPROCS": "1", "GOGC": "400"}
+# No test has work for these, and each watches or polls.
+_UNUSED_CONTROLLERS = (
+    *("persistentvolume-attach-detach", "persistentvolume-expander", "ephemeral-volume", "horizontal-pod-autoscaler"),
+    *("certificatesigningrequest-approving", "certificatesigningrequest-cleaner", "certificatesigningrequest-signing"),
+    *("endpoints", "endpointslice", "endpointslice-mirroring", "legacy-serviceaccount-token-cleaner", "ttl"),
+)
 
 
 class ControlPlane:
@@ -88,8 +94,9 @@ class ControlPlane:
             initial_advertise_peer_urls=peer,
             initial_cluster=f"default={peer}",
             unsafe_no_fsync="true",
-            heartbeat_interval=100,
-            election_timeout=500,
+            heartbeat_interval=300,
+            election_timeout=1500,
+            backend_batch_interval="2s",
         )
         self._write("webhook.json", json.dumps(self.kubeconfig({}, token_webhook)))
         self._serve_api()
@@ -100,6 +107,10 @@ class ControlPlane:
             self._mutating_policies = treatment
             stop(self._processes["kube-apiserver"], grace=0)
             self._serve_api()
+
+    def signal(self, number: int) -> None:
+        for process in self._processes.values():
+            process.send_signal(number)
 
     def _serve_api(self) -> None:
         self._start(
@@ -151,6 +162,7 @@ class ControlPlane:
             root_ca_file=self.ca_file,
             flex_volume_plugin_dir=self._directory / "flex",
             node_monitor_grace_period="24h",  # simulated nodes send no heartbeats
+            controllers=",".join(["*", *(f"-{name}-controller" for name in _UNUSED_CONTROLLERS)]),
             **common,
         )
         self._start("kube-scheduler", **common)

@@ -22,6 +22,8 @@ class Snapshot:
     def __init__(self, etcd_url: str) -> None:
         self._url = etcd_url
         self._pool = urllib3.PoolManager(timeout=30)
+        self._values: dict[str, str] = {}
+        self._read_up_to = 0
         self._saved = self._contents()
 
     def restore(self) -> None:
@@ -54,12 +56,15 @@ class Snapshot:
                 return
 
     def _contents(self) -> dict[str, str]:
-        entries = self._call("range", key=_encode("/registry/"), range_end=_encode("/registry0"))["kvs"]
-        return {
-            entry["key"]: entry["value"]
-            for entry in entries
-            if not base64.b64decode(entry["key"]).decode().startswith(_LEFT_ALONE)
-        }
+        """Only the values that have changed since the last time are fetched."""
+        everything = {"key": _encode("/registry/"), "range_end": _encode("/registry0")}
+        listing = self._call("range", **everything, keys_only=True)
+        revision = int(listing["header"]["revision"])
+        changes = self._call("range", **everything, revision=revision, min_mod_revision=self._read_up_to + 1)
+        self._values |= {entry["key"]: entry["value"] for entry in changes.get("kvs", ())}
+        self._read_up_to = revision
+        keys = (entry["key"] for entry in listing["kvs"])
+        return {key: self._values[key] for key in keys if not base64.b64decode(key).decode().startswith(_LEFT_ALONE)}
 
     def _call(self, operation: str, **fields: object) -> Json:
         return dict(self._pool.request("POST", f"{self._url}/v3/kv/{operation}", json=fields).json())

@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import yaml
 
 from lab.cluster.api import Api, ApiError, is_deleting, is_true, name_of
+from lab.cluster.cluster import Cluster
 from lab.cluster.pods import GPU
 from lab.web import Json
 
@@ -32,14 +33,17 @@ OPERANDS = {
 
 
 @contextlib.contextmanager
-def running(api: Api) -> Iterator[None]:
+def running(api: Cluster) -> Iterator[None]:
     """A crash of the stand-in is raised on the way out."""
     stopping = threading.Event()
 
     def loop() -> None:
+        seen = ""
         while not stopping.wait(0.25):
             try:
-                _tick(api)
+                # A tick depends on nothing but what the cluster holds.
+                if seen != (seen := api.revision()):
+                    _tick(api)
             except ApiError as error:
                 # An object went or changed in between, and the next tick sees that.
                 if error.status not in (404, 409):

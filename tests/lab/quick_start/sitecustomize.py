@@ -121,7 +121,7 @@ def hand_over(server: str) -> None:
         return
     script = os.open(sys.argv[0], os.O_RDONLY) if sys.argv[0] else keep_input()
     # Python may be given other scripts on its input.
-    if b"_ansiballz_main" not in os.pread(script, 1 << 12, 0):
+    if not sys.argv[0] and b"_ansiballz_main" not in os.pread(script, 1 << 12, 0):
         return
     # Nothing is ever written to this pipe. It closes when this process dies, and that kills the fork.
     lifeline, _held = os.pipe()
@@ -129,7 +129,7 @@ def hand_over(server: str) -> None:
     os.umask(umask)
     descriptors = b"".join(each.to_bytes(4, sys.byteorder) for each in (0, 1, 2, lifeline, script))
     try:
-        request = marshal.dumps((sys.orig_argv[1:], dict(os.environ), os.getcwd(), umask))
+        request = marshal.dumps((sys.argv if sys.argv[0] else [], dict(os.environ), os.getcwd(), umask))
         connection.connect(server)
         connection.sendmsg([request], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
     except OSError:
@@ -145,7 +145,7 @@ def hand_over(server: str) -> None:
 gc.set_threshold(100_000, 50, 100)
 atexit.register(gc.freeze)
 # Another Python, or another path, has other libraries than the server.
-if is_packed_module():
+if is_packed_module() or sys.argv[0] == "/usr/bin/dnf":
     place = sys.prefix, os.environ.get("PYTHONPATH")
     if place == (os.environ.get("LAB_MODULE_SERVER_PREFIX"), os.path.dirname(__file__)):
         hand_over(os.environ["LAB_MODULE_SERVER"])
