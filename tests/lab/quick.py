@@ -17,6 +17,7 @@ from pathlib import Path
 from lab import module_server, system
 
 START = Path(__file__).with_name("quick_start")
+NO_FILTER = "[Service]\nSystemCallFilter=\n"
 # All that `aids` sets but pipelining, which is Ansible's own setting.
 VARIABLES = (
     *("PYTHONPATH", "ANSIBLE_CALLBACK_PLUGINS", "LAB_COMPILED_CODE", "LAB_PACKED_MODULES"),
@@ -74,6 +75,8 @@ def host_files(python: str) -> dict[str, str]:
         f"{units}/ssh.service.d/quick.conf": "[Unit]\nWants=lab-modules.socket\nAfter=lab-modules.socket\n",
         # Debian's asks each package for its questions, in Perl.
         "etc/apt/apt.conf.d/70debconf": "",
+        # Compiling their filters takes longer than the rest of a boot.
+        **{f"{units}/systemd-{name}.service.d/quick.conf": NO_FILTER for name in ("journald", "logind")},
         # The server is root's. Another user's module cannot connect, and so starts by itself.
         f"{units}/lab-modules.socket": "[Socket]\nListenSequentialPacket=/run/lab-modules/socket\nSocketMode=0600\n",
         f"{units}/lab-modules.service": (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import socket
 import ssl
 import sys
 import threading
@@ -93,8 +94,10 @@ def serving(answer: Callable[[Request], Reply], tls: ssl.SSLContext | None = Non
     with _Server(("127.0.0.1", 0), Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
-        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(None,), daemon=True).start()
         try:
             yield server.server_port
         finally:
+            # This wakes the server, which would otherwise have to poll.
+            server.socket.shutdown(socket.SHUT_RDWR)
             server.shutdown()
