@@ -28,9 +28,9 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Workers take the long tests early, so that they end together.
+    """Order the tests so that both cores stay busy and the workers end together.
 
-    First come those that need no lab. They mostly wait, which leaves the cores to the linters.
+    Those that need no lab mostly wait, so they run first, beside the linters. The rest go from long to short.
     """
     if not hasattr(config, "workerinput"):
         return

@@ -45,11 +45,12 @@ def pip_bootstrap() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def quick_start() -> Iterator[None]:
-    """Lend sanity_start.py to ansible-test's virtual environments. It passes them none of our variables."""
+def quick_start(directory: str) -> Iterator[None]:
+    """Lend sanity_start.py to ansible-test's virtual environments, for the copy that is installed in `directory`."""
     source = Path(__file__).with_name("sanity_start.py")
-    # The text itself, so that one which a killed run leaves behind needs no checkout.
-    line = f"import sys; exec({source.read_text()!r}, {{}})\n"
+    # Other collections share those environments, and a killed run leaves the line behind.
+    is_ours = f"{directory!r} in os.environ.get('ANSIBLE_COLLECTIONS_PATH', '')"
+    line = f"import os; {is_ours} and exec({source.read_text()!r}, {{}})\n"
     with contextlib.ExitStack() as stack:
         for packages in STORE.glob("venv/sanity*/*/*/lib/python*/site-packages"):
             (hook := packages / "gpufleet_sanity.pth").write_text(line)
@@ -70,8 +71,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="gpufleet-sanity-") as directory, pip_bootstrap():
         command = [PROGRAMS / "ansible-test", "sanity", "--local", "--python", python, *sys.argv[1:]]
         collection = install(Path(directory))
-        subprocess.run([*command, "--prime-venvs"], cwd=collection, check=True)
-        with quick_start():
+        subprocess.run([*command, "--prime-venvs"], cwd=collection, stdout=subprocess.DEVNULL, check=True)
+        with quick_start(directory):
             return subprocess.run(command, cwd=collection, check=False).returncode
 
 

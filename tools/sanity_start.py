@@ -20,7 +20,7 @@ def run_compiled_once(text: str, *scopes: dict[str, Any]) -> None:
 
 
 gc.set_threshold(200_000, 50, 100)
-if "pylint" in sys.orig_argv:
+if "pylint" in sys.orig_argv and "--jobs" in sys.argv:
     # Each of several jobs would analyse the shared imports again, and `make test` has no core to spare.
     sys.argv[sys.argv.index("--jobs") + 1] = "1"
 if sys.argv[0].endswith("/importer.py"):

@@ -21,6 +21,13 @@ def _opentofu_is_cached(request):
         opentofu.prepare()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _lab_comes_first(request, _azurite_is_cached, _opentofu_is_cached):
+    """If the run has a lab, the tests that bring stand-ins of their own have no route out either."""
+    if any("lab" in item.fixturenames for item in request.session.items):
+        request.getfixturevalue("lab")
+
+
 @pytest.fixture
 def tofu(tmp_path):
     from opentofu import OpenTofu

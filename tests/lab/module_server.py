@@ -84,7 +84,11 @@ def _serve(listener: socket.socket, directory: Path) -> NoReturn:
                             _close(descriptors)
                             _load(script, directory / f"{key}.zip")
                             _serve_payload(theirs)
-                socket.send_fds(servers[key], [request], [client.fileno(), *descriptors])
+                try:
+                    socket.send_fds(servers[key], [request], [client.fileno(), *descriptors])
+                except OSError:
+                    # That server has died. This client starts by itself, and the next gets a new one.
+                    servers.pop(key).close()
             _close(descriptors)
 
 
@@ -96,7 +100,7 @@ def _payload_in(script: bytes) -> bytes:
 
 def _load(script: bytes, zip_file: Path) -> None:
     """Import what the script will. If that fails, so will each run, which then shows why."""
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception, SystemExit):
         if found := MODULE_NAME.search(script):
             zip_file.write_bytes(binascii.a2b_base64(_payload_in(script)))
             sys.path.insert(0, str(zip_file))
@@ -115,18 +119,21 @@ def _load_module(name: str) -> None:
 
 
 def _run_imports(source: str | bytes, package: str) -> None:
-    """The rest of the source may do the program's work."""
+    """Run only the top-level imports, since the rest may do the program's work."""
     imports = [each for each in ast.parse(source).body if isinstance(each, ast.Import | ast.ImportFrom)]
     exec(compile(ast.Module(imports, []), "<imports>", "exec"), {"__package__": package})
 
 
 def _load_collection() -> None:
-    """_on_controller takes the other modules from the checkout, and not from its payload."""
+    """Import what the modules need that _on_controller takes from the checkout. It must still find them itself."""
     plugins = Path(__file__).resolve().parents[2] / "plugins"
-    for name in ("modules", "module_utils", "module_utils._core"):
-        sys.modules[f"{PLUGINS}.{name}"].__path__.append(str(plugins.joinpath(*name.split("."))))
+    packages = {name: sys.modules[f"{PLUGINS}.{name}"] for name in ("modules", "module_utils", "module_utils._core")}
+    for name, package in packages.items():
+        package.__path__ = [*package.__path__, str(plugins.joinpath(*name.split(".")))]
     for name in {path.stem for path in plugins.glob("modules/*.py")} - {"_on_controller"}:
-        importlib.import_module(f"{PLUGINS}.modules.{name}")
+        del sys.modules[importlib.import_module(f"{PLUGINS}.modules.{name}").__name__]
+    for package in packages.values():
+        package.__path__.pop()
 
 
 def _serve_payload(requests: socket.socket) -> None:

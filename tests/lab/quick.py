@@ -44,7 +44,8 @@ def aids() -> Iterator[dict[str, str]]:
             "ANSIBLE_PIPELINING": "true",
             # Every HTTPS client would read the public authorities, none of which signs for the lab.
             "SSL_CERT_FILE": os.devnull,
-            "GOGC": "400",  # Helm
+            # Helm would collect its garbage several times as it starts.
+            "GOGC": "400",
             "LAB_PACKED_MODULES": str(system.turn_directory() / "packed"),
         }
 

@@ -48,6 +48,8 @@ def test_on_a_host_only_roots_modules_are_served_and_a_file_that_is_not_packed_i
     (tmp_path / "probe.py").write_text(MODULE)
     host = host_lab.add("quick")
     tasks = [{"probe": {}, "environment": {"MARK": name}, "become": name == "root"} for name in ("root", "admin")]
+    # This one's payload has the file.
+    tasks.append({"ansible.builtin.uri": {"url": f"{host_lab.repository.url}/nvidia.pub"}, "become": True})
     tasks.append({"probe": {"imports": "ansible.module_utils.urls"}, "become": True})
     inventory = {"all": {"hosts": {host.name: host.variables}}}
     settings = {"ANSIBLE_LIBRARY": tmp_path, "LAB_PACKED_MODULES": tmp_path}
@@ -58,6 +60,7 @@ def test_on_a_host_only_roots_modules_are_served_and_a_file_that_is_not_packed_i
 
     seen = [(task["result"]["mark"], task["result"]["user"], task["result"]["served"]) for task in run.tasks[:2]]
     assert seen == [("root", 0, True), ("admin", 1000, False)]
+    assert run.tasks[2]["result"]["status"] == 200
     assert "No module named 'ansible.module_utils.urls'" in run.output
 
 

@@ -54,7 +54,7 @@ class Cluster(Api):
         self._ticking = threading.Lock()
         self._stopping = threading.Event()
         self._resting = False
-        self._caches = threading.local()
+        self._switching = threading.Lock()
         self._crashes: list[str] = []
 
         self.authenticator = Authenticator(name)
@@ -97,26 +97,21 @@ class Cluster(Api):
         self.raise_crashes()
 
     def rest(self) -> None:
-        """Stop the control plane and the stand-in controllers until they are next used. Even idle, they cost CPU."""
-        with self._ticking:
+        """Suspend the control plane and the stand-in controllers until they are next used. Even idle, they cost CPU."""
+        with self._ticking, self._switching:
             self._resting = True
+            # On waking, the API server would close these as idle, perhaps under a new request.
+            self._pool.clear()
             self._plane.signal(signal.SIGSTOP)
 
     def wake(self) -> None:
-        self._plane.signal(signal.SIGCONT)
-        self._resting = False
+        with self._switching:
+            self._plane.signal(signal.SIGCONT)
+            self._resting = False
 
     def revision(self) -> str:
         """It changes with every write to the cluster."""
         return self._snapshot.revision()
-
-    @contextlib.contextmanager
-    def cached(self) -> Iterator[None]:
-        """Like a real controller's cache: this thread does not list an unchanged cluster again."""
-        if (revision := self.revision()) != getattr(self._caches, "revision", ""):
-            self._caches.revision, self._caches.replies = revision, {}
-        with self.remembering(self._caches.replies):
-            yield
 
     def grant_admin(self) -> None:
         """Give the product cluster-admin until the next reset. Otherwise it has only the manual's roles."""
@@ -256,13 +251,17 @@ class Cluster(Api):
         wait_until(served, "Karpenter's CRDs", interval=0.2)
 
     def _run_controllers(self) -> None:
+        # Like a real controller's cache: an unchanged cluster is not listed again.
+        seen, replies = "", {}
         while not self._stopping.wait(TICK_SECONDS):
-            with self._ticking:
-                if not self._resting:
-                    with self._noting_crashes(), self.cached():
-                        for controller in (self.kubelet, self.karpenter):
-                            with self._noting_crashes():
-                                controller.tick()
+            with self._ticking, self.remembering(replies), self._noting_crashes():
+                if self._resting:
+                    continue
+                if seen != (seen := self.revision()):
+                    replies.clear()
+                for controller in (self.kubelet, self.karpenter):
+                    with self._noting_crashes():
+                        controller.tick()
 
     @contextlib.contextmanager
     def _noting_crashes(self) -> Iterator[None]:

@@ -67,4 +67,7 @@ class Snapshot:
         return {key: self._values[key] for key in keys if not base64.b64decode(key).decode().startswith(_LEFT_ALONE)}
 
     def _call(self, operation: str, **fields: object) -> Json:
-        return dict(self._pool.request("POST", f"{self._url}/v3/kv/{operation}", json=fields).json())
+        reply = self._pool.request("POST", f"{self._url}/v3/kv/{operation}", json=fields)
+        if reply.status != 200:
+            raise LabError(f"etcd refused {operation}: {reply.data.decode()}")
+        return dict(reply.json())

@@ -132,9 +132,9 @@ def hand_over(server: str) -> None:
         request = marshal.dumps((sys.argv if sys.argv[0] else [], dict(os.environ), os.getcwd(), umask))
         connection.connect(server)
         connection.sendmsg([request], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
-    except OSError:
+        fork = int(connection.recv(16))
+    except (OSError, ValueError):
         return
-    fork = int(connection.recv(16))
     for number in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
         _signal.signal(number, lambda received, _frame: os.killpg(fork, received))
     if status := connection.recv(16):
