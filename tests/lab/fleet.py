@@ -82,8 +82,6 @@ class Lab:
     def __exit__(self, *_error: object) -> None:
         with self._stack:
             self.ansible.reset()
-            for cluster in self._clusters.values():
-                cluster.wake()
 
     def cluster(self, name: str = CLUSTER) -> Cluster:
         if name not in self._clusters:

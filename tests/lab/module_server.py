@@ -82,7 +82,7 @@ def _serve(listener: socket.socket, directory: Path) -> NoReturn:
                             for each in (listener, client, *servers.values()):
                                 each.close()
                             _close(descriptors)
-                            _load(script, directory / f"{key}.zip")
+                            _load(script, directory / f"{key}_payload.zip")
                             _serve_payload(theirs)
                 try:
                     socket.send_fds(servers[key], [request], [client.fileno(), *descriptors])

@@ -76,7 +76,7 @@ def host_files(python: str) -> dict[str, str]:
         f"{units}/ssh.service.d/quick.conf": "[Unit]\nWants=lab-modules.socket\nAfter=lab-modules.socket\n",
         # Debian's asks each package for its questions, in Perl.
         "etc/apt/apt.conf.d/70debconf": "",
-        # Compiling their filters takes longer than the rest of a boot.
+        # Each boot would compile their filters.
         **{f"{units}/systemd-{name}.service.d/quick.conf": NO_FILTER for name in ("journald", "logind")},
         # The server is root's. Another user's module cannot connect, and so starts by itself.
         f"{units}/lab-modules.socket": "[Socket]\nListenSequentialPacket=/run/lab-modules/socket\nSocketMode=0600\n",

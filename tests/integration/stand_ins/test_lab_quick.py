@@ -41,7 +41,7 @@ def test_the_packed_payload_runs_in_the_server_with_the_tasks_environment(start)
     result = start().wait().result
 
     assert (result["preloaded"], result["mark"]) == (True, "the task's")
-    assert ".zip/" in result["basic"]
+    assert "_payload.zip/" in result["basic"]
 
 
 def test_on_a_host_only_roots_modules_are_served_and_a_file_that_is_not_packed_is_missed(ansible, host_lab, tmp_path):

@@ -23,6 +23,11 @@ class ApiError(LabError):
         self.status = status
 
 
+def is_race(error: Exception) -> bool:
+    """Whether an object went or changed under a stand-in controller, whose next tick sees that."""
+    return isinstance(error, ApiError) and error.status in (404, 409)
+
+
 def timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

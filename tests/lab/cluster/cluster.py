@@ -17,7 +17,7 @@ from urllib3 import BaseHTTPResponse
 
 from lab import permissions
 from lab.aws.service import Aws
-from lab.cluster.api import Api, ApiError, is_true
+from lab.cluster.api import Api, ApiError, is_race, is_true
 from lab.cluster.audit import PRODUCT_GROUP, ApiCall, AuditLog
 from lab.cluster.authenticator import Authenticator
 from lab.cluster.control_plane import ControlPlane
@@ -268,8 +268,7 @@ class Cluster(Api):
         try:
             yield
         except Exception as error:
-            # An object went or changed in between, and the next tick sees that.
-            if not (isinstance(error, ApiError) and error.status in (404, 409)):
+            if not is_race(error):
                 if not self._crashes:
                     say(traceback.format_exc())
                 self._crashes.append(traceback.format_exc())

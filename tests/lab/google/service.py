@@ -16,7 +16,7 @@ from typing import Self
 
 from lab import permissions
 from lab.calls import Call, CallLog, Refusal
-from lab.cluster.api import ApiError
+from lab.cluster.api import is_race
 from lab.cluster.cluster import Cluster
 from lab.google import description, oauth, reservations, routes, rules, wire
 from lab.google.autoscaler import Autoscaler
@@ -272,8 +272,7 @@ class Google(CallLog):
         try:
             yield
         except Exception as error:
-            # An object went or changed in between, and the next tick sees that.
-            if not (isinstance(error, ApiError) and error.status in (404, 409)):
+            if not is_race(error):
                 self._crashes.append(traceback.format_exc())
 
     def _run(self) -> None:

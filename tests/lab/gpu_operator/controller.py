@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 
-from lab.cluster.api import Api, ApiError, is_deleting, is_true, name_of
+from lab.cluster.api import Api, ApiError, is_deleting, is_race, is_true, name_of
 from lab.cluster.cluster import Cluster
 from lab.cluster.pods import GPU
 from lab.web import Json
@@ -45,8 +45,7 @@ def running(api: Cluster) -> Iterator[None]:
                 if seen != (seen := api.revision()):
                     _tick(api)
             except ApiError as error:
-                # An object went or changed in between, and the next tick sees that.
-                if error.status not in (404, 409):
+                if not is_race(error):
                     raise
 
     with ThreadPoolExecutor(1) as pool:
