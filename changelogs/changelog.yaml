@@ -193,6 +193,7 @@ releases:
           A converged host takes one module execution, and so do all of a cluster's converged pools. ``docs/benchmarks.md``
           has the times.
       bugfixes:
+        - Removing a CustomResourceDefinition together with its objects no longer fails now and then with a 404.
         - A rental that ended as declared no longer fails later runs.
         - A pod that is stuck terminating, or that tolerates the cordon, no longer holds up a drain or a pool's removal.
         - A manifest that loosens a Karpenter pool's budgets goes through ``when_busy``.

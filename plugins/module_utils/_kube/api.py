@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from http.client import responses
 from urllib.parse import quote
 
-from .._core.deadline import Deadline
+from .._core.deadline import TRIES, Deadline
 from .._core.errors import ServiceError, Throttled
 from .._core.limits import REPORT_BYTES
 from .._core.values import Json, dig
@@ -18,6 +19,7 @@ from .transport import Transport, document_in
 
 FIELD_MANAGER = "gpufleet"
 PAGE_SIZE = 500
+DISCOVERY_LAG_SECONDS = 0.5
 # The causes of a refused eviction.
 BUDGET, NAMESPACE_TERMINATING = "DisruptionBudget", "NamespaceTerminating"
 
@@ -56,6 +58,7 @@ class Kube:
         self.access = access
         self._deadline = deadline
         self._transport = Transport(access)
+        self._discovered: set[Kind] = set()
 
     def kinds(self, api_version: str) -> dict[str, Kind]:
         """Return the kinds that the server serves at this group and version, by name."""
@@ -67,13 +70,13 @@ class Kube:
         return [kind for each in versions for kind, verbs in self._resources(each) if {"list", "delete"} <= set(verbs)]
 
     def get(self, kind: Kind, name: str, namespace: str | None = None) -> Json | None:
-        return self._get_or_none(kind.path(name, namespace))
+        return self._unless_withdrawn(kind, partial(self._unless_gone, "GET", kind.path(name, namespace)))
 
     def find(self, kind: Kind, namespace: str | None = None, labels: str = "", fields: str = "") -> Iterator[Json]:
         """Yield the matching objects page by page, so that a caller that keeps little of each needs little memory."""
         query: Json = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE_SIZE}
-        while True:
-            page = self._json("GET", kind.path(namespace=namespace), query)
+        next_page = partial(self._json, "GET", kind.path(namespace=namespace), query)
+        while (page := self._unless_withdrawn(kind, next_page)) is not None:
             yield from page["items"] or []
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:
@@ -101,7 +104,8 @@ class Kube:
         return self._json("PATCH", kind.path(name, namespace), query, patch, "application/merge-patch+json")
 
     def delete(self, kind: Kind, name: str, namespace: str | None = None) -> None:
-        self._unless_gone("DELETE", kind.path(name, namespace), {"propagationPolicy": "Background"})
+        options = {"propagationPolicy": "Background"}
+        self._unless_withdrawn(kind, partial(self._unless_gone, "DELETE", kind.path(name, namespace), options))
 
     def evict(self, name: str, namespace: str, uid: str) -> None:
         """Evict a pod. A disruption budget that forbids it gives status 429, and a pod with another uid gives 409."""
@@ -119,15 +123,37 @@ class Kube:
         return self._request("GET", POD.path(name, namespace) + "/log", query).decode(errors="replace")
 
     def _resources(self, api_version: str) -> list[tuple[Kind, list[str]]]:
-        served = self._get_or_none(_api_root(api_version)) or {}
-        return [
+        served = self._unless_gone("GET", _api_root(api_version)) or {}
+        resources = [
             (Kind(api_version, item["kind"], item["name"], item["namespaced"]), item.get("verbs") or [])
             for item in served.get("resources", [])
             if "/" not in item["name"]
         ]
+        self._discovered.update(kind for kind, _verbs in resources)
+        return resources
 
-    def _get_or_none(self, path: str) -> Json | None:
-        return self._unless_gone("GET", path)
+    def _unless_withdrawn(self, kind: Kind, request: Callable[[], Json | None]) -> Json | None:
+        """Return the answer, or None if the kind has gone since it was discovered, as when its CRD is deleted."""
+        for _again in range(TRIES):
+            try:
+                return request()
+            except ServiceError as error:
+                # The API server then answers with a bare 404, as a proxy might. Discovery tells them apart, but lags.
+                if error.status != 404 or error.code or kind not in self._discovered:
+                    raise
+            if self._is_withdrawn(kind):
+                return None
+            self._deadline.pause(f"{self.host} to serve or withdraw the kind {kind.kind}", DISCOVERY_LAG_SECONDS)
+        return request()
+
+    def _is_withdrawn(self, kind: Kind) -> bool:
+        """Return whether discovery answers, and leaves the kind out."""
+        groups = self._json("GET", "/apis")["groups"]
+        versions = {"v1", *(each["groupVersion"] for group in groups for each in group["versions"])}
+        if kind.api_version not in versions:
+            return True
+        siblings = self.kinds(kind.api_version)
+        return bool(siblings) and kind.kind not in siblings
 
     def _unless_gone(self, method: str, path: str, body: Json | None = None) -> Json | None:
         try:

@@ -4,6 +4,7 @@ import base64
 
 import pytest
 import yaml
+from lab.cluster.gateway import Gateway
 from lab.system import wait_until
 
 pytestmark = pytest.mark.cluster_admin
@@ -39,6 +40,12 @@ def manifests(ansible, cluster):
     return lambda **options: ansible.module("k8s_manifests", **defaults | options)
 
 
+@pytest.fixture
+def gateway(cluster, tmp_path):
+    with Gateway(cluster, tmp_path / "kubeconfig") as running:
+        yield running
+
+
 def targets(result):
     return [step["target"] for step in result["plan"]]
 
@@ -59,6 +66,38 @@ def test_a_first_run_is_planned_and_applied_in_dependency_order(cluster, manifes
     assert targets(manifests(state="absent", **declared))[:2] == order[:1:-1]
     assert cluster.get("Namespace", "ml") is None
     assert not manifests(state="absent", **declared)["changed"]
+
+
+@pytest.mark.parametrize("call", ["get widgets", "list widgets", "delete widgets"])
+def test_a_kind_that_goes_during_a_removal_takes_its_objects_with_it(warm, cluster, gateway, call):
+    def run(definitions, **options):
+        return warm.module("k8s_manifests", definitions=definitions, kubeconfig=gateway.kubeconfig, **options)
+
+    def withdraw(_call):
+        cluster.delete("CustomResourceDefinition", "widgets.example.test")
+        wait_until(lambda: not cluster.get("CustomResourceDefinition", "widgets.example.test"), "the kind to go")
+
+    assert run([NAMESPACE, DEFINITION, WIDGET])["changed"]
+    hook = gateway.before(call, withdraw)
+
+    result = run([NAMESPACE, WIDGET], state="absent")
+
+    assert hook.fired
+    assert not result["failed"], result["msg"]
+    assert cluster.get("Namespace", "ml") is None
+
+
+@pytest.mark.parametrize("lost", ["/apis/example.test/v1/", "/apis/example.test/v1", "/"])
+def test_a_proxys_404_does_not_pass_for_a_removal(warm, cluster, gateway, lost):
+    def lose_the_route(_call):
+        gateway.fail(lambda call: call.params["path"].startswith(lost), code="", status=404, times=None)
+
+    declared = {"definitions": [NAMESPACE, DEFINITION, WIDGET], "kubeconfig": gateway.kubeconfig}
+    warm.module("k8s_manifests", **declared)
+    gateway.after(lambda call: call.params["path"] == "/apis/example.test/v1", lose_the_route)
+
+    assert "answered 404" in warm.module("k8s_manifests", **declared, state="absent")["msg"]
+    assert cluster.get("Widget", "one", "ml")
 
 
 def test_files_load_as_people_save_them(cluster, manifests, tmp_path):
