@@ -194,6 +194,7 @@ releases:
           has the times.
       bugfixes:
         - Removing a CustomResourceDefinition together with its objects no longer fails now and then with a 404.
+        - With pipelining, a host that lacks Python is no longer now and then reported as unreachable.
         - A rental that ended as declared no longer fails later runs.
         - A pod that is stuck terminating, or that tolerates the cordon, no longer holds up a drain or a pool's removal.
         - A manifest that loosens a Karpenter pool's budgets goes through ``when_busy``.

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ansible import constants as C
-from ansible.errors import AnsibleError
+from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action.normal import ActionModule as NormalAction
 from ansible.utils.display import Display
 from ansible.utils.unsafe_proxy import wrap_var
@@ -92,15 +92,26 @@ class ModuleAction(NormalAction):  # type: ignore[misc]  # Ansible ships no type
                 self._arguments = self.arguments(variables)
             except FleetError as error:
                 return {"failed": True, "changed": False, "msg": str(error)}
-            result = dict(super().run(tmp, variables))
+            try:
+                result = dict(super().run(tmp, variables))
+            except AnsibleConnectionFailure as error:
+                # Without Python nothing reads a pipelined module, and Ansible may take that for a lost connection.
+                if isinstance(error.__context__, BrokenPipeError) and (failure := self._python_failure(variables)):
+                    return failure
+                raise
         if steps := result.pop(STEPS_RESULT, []):
             origin = {"host": variables["inventory_hostname"], "module": self._module}
             note("planned", *(origin | step for step in steps))
         # A module that returned a plan has run, so only other failures are worth a look at the host's Python.
-        if result.get("failed") and "plan" not in result and (interpreter := self._interpreter(variables)):
-            advice = python_advice(interpreter, self._shell_output)
-            return {"failed": True, "changed": False, "msg": advice} if advice else result
+        if result.get("failed") and "plan" not in result:
+            return self._python_failure(variables) or result
         return result
+
+    def _python_failure(self, variables: Json) -> Json | None:
+        """Return a failed result that says what is wrong with the host's Python, or None if nothing is."""
+        interpreter = self._interpreter(variables)
+        advice = interpreter and python_advice(interpreter, self._shell_output)
+        return {"failed": True, "changed": False, "msg": advice} if advice else None
 
     @property
     def _module(self) -> str:

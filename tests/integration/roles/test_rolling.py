@@ -176,10 +176,15 @@ def test_a_host_without_python_is_told_what_to_install(ansible, add_hosts, bare_
     inventory = tmp_path / "inventory.json"
     inventory.write_text(json.dumps({"gpu_hosts": {"hosts": {host.name: login}}}))
 
-    played = ansible.playbook(PIN, inventory, *version(OLD))
+    # On a busy controller, ssh may have stopped reading before Ansible sends the module, and not yet have ended.
+    (hasty := tmp_path / "ssh").write_text('#!/bin/sh\nexec </dev/null\nssh "$@"\nstatus=$?\nsleep 0.3\nexit $status\n')
+    hasty.chmod(0o755)
+    racing = {"ANSIBLE_SSH_EXECUTABLE": str(hasty)}
+
+    played, raced = (ansible.playbook(PIN, inventory, *version(OLD), env=env) for env in (None, racing))
     ad_hoc = subprocess.run(
         ["ansible", host.name, "-i", inventory, "-b", "-m", "gpufleet.core.nvidia_driver", "-a", f"version={OLD}"],
-        env=ansible.environment | using(bare_ansible, ansible),
+        env=ansible.environment | using(bare_ansible, ansible) | racing,
         cwd=REPOSITORY,
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -187,7 +192,7 @@ def test_a_host_without_python_is_told_what_to_install(ansible, add_hosts, bare_
         timeout=60,
     )
 
-    for message in (failures(played)[host.name], ad_hoc.stdout):
+    for message in (failures(played)[host.name], failures(raced)[host.name], ad_hoc.stdout):
         assert "needs Python 3.9 or later" in message
         assert "dnf install python3.12" in message
 
