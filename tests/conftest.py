@@ -19,8 +19,9 @@ def pytest_configure(config):
     # The stand-ins load hundreds of megabytes that stay, which the collector would scan again and again.
     gc.set_threshold(100_000, 50, 100)
     if config.getoption("numprocesses"):
-        from lab.system import machine_lock
+        from lab.system import machine_lock, schedule_as_batch
 
+        schedule_as_batch()
         turn = contextlib.ExitStack()
         turn.enter_context(machine_lock())
         config.add_cleanup(turn.close)

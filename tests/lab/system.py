@@ -145,6 +145,14 @@ def running(command: Sequence[str | Path], *, grace: float = 10, **options: Any)
         stop(process, grace=grace)
 
 
+def schedule_as_batch() -> None:
+    """Let this thread, and all that it starts, wait for a core on waking instead of taking one from another.
+
+    The labs' programs wake each other thousands of times a second, and each switch costs CPU.
+    """
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def unwind_on_termination() -> None:
     """Treat SIGTERM and SIGHUP as Ctrl-C, so that every `with` block cleans up."""
     for number in (signal.SIGTERM, signal.SIGHUP):

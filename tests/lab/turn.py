@@ -11,6 +11,7 @@ from lab import system
 
 
 def main(command: list[str]) -> int:
+    system.schedule_as_batch()
     with system.machine_lock(), subprocess.Popen(command) as process:
         signal.signal(signal.SIGTERM, lambda number, _frame: process.send_signal(number))
         while True:
