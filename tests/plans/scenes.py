@@ -101,8 +101,11 @@ class LabScene(Scene):
         )
 
     def end_jobs(self):
-        for pod in self.cluster.list("Pod", "default"):
+        ending = self.cluster.list("Pod", "default")
+        for pod in ending:
             self.cluster.delete("Pod", name_of(pod), gracePeriodSeconds=0)
+        # A Job's pod stays until the Job's controller has counted it.
+        wait_until(lambda: not any(self.cluster.get("Pod", name_of(pod)) for pod in ending), "the jobs' pods to go")
 
     def cordon_a_node(self, draw, labels=""):
         if nodes := self.nodes(labels):

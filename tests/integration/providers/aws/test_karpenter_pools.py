@@ -1,5 +1,7 @@
 """karpenter_node_pool and k8s_gpu_test on the real API server, with the Karpenter and EC2 stand-ins."""
 
+import time
+
 import pytest
 from lab.aws.books import Instance
 from lab.system import wait_until
@@ -58,11 +60,14 @@ def test_ready_from_an_older_generation_does_not_count_and_the_token_is_renewed(
     cluster.karpenter.settings.paused = True
     cluster.authenticator.reset()
     cluster.authenticator.token_lifetime = 3
+    # A token that is signed in the same second would be the same one, which the API server remembers.
+    time.sleep(1)
 
     result = pool(gpu_limit=8, wait_timeout=14)
 
     assert f"waiting for Karpenter to process NodePool {NAME}" in result["msg"]
     assert len(set(cluster.authenticator.accepted)) > 1
+    assert "expired" in cluster.authenticator.refusals
 
 
 @pytest.mark.parametrize(
