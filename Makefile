@@ -55,8 +55,9 @@ lint: $(TOOLS) ## Run ansible-lint
 lint-docs: $(TOOLS) ## Run antsibull-docs on what ansible-doc shows
 	.venv/bin/python tools/lint_docs.py
 
+# It has no time-outs, so in `make test` it can take the moments in which all the labs wait.
 sanity: $(TOOLS) ## Run ansible-test sanity on an installed copy
-	.venv/bin/python tools/sanity.py
+	nice -n 5 .venv/bin/python tools/sanity.py
 
 unit: $(TOOLS) ## Run the tests that need no lab
 	.venv/bin/pytest -q tests/unit

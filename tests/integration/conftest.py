@@ -100,3 +100,11 @@ def old_ansible(ansible, old_module_server):
     from lab import controllers
 
     return old_module_server | {"PATH": f"{controllers.oldest(libraries=True)}:{ansible.environment['PATH']}"}
+
+
+@pytest.fixture
+def bare_ansible():
+    """The programs of the oldest supported ansible-core, with none of our libraries."""
+    from lab import controllers
+
+    return controllers.oldest(libraries=False)

@@ -36,6 +36,8 @@ _MS_REC = 0x4000
 _MS_SLAVE = 0x80000
 _SIOCSIFFLAGS = 0x8914
 _IFF_UP = 0x1
+_SYS_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+_SLICE_NANOSECONDS = 6_000_000
 
 # The kernel sends the parent-death signal when the starting *thread* ends, so one lasting thread starts every child.
 _starter = ThreadPoolExecutor(max_workers=1, thread_name_prefix="lab-starter")
@@ -146,11 +148,14 @@ def running(command: Sequence[str | Path], *, grace: float = 10, **options: Any)
 
 
 def schedule_as_batch() -> None:
-    """Let this thread, and all that it starts, wait for a core on waking instead of taking one from another.
+    """Make this thread, and all that it starts, switch places on a core less often.
 
-    The labs' programs wake each other thousands of times a second, and each switch costs CPU.
+    The labs' programs wake each other all the time, and each switch costs CPU. Only speed depends on it.
     """
-    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    # Python's own call cannot set the slice, which Linux takes from 6.12 on.
+    attributes = struct.pack("IIQiIQQQ", 48, os.SCHED_BATCH, 0, os.nice(0), 0, _SLICE_NANOSECONDS, 0, 0)
+    if number := _SYS_SCHED_SETATTR.get(os.uname().machine):
+        ctypes.CDLL(None).syscall(number, 0, attributes, 0)
 
 
 def unwind_on_termination() -> None:

@@ -6,15 +6,10 @@ import shutil
 import subprocess
 
 import pytest
-from lab import controllers, quick
+from lab import quick
 from lab.system import REPOSITORY
 
 DRIVER = "580.178.04"
-
-
-@pytest.fixture
-def bare_ansible():
-    return controllers.oldest(libraries=False)
 
 
 @pytest.fixture

@@ -5,18 +5,12 @@ import re
 import subprocess
 
 import pytest
-from lab import controllers
 from lab.system import REPOSITORY, wait_until
 
 OLD, NEW = "580.178.04", "595.91.07"
 PIN = "gpufleet.core.pin_driver"
 RECORD = "/var/lib/gpufleet/rolling.json"
 REBOOT = ("-e", "gpufleet_allow_reboot=true")
-
-
-@pytest.fixture
-def bare_ansible():
-    return controllers.oldest(libraries=False)
 
 
 @pytest.fixture
