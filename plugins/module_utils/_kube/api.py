@@ -10,7 +10,7 @@ from functools import partial
 from http.client import responses
 from urllib.parse import quote
 
-from .._core.deadline import TRIES, Deadline
+from .._core.deadline import Deadline
 from .._core.errors import ServiceError, Throttled
 from .._core.limits import REPORT_BYTES
 from .._core.values import Json, dig
@@ -19,7 +19,8 @@ from .transport import Transport, document_in
 
 FIELD_MANAGER = "gpufleet"
 PAGE_SIZE = 500
-DISCOVERY_LAG_SECONDS = 0.5
+# Discovery goes on listing a kind for a moment after its CRD has gone.
+DISCOVERY_PAUSES = (0.25, 0.5, 1, 2)
 # The causes of a refused eviction.
 BUDGET, NAMESPACE_TERMINATING = "DisruptionBudget", "NamespaceTerminating"
 
@@ -58,15 +59,20 @@ class Kube:
         self.access = access
         self._deadline = deadline
         self._transport = Transport(access)
-        self._discovered: set[Kind] = set()
+        self._discovered: set[str] = set()
 
     def kinds(self, api_version: str) -> dict[str, Kind]:
         """Return the kinds that the server serves at this group and version, by name."""
         return {kind.kind: kind for kind, _verbs in self._resources(api_version)}
 
+    def versions_of(self, api_version: str, kind: str) -> list[str]:
+        """List the versions of this group at which the server serves a kind."""
+        group = api_version.rpartition("/")[0]
+        return [each for each in self._versions() if each.rpartition("/")[0] == group and kind in self.kinds(each)]
+
     def deletable_kinds(self) -> list[Kind]:
         """List every kind whose objects can be listed and deleted, at its preferred version."""
-        versions = ["v1", *(each["preferredVersion"]["groupVersion"] for each in self._json("GET", "/apis")["groups"])]
+        versions = ["v1", *(each["preferredVersion"]["groupVersion"] for each in self._groups())]
         return [kind for each in versions for kind, verbs in self._resources(each) if {"list", "delete"} <= set(verbs)]
 
     def get(self, kind: Kind, name: str, namespace: str | None = None) -> Json | None:
@@ -122,45 +128,53 @@ class Kube:
         query = {"limitBytes": REPORT_BYTES + 1}
         return self._request("GET", POD.path(name, namespace) + "/log", query).decode(errors="replace")
 
+    def _groups(self) -> list[Json]:
+        return list(self._json("GET", "/apis")["groups"])
+
+    def _versions(self) -> list[str]:
+        return ["v1", *(each["groupVersion"] for group in self._groups() for each in group["versions"])]
+
     def _resources(self, api_version: str) -> list[tuple[Kind, list[str]]]:
-        served = self._unless_gone("GET", _api_root(api_version)) or {}
+        request = partial(self._unless_gone, "GET", _api_root(api_version))
+        served = self._unless_unlisted(request, lambda: api_version in self._versions()) or {}
         resources = [
             (Kind(api_version, item["kind"], item["name"], item["namespaced"]), item.get("verbs") or [])
             for item in served.get("resources", [])
             if "/" not in item["name"]
         ]
-        self._discovered.update(kind for kind, _verbs in resources)
+        self._discovered.update(kind.path() for kind, _verbs in resources)
         return resources
 
     def _unless_withdrawn(self, kind: Kind, request: Callable[[], Json | None]) -> Json | None:
         """Return the answer, or None if the kind has gone since it was discovered, as when its CRD is deleted."""
-        for _again in range(TRIES):
+        if kind.path() not in self._discovered:
+            return request()
+        return self._unless_unlisted(request, lambda: bool(self.versions_of(kind.api_version, kind.kind)))
+
+    def _unless_unlisted(self, request: Callable[[], Json | None], is_listed: Callable[[], bool]) -> Json | None:
+        """Return the answer, or None if it is a bare 404 and discovery does not list what was asked for.
+
+        The API server answers so for a kind or a version that it lacks, but so does a proxy that has lost its route.
+        """
+        pauses = list(DISCOVERY_PAUSES)
+        while True:
             try:
                 return request()
             except ServiceError as error:
-                # The API server then answers with a bare 404, as a proxy might. Discovery tells them apart, but lags.
-                if error.status != 404 or error.code or kind not in self._discovered:
+                if error.status != 404 or error.code:
                     raise
-            if self._is_withdrawn(kind):
-                return None
-            self._deadline.pause(f"{self.host} to serve or withdraw the kind {kind.kind}", DISCOVERY_LAG_SECONDS)
-        return request()
-
-    def _is_withdrawn(self, kind: Kind) -> bool:
-        """Return whether discovery answers, and leaves the kind out."""
-        groups = self._json("GET", "/apis")["groups"]
-        versions = {"v1", *(each["groupVersion"] for group in groups for each in group["versions"])}
-        if kind.api_version not in versions:
-            return True
-        siblings = self.kinds(kind.api_version)
-        return bool(siblings) and kind.kind not in siblings
+                if not is_listed():
+                    return None
+                if not pauses or self._deadline.remaining <= 0:
+                    raise
+            self._deadline.pause(f"{self.host} to serve what its discovery lists", pauses.pop(0))
 
     def _unless_gone(self, method: str, path: str, body: Json | None = None) -> Json | None:
         try:
             return self._json(method, path, body=body)
         except ServiceError as error:
             # Only Kubernetes can say that an object is gone. A proxy's 404 page cannot.
-            if error.status == 404 and (error.code == "NotFound" or path.count("/") <= 3):
+            if error.status == 404 and error.code == "NotFound":
                 return None
             raise
 

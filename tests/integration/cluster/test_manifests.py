@@ -1,6 +1,7 @@
 """k8s_manifests on the real API server."""
 
 import base64
+import functools
 
 import pytest
 import yaml
@@ -46,6 +47,14 @@ def gateway(cluster, tmp_path):
         yield running
 
 
+@pytest.fixture
+def remove(warm, gateway):
+    """Applies a Widget, its kind and its namespace. What it returns removes one of them, through the gateway."""
+    run = functools.partial(warm.module, "k8s_manifests", kubeconfig=gateway.kubeconfig, wait_timeout=60)
+    assert not run(definitions=[NAMESPACE, DEFINITION, WIDGET])["failed"]
+    return lambda definition, **options: run(definitions=definition, state="absent", **options)
+
+
 def targets(result):
     return [step["target"] for step in result["plan"]]
 
@@ -68,35 +77,58 @@ def test_a_first_run_is_planned_and_applied_in_dependency_order(cluster, manifes
     assert not manifests(state="absent", **declared)["changed"]
 
 
-@pytest.mark.parametrize("call", ["get widgets", "list widgets", "delete widgets"])
-def test_a_kind_that_goes_during_a_removal_takes_its_objects_with_it(warm, cluster, gateway, call):
-    def run(definitions, **options):
-        return warm.module("k8s_manifests", definitions=definitions, kubeconfig=gateway.kubeconfig, **options)
-
-    def withdraw(_call):
-        cluster.delete("CustomResourceDefinition", "widgets.example.test")
-        wait_until(lambda: not cluster.get("CustomResourceDefinition", "widgets.example.test"), "the kind to go")
-
-    assert run([NAMESPACE, DEFINITION, WIDGET])["changed"]
-    hook = gateway.before(call, withdraw)
-
-    result = run([NAMESPACE, WIDGET], state="absent")
-
-    assert hook.fired
-    assert not result["failed"], result["msg"]
-    assert cluster.get("Namespace", "ml") is None
+def withdraw_widgets(cluster):
+    cluster.delete("CustomResourceDefinition", "widgets.example.test")
+    wait_until(lambda: not cluster.get("CustomResourceDefinition", "widgets.example.test"), "the kind to go")
 
 
-@pytest.mark.parametrize("lost", ["/apis/example.test/v1/", "/apis/example.test/v1", "/"])
-def test_a_proxys_404_does_not_pass_for_a_removal(warm, cluster, gateway, lost):
-    def lose_the_route(_call):
-        gateway.fail(lambda call: call.params["path"].startswith(lost), code="", status=404, times=None)
+def serve_widgets_as_v2_only(cluster):
+    [old] = DEFINITION["spec"]["versions"]
+    cluster.patch(DEFINITION, {"spec": {"versions": [old | {"served": False}, old | {"name": "v2", "storage": False}]}})
 
-    declared = {"definitions": [NAMESPACE, DEFINITION, WIDGET], "kubeconfig": gateway.kubeconfig}
-    warm.module("k8s_manifests", **declared)
-    gateway.after(lambda call: call.params["path"] == "/apis/example.test/v1", lose_the_route)
+    def versions():
+        groups = cluster.request("GET", "/apis")["groups"]
+        return [each["version"] for group in groups if group["name"] == "example.test" for each in group["versions"]]
 
-    assert "answered 404" in warm.module("k8s_manifests", **declared, state="absent")["msg"]
+    wait_until(lambda: versions() == ["v2"], "the new version")
+
+
+@pytest.mark.parametrize("call", ["get widgets", "delete widgets"])
+def test_a_kind_that_goes_during_a_removal_takes_its_objects_with_it(cluster, gateway, remove, call):
+    hook = gateway.before(call, lambda _call: withdraw_widgets(cluster))
+
+    result = remove(WIDGET)
+
+    assert (hook.fired, result["failed"]) == (1, False), result
+    assert not any(each["exists"] for each in result["objects"])
+
+
+@pytest.mark.parametrize(("change", "planned"), [(withdraw_widgets, ["Namespace ml"]), (serve_widgets_as_v2_only, [])])
+def test_a_namespace_is_empty_once_a_kind_has_gone_but_not_once_it_has_moved(cluster, gateway, remove, change, planned):
+    hook = gateway.before("list widgets", lambda _call: change(cluster))
+
+    assert (targets(remove(NAMESPACE, check=True)), hook.fired) == (planned, 1)
+
+
+def test_a_removal_under_a_version_that_is_not_served_is_refused(cluster, remove):
+    serve_widgets_as_v2_only(cluster)
+
+    assert "Set the manifest's apiVersion to example.test/v2" in remove(WIDGET)["msg"]
+
+
+def test_a_proxys_404_does_not_pass_for_a_removal_or_an_empty_namespace(cluster, gateway, remove):
+    def under(path):
+        return lambda call: call.params["path"].startswith(path)
+
+    def without(route, definition):
+        gateway.clear_faults()
+        gateway.fail(route, code="", status=404, times=None)
+        return remove(definition, wait_timeout=1)
+
+    for route in (under("/"), under("/apis/example.test/v1"), "get widgets", "delete widgets"):
+        assert "answered 404" in without(route, WIDGET)["msg"]
+    for route in (under("/apis/example.test/v1"), "list widgets"):
+        assert "what it holds cannot be listed" in str(without(route, NAMESPACE)["warnings"])
     assert cluster.get("Widget", "one", "ml")
 
 

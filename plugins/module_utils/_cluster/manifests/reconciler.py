@@ -122,6 +122,11 @@ class ManifestReconciler(Reconciler[World]):
                 f"The cluster has no kind {manifest['kind']} in {manifest['apiVersion']}. "
                 "Check the spelling, or add its CustomResourceDefinition to the manifests."
             )
+        if kind is None and (others := self._kube.versions_of(manifest["apiVersion"], manifest["kind"])):
+            raise FleetError(
+                f"The cluster does not serve {manifest['kind']} in {manifest['apiVersion']}, so it cannot be removed "
+                f"under that name. Set the manifest's apiVersion to {others[0]}."
+            )
         if kind is None:
             return None
         metadata = {key: value for key, value in manifest["metadata"].items() if key != "namespace"}
