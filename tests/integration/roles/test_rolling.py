@@ -165,28 +165,32 @@ def test_a_converged_host_takes_one_module_execution(ansible, host_lab, add_host
 
 def test_a_host_without_python_is_told_what_to_install(ansible, add_hosts, bare_ansible, tmp_path):
     [host] = add_hosts(1)
-    host.run("rm /usr/bin/python3*")
     login = {name: value for name, value in host.variables.items() if "python" not in name}
     inventory = tmp_path / "inventory.json"
     inventory.write_text(json.dumps({"gpu_hosts": {"hosts": {host.name: login}}}))
-
     # On a busy controller, ssh may have stopped reading before Ansible sends the module, and not yet have ended.
-    (hasty := tmp_path / "ssh").write_text('#!/bin/sh\nexec </dev/null\nssh "$@"\nstatus=$?\nsleep 0.3\nexit $status\n')
+    (hasty := tmp_path / "ssh").write_text('#!/bin/sh\nexec </dev/null\nssh "$@"\nended=$?\nsleep 0.3\nexit $ended\n')
     hasty.chmod(0o755)
     racing = {"ANSIBLE_SSH_EXECUTABLE": str(hasty)}
 
-    played, raced = (ansible.playbook(PIN, inventory, *version(OLD), env=env) for env in (None, racing))
-    ad_hoc = subprocess.run(
-        ["ansible", host.name, "-i", inventory, "-b", "-m", "gpufleet.core.nvidia_driver", "-a", f"version={OLD}"],
-        env=ansible.environment | using(bare_ansible, ansible) | racing,
-        cwd=REPOSITORY,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=60,
-    )
+    def played(env):
+        return failures(ansible.playbook(PIN, inventory, *version(OLD), env=env))[host.name]
 
-    for message in (failures(played)[host.name], failures(raced)[host.name], ad_hoc.stdout):
+    def ad_hoc(env):
+        return subprocess.run(
+            ["ansible", host.name, "-i", inventory, "-b", "-m", "gpufleet.core.nvidia_driver", "-a", f"version={OLD}"],
+            env=ansible.environment | using(bare_ansible, ansible) | env,
+            cwd=REPOSITORY,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=60,
+        ).stdout
+
+    assert "The host cannot be reached" in played(racing | {"ANSIBLE_PYTHON_INTERPRETER": "/usr/bin/python3"})
+    host.run("rm /usr/bin/python3*")
+
+    for message in (run(env) for run in (played, ad_hoc) for env in ({}, racing)):
         assert "needs Python 3.9 or later" in message
         assert "dnf install python3.12" in message
 
