@@ -152,9 +152,9 @@ def schedule_as_batch() -> None:
 
     The labs' programs wake each other all the time, and each switch costs CPU. Only speed depends on it.
     """
-    # Python's own call cannot set the slice, which Linux takes from 6.12 on.
-    attributes = struct.pack("IIQiIQQQ", 48, os.SCHED_BATCH, 0, os.nice(0), 0, _SLICE_NANOSECONDS, 0, 0)
-    if number := _SYS_SCHED_SETATTR.get(os.uname().machine):
+    if sys.platform == "linux" and (number := _SYS_SCHED_SETATTR.get(os.uname().machine)):
+        # Python's own call cannot set the slice, which Linux takes from 6.12 on.
+        attributes = struct.pack("IIQiIQQQ", 48, os.SCHED_BATCH, 0, os.nice(0), 0, _SLICE_NANOSECONDS, 0, 0)
         ctypes.CDLL(None).syscall(number, 0, attributes, 0)
 
 

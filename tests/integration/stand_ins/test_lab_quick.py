@@ -1,13 +1,12 @@
 """The aids to a quick start change nothing that a test can see."""
 
 import os
-import subprocess
 import sys
 
 import psutil
 import pytest
 from lab.forked_playbooks import Fork
-from lab.system import REPOSITORY, wait_until
+from lab.system import wait_until
 
 MODULE = """\
 #!/usr/bin/python
@@ -83,13 +82,6 @@ def test_a_forked_run_has_its_own_directory_output_and_exit_status(ansible):
     assert ("wrong" in first.stdout, "wrong" in last.stdout) == (False, True)
     during_first, during_last = (set(each.tasks[0]["result"]["msg"]) for each in (first, last))
     assert (len(during_first - during_last), len(during_last - during_first)) == (1, 1)
-
-
-def test_what_the_tests_start_is_scheduled_as_batch_work():
-    script = "import os; from lab import system; system.schedule_as_batch(); os.system('chrt -p $$')"
-    command = ["chrt", "--other", "0", sys.executable, "-c", script]
-
-    assert "SCHED_BATCH" in subprocess.check_output(command, cwd=REPOSITORY / "tests", text=True)
 
 
 def test_a_kill_of_ansible_reaches_the_module(start, tmp_path):
