@@ -24,6 +24,10 @@ options:
     type: list
     elements: dict
     default: []
+  found_after:
+    description: The time of the last rung that was on record when the faults were found, in seconds since 1970.
+    type: float
+    default: 0
   speeds:
     description: The fleet's speeds by model, which the host must reach to come back.
     type: dict

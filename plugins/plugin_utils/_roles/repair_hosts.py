@@ -12,6 +12,7 @@ from ...module_utils._gpu.findings import DCGM, FAILED, LOAD, PASSED, REBOOT, RE
 from ...module_utils._gpu.health import Rules
 from ...module_utils._gpu.load.yardsticks import fleet_medians, fleet_outliers
 from ...module_utils._gpu.repair import reason_for, require_few, suspects
+from ...module_utils._host.repair.plan import RETEST
 from .._inventory.providers import HOSTS, VMS
 from .._output.commands import playbook
 from .._plan.notes import note, notes, shared
@@ -85,9 +86,7 @@ def _examine(task: Task) -> Json:
     host = task.on_host("nvidia_gpu_info", options)
     level = DCGM if task.value("validate_host_level") == DCGM else LOAD
     loaded = {} if host["problems"] else load_test(task, host, level, state["speeds"])
-    last_rung = format_time(
-        datetime.fromtimestamp(max((each["at"] for each in state["tried"]), default=0), timezone.utc)
-    )
+    last_rung = format_time(datetime.fromtimestamp(_last_rung_at(state["tried"]), timezone.utc))
     stored = host["last_load_test"] if dig(host, "last_load_test", "at", default="") > last_rung else None
     known = loaded if loaded.get("status") in (PASSED, FAILED) else stored or {}
     missing = [] if Rules.from_options(options).ignores("count") else state["missing"]
@@ -104,6 +103,10 @@ def _examine(task: Task) -> Json:
     }
 
 
+def _last_rung_at(tried: list[Json]) -> float:
+    return float(max((each["at"] for each in tried), default=0))
+
+
 def _with_outliers(fleet: dict[str, Json]) -> dict[str, Json]:
     sound = {host: each["speeds"] for host, each in fleet.items() if not each["faults"]}
     medians = fleet_medians(sound)
@@ -117,12 +120,14 @@ def _with_outliers(fleet: dict[str, Json]) -> dict[str, Json]:
 
 def _climb(task: Task, node: str | None, own: Json) -> str:
     """Close the host to new work, and take one rung. Returns it, and leaves a replacement to the caller."""
-    faults = {"faults": own["faults"], "uuids": suspects(own["gpus"])}
+    faults = {"faults": own["faults"], "uuids": suspects(own["gpus"]), "found_after": _last_rung_at(own["tried"])}
     _stage(task, "out", **faults, speeds=own.get("fleet_speeds"))
     if node:
         _set_node(task, node, "cordoned", reason_for(own["faults"]))
     # A job is evicted only for a rung that is allowed.
     planned = _stage(task, "climb", probe=True, **faults)
+    if planned["rung"] == RETEST:
+        return RETEST
     if planned["rung"] == REPLACE:
         is_allowed = _is_vm(task) and _may_replace(task)
     else:

@@ -1,6 +1,7 @@
 """The load test and the playbook repair, on SSH hosts with the stand-in libcuda."""
 
 import json
+import time
 
 import pytest
 from fleets import failure, is_alive, steps, succeeded, told
@@ -158,6 +159,25 @@ def test_a_gpu_that_has_left_the_bus_since_the_repair_began_keeps_its_host_out(f
     host.run("sed -i 's/^2 /1 /' /etc/lab/gpus && lab-pci")
 
     assert "has 1 GPU, and had 2 when the repair began" in failure(fleet(REPAIR))
+
+
+def test_a_fault_that_was_seen_before_another_runs_reset_is_tested_again_and_causes_no_reboot(ansible, host_lab, fleet):
+    [host] = fleet.add()
+    host.plant({"flipped-bit": 1}, until="reset")
+    hold = "import fcntl, time; fcntl.lockf(f := open('/run/gpufleet-repair.lock', 'a'), fcntl.LOCK_EX); time.sleep(99)"
+    host.run(f'systemd-run --unit=other-run python3 -c "{hold}"')
+    wait_until(lambda: host.run("ls /run/gpufleet-repair.lock || :"), "the other run's lock")
+    inventory = {"gpu_hosts": {"hosts": {host.name: host.variables | host_lab.variables | DRIVER}}}
+    repair, boot = ansible.start_playbook(REPAIR, inventory, *REBOOT), host.boot_id()
+    wait_until(lambda: "waiting for another run" in repair.stderr, "the repair to find the fault")
+
+    reset = {"rung": "reset", "at": time.time(), "checks": ["memory"], "boot": boot}
+    record = {"format": 1, "out_since": reset["at"], "tried": [reset]}
+    engines.write(host, {"/var/lib/gpufleet/repair.json": json.dumps(record)})
+    host.run("rm /run/lab-faults-until-reset && systemctl stop other-run")
+
+    assert (taken(succeeded(repair.wait())), host.boot_id()) == ([], boot)
+    assert json.loads(host.run("cat /var/lib/gpufleet/repair.json"))["out_since"] is None
 
 
 def test_slurm_is_drained_with_the_reason_and_its_job_is_waited_for(ansible, host_lab, request, tmp_path):

@@ -16,6 +16,8 @@ from ..system.slurm import SlurmNode
 RECORD_PATH = "/var/lib/gpufleet/repair.json"
 RECORD_FORMAT = 1
 READ, OUT, CLIMB, BACK = STAGES = ("read", "out", "climb", "back")
+# In place of a rung: another run has taken one since the faults were found, and it may have cured them.
+RETEST = "retest"
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ class RepairRecord:
         return max(
             (each.at for each in self.tried if (each.rung, each.boot, each.error) == (RESET, boot, "")), default=None
         )
+
+    def finished(self, boot: str) -> list[Attempt]:
+        """List the rungs that have been taken. A reboot has been only once its boot is over."""
+        return [each for each in self.tried if each.rung == RESET or each.boot != boot]
 
     def text(self) -> str:
         return json.dumps({"format": RECORD_FORMAT, **asdict(self)})
@@ -84,6 +90,8 @@ class Restart:
 
 
 def rung_for(options: Json, world: RepairWorld) -> str:
+    if any(each.at > options["found_after"] for each in world.record.finished(world.boot)):
+        return RETEST
     rung = next_rung(options["faults"], world.record.tried, world.record.out_since or world.now, world.boot, world.now)
     # A GPU that is in use cannot be reset, and only a reboot ends the work.
     needs_more = (world.work and options["when_busy"] == "evict") or not options["uuids"]

@@ -35,6 +35,7 @@ from .plan import (
 REPAIR_OPTIONS: Json = {
     "stage": {"type": "str", "choices": list(STAGES), "required": True},
     "faults": {"type": "list", "elements": "dict", "default": []},
+    "found_after": {"type": "float", "default": 0},
     "uuids": {"type": "list", "elements": "str", "default": []},
     "speeds": {"type": "dict", "default": {}},
     "slurm_node": {"type": "str"},
@@ -85,7 +86,7 @@ class HostRepair(Reconciler[RepairWorld]):
         node = world.slurm
         return {
             "is_out": world.record.out_since is not None,
-            "tried": [asdict(each) for each in world.record.tried if each.rung == RESET or each.boot != world.boot],
+            "tried": [asdict(each) for each in world.record.finished(world.boot)],
             "missing": missing_gpus(world),
             "speeds": world.record.speeds,
             "rung": RESET if world.has_climbed else rung_for(self._options, world),
