@@ -74,7 +74,7 @@ def host_files(python: str) -> dict[str, str]:
         f"etc/{python}/sitecustomize.py": (START / "sitecustomize.py").read_text(),
         "usr/local/lib/lab/module_server.py": Path(module_server.__file__).read_text(),
         f"{units}/ssh.service.d/quick.conf": "[Unit]\nWants=lab-modules.socket\nAfter=lab-modules.socket\n",
-        # The default, sntrup761, costs more than all the rest of a login.
+        # The default would also compute a post-quantum key at each login.
         "etc/ssh/sshd_config.d/quick.conf": "KexAlgorithms curve25519-sha256\n",
         # Debian's asks each package for its questions, in Perl.
         "etc/apt/apt.conf.d/70debconf": "",

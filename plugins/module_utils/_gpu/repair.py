@@ -26,13 +26,17 @@ class Attempt:
     error: str = ""
 
 
+def finished(tried: Sequence[Attempt], boot: str) -> list[Attempt]:
+    """List the attempts that have taken effect: every reset, and each reboot whose boot is over."""
+    return [each for each in tried if each.rung == RESET or each.boot != boot]
+
+
 def next_rung(faults: Sequence[Json], tried: Sequence[Attempt], out_since: float, boot: str, now: float) -> str:
     """Choose what the faults call for, or the rung above the highest that has been tried on them."""
     checks = {fault["check"] for fault in faults}
     spent = [
         each.rung
-        for each in tried
-        if each.rung == RESET or each.boot != boot
+        for each in finished(tried, boot)
         if each.at >= out_since or (now - each.at < MEMORY_SECONDS and not checks.isdisjoint(each.checks))
     ]
     above = ACTIONS[min(ACTIONS.index(heaviest(spent)) + 1, ACTIONS.index(REPLACE))]

@@ -10,7 +10,7 @@ from ..._core.errors import FleetError, some
 from ..._core.steps import DISRUPTIVE, Consent, Plan, Step
 from ..._core.values import Json, counted
 from ..._gpu.findings import REBOOT, RESET, Finding, grouped
-from ..._gpu.repair import MEMORY_SECONDS, Attempt, next_rung, reason_for
+from ..._gpu.repair import MEMORY_SECONDS, Attempt, finished, next_rung, reason_for
 from ..system.slurm import SlurmNode
 
 RECORD_PATH = "/var/lib/gpufleet/repair.json"
@@ -52,10 +52,6 @@ class RepairRecord:
             (each.at for each in self.tried if (each.rung, each.boot, each.error) == (RESET, boot, "")), default=None
         )
 
-    def finished(self, boot: str) -> list[Attempt]:
-        """List the rungs that have been taken. A reboot has been only once its boot is over."""
-        return [each for each in self.tried if each.rung == RESET or each.boot != boot]
-
     def text(self) -> str:
         return json.dumps({"format": RECORD_FORMAT, **asdict(self)})
 
@@ -90,7 +86,7 @@ class Restart:
 
 
 def rung_for(options: Json, world: RepairWorld) -> str:
-    if any(each.at > options["found_after"] for each in world.record.finished(world.boot)):
+    if any(each.at > options["found_after"] for each in finished(world.record.tried, world.boot)):
         return RETEST
     rung = next_rung(options["faults"], world.record.tried, world.record.out_since or world.now, world.boot, world.now)
     # A GPU that is in use cannot be reset, and only a reboot ends the work.

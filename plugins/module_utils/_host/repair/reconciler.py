@@ -14,6 +14,7 @@ from ..._core.runner import Reconciler
 from ..._core.steps import Plan, Step
 from ..._core.values import Json
 from ..._gpu.findings import RESET
+from ..._gpu.repair import finished
 from ..system import gpus, host, services, slurm
 from ..system.hardware import read_hardware
 from ..system.work import find_work
@@ -86,7 +87,7 @@ class HostRepair(Reconciler[RepairWorld]):
         node = world.slurm
         return {
             "is_out": world.record.out_since is not None,
-            "tried": [asdict(each) for each in world.record.finished(world.boot)],
+            "tried": [asdict(each) for each in finished(world.record.tried, world.boot)],
             "missing": missing_gpus(world),
             "speeds": world.record.speeds,
             "rung": RESET if world.has_climbed else rung_for(self._options, world),
