@@ -13,15 +13,15 @@ BLOCK = {"instance_type": "p5.48xlarge", "duration_hours": 24}
 
 
 @pytest.fixture
-def reserve(ansible):
+def reserve(warm):
     defaults = {"fleet": "research", "name": "inference", "instance_types": [LARGE]}
-    return lambda **options: ansible.module("ec2_capacity_reservation", **defaults | options)
+    return lambda **options: warm.module("ec2_capacity_reservation", **defaults | options)
 
 
 @pytest.fixture
-def block(ansible):
+def block(warm):
     defaults = {"fleet": "research", "name": "march", "max_upfront_fee": 4000, "settle_timeout": 1, **BLOCK}
-    return lambda **options: ansible.module("ec2_capacity_block", **defaults | options)
+    return lambda **options: warm.module("ec2_capacity_block", **defaults | options)
 
 
 def test_nine_candidates_get_one_create_call_each(aws, reserve):

@@ -12,15 +12,15 @@ DECLARED = {"fleet": "research", "cluster": "ml-east", "name": NAME, "wait_timeo
 
 
 @pytest.fixture
-def pool(ansible, cluster):
+def pool(warm, cluster):
     cluster.karpenter.install()
-    return lambda **options: ansible.module("karpenter_node_pool", **DECLARED | options)
+    return lambda **options: warm.module("karpenter_node_pool", **DECLARED | options)
 
 
 @pytest.fixture
-def gpu_test(ansible, cluster):
+def gpu_test(warm, cluster):
     defaults = {"eks_cluster": "ml-east", "node_pool": NAME, "wait_timeout": 60}
-    return lambda **options: ansible.module("k8s_gpu_test", **defaults | options)
+    return lambda **options: warm.module("k8s_gpu_test", **defaults | options)
 
 
 def steps(result):

@@ -8,9 +8,9 @@ TYPE = "g6e.4xlarge"
 
 
 @pytest.fixture
-def reserve(ansible):
+def reserve(warm):
     defaults = {"fleet": "research", "name": "inference", "instance_types": [TYPE]}
-    return lambda **options: ansible.module("ec2_capacity_reservation", **defaults | options)
+    return lambda **options: warm.module("ec2_capacity_reservation", **defaults | options)
 
 
 def outcomes(result):
