@@ -55,9 +55,9 @@ lint: $(TOOLS) ## Run ansible-lint
 lint-docs: $(TOOLS) ## Run antsibull-docs on what ansible-doc shows
 	.venv/bin/python tools/lint_docs.py
 
-# Sanity has no time-outs, so it runs at a lower priority and fills the moments in which the labs wait.
+# Sanity has no time-outs, so it runs at the lowest priority and fills the moments in which the labs wait.
 sanity: $(TOOLS) ## Run ansible-test sanity on an installed copy
-	nice .venv/bin/python tools/sanity.py
+	nice -n 19 .venv/bin/python tools/sanity.py
 
 unit: $(TOOLS) ## Run the tests that need no lab
 	.venv/bin/pytest -q tests/unit
