@@ -67,6 +67,18 @@ def vm_hosts(cloud, host_lab):
         yield hosts
 
 
+@pytest.fixture(scope="session")
+def pinned_original(lab, host_lab):
+    """A host with the driver 580.178.04. A copy of its disk costs far less than another install."""
+    host = host_lab.add("pinned")
+    variables = host.variables | host_lab.variables | {"nvidia_driver_version": "580.178.04"}
+    play = {"hosts": "all", "gather_facts": False, "roles": ["gpufleet.core.nvidia_driver"]}
+    run = lab.ansible.playbook([play], {"all": {"hosts": {host.name: variables}}})
+    assert run.rc == 0, run.output
+    yield host
+    host_lab.remove(host)
+
+
 @pytest.fixture
 def play(ansible):
     """Runs a playbook on a fleet of Lyceum VMs, which by default has the one host train-01."""

@@ -123,8 +123,10 @@ def test_every_provider_is_priced_and_judged_and_none_is_written_to(
     assert set(found) == {("unread", "train-01"), ("undeclared", "research/lyceum-vm/forgotten.json")}
 
 
-def test_hosts_are_compared_with_their_pins_and_one_that_is_down_is_unknown(ansible, host_lab, tmp_path, request):
-    host = host_lab.add("gpu", gpus=2)
+def test_hosts_are_compared_with_their_pins_and_one_that_is_down_is_unknown(
+    ansible, host_lab, pinned_original, tmp_path, request
+):
+    host = host_lab.add("gpu", gpus=2, original=pinned_original)
     request.addfinalizer(lambda: host_lab.remove(host))
     # One machine under three names, each with a pin of its own.
     pins = {"pinned": "580.178.04", "behind": "595.91.07", "withdrawn": "580.1.02"}
@@ -132,8 +134,6 @@ def test_hosts_are_compared_with_their_pins_and_one_that_is_down_is_unknown(ansi
     hosts["down"] = {**hosts["pinned"], "ansible_host": "127.0.0.1", "ansible_port": free_ports(1)[0]}
     hosts["down"]["ansible_ssh_args"] = "-F /dev/null"
     inventory = {"gpu_hosts": {"hosts": hosts, "vars": host_lab.variables}}
-    play = {"hosts": "pinned", "gather_facts": False, "roles": ["gpufleet.core.nvidia_driver"]}
-    assert ansible.playbook([play], inventory).rc == 0
     before = host.written()
 
     run, report, found = audit(ansible, inventory, tmp_path)

@@ -15,8 +15,10 @@ DRIVER_PIN = "/etc/apt/preferences.d/00-gpufleet-nvidia-driver"
 
 
 @pytest.fixture
-def host(host_lab):
-    host = host_lab.add("gpu", gpus=2)
+def host(request, host_lab):
+    """It has no driver, unless the test also uses `pinned_original`."""
+    original = request.getfixturevalue("pinned_original") if "pinned_original" in request.fixturenames else None
+    host = host_lab.add("gpu", gpus=2, original=original)
     yield host
     host_lab.remove(host)
 
@@ -48,11 +50,6 @@ def start(ansible, host_lab, host):
 @pytest.fixture
 def run(start):
     return lambda *arguments, **variables: Played(start(*arguments, **variables).wait())
-
-
-@pytest.fixture
-def pinned(run):
-    assert run(DRIVER).failure is None
 
 
 def actions(result):
@@ -128,7 +125,7 @@ def test_bad_input_changes_nothing(host_lab, host, run):
     assert host.written() == untouched
 
 
-@pytest.mark.usefixtures("pinned")
+@pytest.mark.usefixtures("pinned_original")
 def test_upgrade_then_reboot_then_downgrade_to_the_other_flavour(host, run):
     first_boot = host.boot_id()
     predicted = run(DRIVER + VALIDATE, "--check", nvidia_driver_version=NEW)
@@ -179,7 +176,7 @@ def test_a_busy_host_is_left_untouched(host, run):
     assert "nvidia-smi gave no answer" in run(DRIVER, nvidia_driver_version=NEW).failure
 
 
-@pytest.mark.usefixtures("pinned")
+@pytest.mark.usefixtures("pinned_original")
 @pytest.mark.parametrize("pipelining", [True, False])
 def test_a_wait_shows_progress_while_it_waits(host, start, pipelining):
     pid = host.start_job(listed=False)
@@ -191,7 +188,7 @@ def test_a_wait_shows_progress_while_it_waits(host, start, pipelining):
     assert (Played(job.wait()).failure, versions(host)) == (None, {NEW})
 
 
-@pytest.mark.usefixtures("pinned")
+@pytest.mark.usefixtures("pinned_original")
 def test_work_that_starts_during_the_change_stops_the_reboot(host, run):
     first_boot = host.boot_id()
     job = "systemd-run -p Type=exec -p StandardInput=file:/dev/nvidia1 sleep infinity"
@@ -202,7 +199,7 @@ def test_work_that_starts_during_the_change_stops_the_reboot(host, run):
     assert NEW in host.run(f"cat {DRIVER_PIN}")
 
 
-@pytest.mark.usefixtures("pinned")
+@pytest.mark.usefixtures("pinned_original")
 def test_a_failed_change_puts_the_pin_and_the_holds_back(host, run):
     pin, holds = host.run(f"cat {DRIVER_PIN}"), host.holds()
     host.run("touch /etc/lab/build-fails")

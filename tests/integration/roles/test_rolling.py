@@ -17,8 +17,8 @@ REBOOT = ("-e", "gpufleet_allow_reboot=true")
 def add_hosts(host_lab):
     added = []
 
-    def add(count):
-        added.extend(host_lab.add(f"gpu{number}") for number in range(1, count + 1))
+    def add(count, original=None):
+        added.extend(host_lab.add(f"gpu{len(added) + 1}", original=original) for _each in range(count))
         return added
 
     yield add
@@ -78,8 +78,13 @@ def test_two_named_hosts_need_no_set_up_and_a_busy_one_is_left_untouched(ansible
     assert (loaded(idle), loaded(busy), busy.written()) == (NEW, OLD, untouched[1])
 
 
-def test_a_bad_canary_stops_a_roll_of_five_and_a_rerun_finishes_it(ansible, cluster, host_lab, add_hosts, old_ansible):
-    hosts = canary, *others = add_hosts(5)
+def test_a_bad_canary_stops_a_roll_of_five_and_a_rerun_finishes_it(
+    ansible, cluster, host_lab, add_hosts, pinned_original, old_ansible
+):
+    add_hosts(1, pinned_original)
+    # The first run pins these two nodes, one of which somebody has cordoned.
+    add_hosts(2)
+    hosts = canary, *others = add_hosts(2, pinned_original)
     shared = {"rolling_connection": {"kubeconfig": cluster.kubeconfig}, "rolling_batches": [1, "100%"]}
     members = {host.name: dict(host.variables) for host in hosts}
     inventory = {"gpu_hosts": {"hosts": members, "vars": host_lab.variables | shared}}
@@ -109,15 +114,14 @@ def test_a_bad_canary_stops_a_roll_of_five_and_a_rerun_finishes_it(ansible, clus
 
 
 def test_one_failure_in_a_batch_spares_its_neighbour_and_stops_the_next(
-    ansible, cluster, host_lab, add_hosts, old_ansible
+    ansible, cluster, host_lab, add_hosts, pinned_original, old_ansible
 ):
-    hosts = add_hosts(3)
+    hosts = add_hosts(3, pinned_original)
     shared = {"rolling_connection": {"kubeconfig": cluster.kubeconfig}, "rolling_batches": 2, "rolling_drain": "always"}
     members = {host.name: host.variables for host in hosts}
     inventory = {"gpu_hosts": {"hosts": members, "vars": host_lab.variables | shared}}
     for host in hosts:
         cluster.add_node(host.name)
-    assert ansible.playbook(PIN, inventory, *version(OLD)).rc == 0
     cluster.run_job(node="gpu1")
     untouched = [host.written() for host in hosts]
 
@@ -134,10 +138,11 @@ def test_one_failure_in_a_batch_spares_its_neighbour_and_stops_the_next(
     assert [host.written() for host in hosts[::2]] == untouched[::2]
 
 
-def test_a_job_that_starts_after_the_plan_leaves_no_unfinished_change_behind(ansible, host_lab, add_hosts):
-    canary, late = hosts = add_hosts(2)
+def test_a_job_that_starts_after_the_plan_leaves_no_unfinished_change_behind(
+    ansible, host_lab, add_hosts, pinned_original
+):
+    canary, late = hosts = add_hosts(2, pinned_original)
     inventory = {"gpu_hosts": {"hosts": {host.name: host.variables for host in hosts}, "vars": host_lab.variables}}
-    assert ansible.playbook(PIN, inventory, *version(OLD)).rc == 0
 
     roll = ansible.start_playbook(PIN, inventory, *version(NEW), *REBOOT, env={"PYTHONUNBUFFERED": "1"})
     wait_until(lambda: "validate batch 1 of 2: gpu1" in roll.stdout, "the canary's turn")
