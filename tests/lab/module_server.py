@@ -76,20 +76,26 @@ def _serve(listener: socket.socket, directory: Path) -> NoReturn:
             if request:
                 script = _read(descriptors[-1])
                 if (key := hash(_payload_in(script))) not in servers:
-                    servers[key], theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-                    with theirs, _in_fork() as is_fork:
-                        if is_fork:
-                            for each in (listener, client, *servers.values()):
-                                each.close()
-                            _close(descriptors)
-                            _load(script, directory / f"{key}_payload.zip")
-                            _serve_payload(theirs)
+                    held = [*descriptors, *(each.fileno() for each in (listener, client, *servers.values()))]
+                    servers[key] = _start_payload_server(script, directory / f"{key}_payload.zip", held)
                 try:
                     socket.send_fds(servers[key], [request], [client.fileno(), *descriptors])
                 except OSError:
                     # That server has died. This client starts by itself, and the next gets a new one.
                     servers.pop(key).close()
             _close(descriptors)
+
+
+def _start_payload_server(script: bytes, zip_file: Path, held: Iterable[int]) -> socket.socket:
+    """Fork a server for this script's payload, which lets go of what is `held` here, and return its socket."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs, _in_fork() as is_fork:
+        if is_fork:
+            ours.close()
+            _close(held)
+            _load(script, zip_file)
+            _serve_payload(theirs)
+    return ours
 
 
 def _payload_in(script: bytes) -> bytes:
