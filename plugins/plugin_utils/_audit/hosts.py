@@ -56,6 +56,12 @@ def judge_host(tally: Tally, host: Member) -> Json:
     }
 
 
+def with_slow_hosts(rows: list[Json], tally: Tally) -> list[Json]:
+    """Mark the slow hosts unhealthy. Only the whole fleet's load tests tell which those are."""
+    slow = {each.subject for each in tally.findings if each.check == "slow_gpu"}
+    return [row | {"state": UNHEALTHY} if row["host"] in slow else row for row in rows]
+
+
 def _judge_pin(tally: Tally, host: Member, noun: str, pin: Json) -> None:
     wanted, converge = pin["declared_version"], playbook("site", "--tags", "hosts")
     if pin["versions"] != [wanted]:

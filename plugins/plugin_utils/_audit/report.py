@@ -10,7 +10,7 @@ from ...module_utils._core.values import Json, format_time
 from ...module_utils._vm.cloud import PLACED
 from .._output.commands import limited
 from .clusters import judge_nodes
-from .hosts import judge_host
+from .hosts import judge_host, with_slow_hosts
 from .journal import judge_journals
 from .model import CRITICAL, SEVERITIES, UNKNOWN, Charge, Fleet, Tally
 from .speeds import judge_load_tests
@@ -50,7 +50,7 @@ def audit(fleet: Fleet, tally: Tally) -> Json:
             **({"group_by": tally.group_by, "groups": _groups(tally.charges)} if tally.group_by else {}),
         },
         "findings": [{**asdict(each), "run": limited(each.command, [each.limit])} for each in findings],
-        "hosts": hosts,
+        "hosts": with_slow_hosts(hosts, tally),
         "load_tests": load_tests,
         "ends": [{"subject": subject, "at": end} for subject, end in sorted(tally.ends.items())],
     }

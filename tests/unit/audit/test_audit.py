@@ -129,6 +129,14 @@ def test_hosts(member, state, expected):
     assert audited(hosts=[member])["hosts"][0]["state"] == state
 
 
+def test_a_host_with_a_slow_gpu_is_unhealthy_in_the_grid():
+    fleet = large_fleet()
+
+    slow = {each["subject"] for each in fleet["findings"] if each["check"] == "slow_gpu"}
+    assert slow == {"gpu0208", "gpu0334"}
+    assert {row["host"] for row in fleet["hosts"] if row["state"] == "unhealthy"} == slow | {"gpu0412"}
+
+
 def test_nothing_is_counted_twice():
     claims = [claim("a", reservation_id="cr-1"), claim("b"), claim("c", capacity_type="spot")]
     regional = [reservation(idle=1), reservation("cr-2", **BLOCK)]
