@@ -16,8 +16,9 @@ STREAM = "/etc/dnf/modules.d/nvidia-driver.module"
 
 @pytest.fixture
 def lab_hosts(host_lab):
+    earlier = set(host_lab.hosts)
     yield host_lab
-    for host in list(host_lab.hosts):
+    for host in set(host_lab.hosts) - earlier:
         host_lab.remove(host)
 
 
