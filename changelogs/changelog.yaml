@@ -197,8 +197,6 @@ releases:
         - With pipelining, a host that lacks Python is no longer now and then reported as unreachable.
         - A proxy's 404 page no longer passes for a kind that the cluster lacks, which could hide a job or skip a removal.
         - "``k8s_manifests`` refuses to remove an object under an ``apiVersion`` that is no longer served. It used to report success and leave it. Set the version that the message names."
-        - A repair no longer reboots or replaces a host for a fault that it saw before another run's reset or reboot.
-        - The audit no longer lists a host with a slow GPU as ``ok``.
         - A rental that ended as declared no longer fails later runs.
         - A pod that is stuck terminating, or that tolerates the cordon, no longer holds up a drain or a pool's removal.
         - A manifest that loosens a Karpenter pool's budgets goes through ``when_busy``.

@@ -109,7 +109,8 @@ def vms(declared, listed, provider="lyceum", **fields):
 def host(name="gpu01", loaded=PIN, reboot=None, gpus=None, kernel="6.8.0-1021", requested=False, **driver):
     pin = {"declared_version": PIN, "versions": [PIN], "held": True, "downloadable": True, "why_not": None, **driver}
     found = {"gpus": [{}] * 8, "driver_installed": True, "driver_version": loaded, "toolkit_version": "1.19.1"}
-    found |= {"fingerprint": {"kernel": kernel}, "problems": [], "health": [], "last_load_test": None, **(gpus or {})}
+    found |= {"fingerprint": {"kernel": kernel}, "problems": [], "health": [], "last_load_test": None}
+    found |= {"in_repair": False, "lost_gpus": [], **(gpus or {})}
     pins = {"driver": pin, "toolkit": None, "reboot_reason": reboot, "reboot_requested": requested}
     return model.Member(name, True, {"pins": pins, "gpus": found}, "research")
 

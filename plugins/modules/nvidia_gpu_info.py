@@ -135,6 +135,15 @@ last_load_test:
   description: The last result of M(gpufleet.core.nvidia_load_test) here, with C(at), C(status), C(health) and C(gpus).
   returned: success
   type: dict
+in_repair:
+  description: Whether the playbook C(repair) keeps the host out of service.
+  returned: success
+  type: bool
+lost_gpus:
+  description: A finding as in C(health), if the host has fewer GPUs than when that repair began.
+  returned: success
+  type: list
+  elements: dict
 unread_checks:
   description: The checks that had nothing to read, and so prove nothing.
   returned: success

@@ -39,7 +39,7 @@ def judge_host(tally: Tally, host: Member) -> Json:
 
     found = {(each.check, each.severity) for each in tally.findings[earlier:]}
     signs = {
-        UNHEALTHY: ("unhealthy_gpu", CRITICAL) in found,
+        UNHEALTHY: ("unhealthy_gpu", CRITICAL) in found or (gpus and gpus["in_repair"]),
         OFF_PIN: ("off_pin", WARNING) in found,
         REBOOT: ("reboot_required", WARNING) in found,
         UNREAD: ("unread", UNKNOWN) in found,
@@ -85,6 +85,11 @@ def _judge_pin(tally: Tally, host: Member, noun: str, pin: Json) -> None:
 def _judge_gpus(tally: Tally, host: Member, found: Json, excused: bool) -> None:
     """Judge the GPUs' health. With no driver, or before its reboot, it is unknown: nvidia-smi fails on sound GPUs."""
     validate = playbook("validate")
+    for message in messages(found["lost_gpus"], "fail"):
+        tally.find(CRITICAL, "unhealthy_gpu", host.host, message, playbook("repair"), host.host)
+    if found["in_repair"] and not (found["problems"] or found["lost_gpus"]):
+        message = "The host is out of service for a repair. A passed load test brings it back."
+        tally.find(WARNING, "unhealthy_gpu", host.host, message, playbook("repair"), host.host)
     if found["gpus"] is None and (excused or not found["driver_installed"]):
         tally.unknown(host, "the GPUs' health", "no working driver is loaded.")
         return

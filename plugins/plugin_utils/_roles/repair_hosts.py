@@ -74,7 +74,11 @@ def repair_host(task: Task) -> Json:
             task.say(f"would run the load test, return the host to service if it passes{then} [deferred]")
             return {}
         own = _with_outliers(_examined(task) | {task.host: _examine(task)})[task.host]
-    _return_to_service(task, node, own)
+    if own["is_out"] or own["has_passed"]:
+        _return_to_service(task, node, own)
+    else:
+        # Another run has cured it and brought it back, and it is too busy for a test.
+        _note_sound(task, own)
     return {}
 
 
@@ -121,7 +125,8 @@ def _with_outliers(fleet: dict[str, Json]) -> dict[str, Json]:
 def _climb(task: Task, node: str | None, own: Json) -> str:
     """Close the host to new work, and take one rung. Returns it, and leaves a replacement to the caller."""
     faults = {"faults": own["faults"], "uuids": suspects(own["gpus"]), "found_after": _last_rung_at(own["tried"])}
-    _stage(task, "out", **faults, speeds=own.get("fleet_speeds"))
+    if _stage(task, "out", **faults, speeds=own.get("fleet_speeds"))["rung"] == RETEST:
+        return RETEST
     if node:
         _set_node(task, node, "cordoned", reason_for(own["faults"]))
     # A job is evicted only for a rung that is allowed.

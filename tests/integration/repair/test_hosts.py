@@ -151,7 +151,7 @@ def test_a_host_that_is_slow_as_a_whole_is_found_by_the_fleet_and_many_failures_
     assert taken(succeeded(fleet(REPAIR, *REBOOT))) == ["reboot"]
 
 
-def test_a_gpu_that_has_left_the_bus_since_the_repair_began_keeps_its_host_out(fleet):
+def test_a_gpu_that_has_left_the_bus_since_the_repair_began_keeps_its_host_out(fleet, tmp_path):
     [host] = fleet.add()
     host.plant({"flipped-bit": 1}, until="reboot")
     assert "allow_reboot" in failure(fleet(REPAIR))
@@ -159,9 +159,16 @@ def test_a_gpu_that_has_left_the_bus_since_the_repair_began_keeps_its_host_out(f
     host.run("sed -i 's/^2 /1 /' /etc/lab/gpus && lab-pci")
 
     assert "has 1 GPU, and had 2 when the repair began" in failure(fleet(REPAIR))
+    succeeded(fleet("gpufleet.core.audit", gpufleet_audit_json=tmp_path / "audit.json"))
+    audit = json.loads((tmp_path / "audit.json").read_text())
+    assert audit["hosts"][0]["state"] == "unhealthy"
+    assert [each["severity"] for each in audit["findings"] if "had 2 when" in each["message"]] == ["critical"]
 
 
-def test_a_fault_that_was_seen_before_another_runs_reset_is_tested_again_and_causes_no_reboot(ansible, host_lab, fleet):
+@pytest.mark.parametrize("is_back", [False, True], ids=["still out", "back and busy"])
+def test_a_fault_that_was_seen_before_another_runs_reset_is_tested_again_and_causes_no_reboot(
+    ansible, host_lab, fleet, is_back
+):
     [host] = fleet.add()
     host.plant({"flipped-bit": 1}, until="reset")
     hold = "import fcntl, time; fcntl.lockf(f := open('/run/gpufleet-repair.lock', 'a'), fcntl.LOCK_EX); time.sleep(99)"
@@ -172,8 +179,10 @@ def test_a_fault_that_was_seen_before_another_runs_reset_is_tested_again_and_cau
     wait_until(lambda: "waiting for another run" in repair.stderr, "the repair to find the fault")
 
     reset = {"rung": "reset", "at": time.time(), "checks": ["memory"], "boot": boot}
-    record = {"format": 1, "out_since": reset["at"], "tried": [reset]}
+    record = {"format": 1, "out_since": None if is_back else reset["at"], "tried": [reset]}
     engines.write(host, {"/var/lib/gpufleet/repair.json": json.dumps(record)})
+    if is_back:
+        host.start_job()
     host.run("rm /run/lab-faults-until-reset && systemctl stop other-run")
 
     assert (taken(succeeded(repair.wait())), host.boot_id()) == ([], boot)

@@ -121,6 +121,8 @@ def test_vms_and_the_journal(members, expected):
         (host(downloadable=None, why_not="No answer."), "unknown", ["unknown unread"]),
         (host(gpus={"problems": [XID]}), "unhealthy", ["critical unhealthy_gpu"]),
         (host(gpus={"health": [{"severity": "warn", "message": "hot"}]}), "ok", ["warning unhealthy_gpu"]),
+        (host(gpus={"in_repair": True}), "unhealthy", ["warning unhealthy_gpu"]),
+        (host(gpus={"in_repair": True, "problems": [XID]}), "unhealthy", ["critical unhealthy_gpu"]),
         (model.Member("gpu01"), "unknown", ["unknown unread"]),
     ],
 )

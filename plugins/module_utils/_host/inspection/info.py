@@ -24,7 +24,7 @@ from ..system.engines import QUERY_SECONDS, version_of
 from ..system.work import find_work
 from ..toolkit import cdi, engines, rancher
 from . import containers
-from .readings import GpuLost, fabric_manager_problems, last_result, read_gpus, with_kernel_log
+from .readings import GpuLost, fabric_manager_problems, last_result, read_gpus, repair_status, with_kernel_log
 from .validation import Expectation, HostFacts, engine_problems, find_problems, fingerprint_of, is_ready
 
 
@@ -105,6 +105,7 @@ def describe_host(options: Json, deadline: Deadline, check_mode: bool) -> Json:
         "xids": None if readings.events is None else [event.describe() for event in readings.events],
         "health": verdict.findings + lost,
         "last_load_test": last_result(),
+        **repair_status(rules),
         "unread_checks": verdict.unread,
         "containers": tested,
         "fingerprint": fingerprint_of(

@@ -72,6 +72,17 @@ def last_result() -> Json | None:
     return parse_result(host.read_text(RESULT_PATH))
 
 
+def repair_status(rules: health.Rules) -> Json:
+    """Say whether a repair keeps this host out of service, and whether it has lost a GPU since that began."""
+    record = RepairRecord()
+    # A repair names a record that cannot be read.
+    with contextlib.suppress(FleetError):
+        record = RepairRecord.parse(host.read_text(RECORD_PATH))
+    is_out = record.out_since is not None
+    lost = record.missing_gpus(len(read_hardware().gpus)) if is_out and not rules.ignores("count") else []
+    return {"in_repair": is_out, "lost_gpus": lost}
+
+
 def fabric_manager_problems() -> list[str]:
     """Check that Fabric Manager runs on a host with NVSwitches, since an A100 reports nothing about its fabric."""
     switches = any(Path("/proc/driver/nvidia-nvswitch/devices").glob("*"))

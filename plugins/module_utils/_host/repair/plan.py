@@ -52,6 +52,14 @@ class RepairRecord:
             (each.at for each in self.tried if (each.rung, each.boot, each.error) == (RESET, boot, "")), default=None
         )
 
+    def missing_gpus(self, on_the_bus: int) -> list[Json]:
+        """Find fault with a host that has fewer GPUs than it went out with."""
+        if on_the_bus >= self.gpus:
+            return []
+        text = f"has {counted(on_the_bus, 'GPU')}, and had {self.gpus} when the repair began"
+        advice = f"Have the machine replaced. If a card was taken out on purpose, delete {RECORD_PATH}."
+        return grouped([("The PCI bus", Finding("count", True, text, REBOOT, text, advice))])
+
     def text(self) -> str:
         return json.dumps({"format": RECORD_FORMAT, **asdict(self)})
 
@@ -99,7 +107,7 @@ def plan_repair(options: Json, world: RepairWorld) -> Plan:
     plan: Plan = []
     if record.stopped and options["stage"] != READ:
         plan.append(Step("start", some(record.stopped), "a reset left it stopped", Restart(record.stopped)))
-    if options["stage"] == OUT:
+    if options["stage"] == OUT and rung_for(options, world) != RETEST:
         if record.out_since is None:
             recent = tuple(each for each in record.tried if world.now - each.at < MEMORY_SECONDS)
             plan.append(
@@ -119,14 +127,6 @@ def plan_repair(options: Json, world: RepairWorld) -> Plan:
         if record.out_since is not None:
             plan.append(_recording(RepairRecord(tried=record.tried)))
     return plan
-
-
-def missing_gpus(world: RepairWorld) -> list[Json]:
-    if world.gpus >= world.record.gpus:
-        return []
-    text = f"has {counted(world.gpus, 'GPU')}, and had {world.record.gpus} when the repair began"
-    advice = f"Have the machine replaced. If a card was taken out on purpose, delete {RECORD_PATH}."
-    return grouped([("The PCI bus", Finding("count", True, text, REBOOT, text, advice))])
 
 
 def attempt(rung: str, options: Json, world: RepairWorld, error: str = "") -> Attempt:

@@ -28,7 +28,6 @@ from .plan import (
     Restart,
     SetSlurm,
     attempt,
-    missing_gpus,
     plan_repair,
     rung_for,
 )
@@ -88,7 +87,7 @@ class HostRepair(Reconciler[RepairWorld]):
         return {
             "is_out": world.record.out_since is not None,
             "tried": [asdict(each) for each in finished(world.record.tried, world.boot)],
-            "missing": missing_gpus(world),
+            "missing": world.record.missing_gpus(world.gpus),
             "speeds": world.record.speeds,
             "rung": RESET if world.has_climbed else rung_for(self._options, world),
             "claimed_by": f"Slurm's reason '{node.reason}'" if node and node.is_closed and not node.is_ours else None,
