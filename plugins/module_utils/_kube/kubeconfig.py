@@ -21,6 +21,9 @@ NO_IMPERSONATION = "which gpufleet.core does not do. Give credentials of the ide
 # Also text that YAML has folded into one line, and base64. An error would quote either, secrets and all, as a path.
 CONTENT = re.compile(r"[\r\n]|^\{|\bclusters: |^[A-Za-z0-9+/]{256,}=*$")
 
+# By all that an exec plugin's answer depends on. One process serves all of a cluster's pools, and a plugin is slow.
+_signed_in: dict[str, Access] = {}
+
 
 def is_content(kubeconfig: object) -> bool:
     """Say whether a kubeconfig is given as text, such as from a file or a vault, and not as a path."""
@@ -42,9 +45,16 @@ def read_access(kubeconfig: Json | str | None, context: str | None) -> Access:
     if any(user.get(key) for key in IMPERSONATION):
         raise FleetError(f"The kubeconfig's context {context} impersonates another user, {NO_IMPERSONATION}")
     plugin = str(dig(user, "exec", "command", default=""))
+    source: Json | str | None
     if isinstance(kubeconfig, dict) or is_content(kubeconfig):
-        return library_access(sources[0], context, plugin)
-    return library_access(os.pathsep.join(map(str, _files(kubeconfig))) or kubeconfig, context, plugin)
+        source = sources[0]
+    else:
+        source = os.pathsep.join(map(str, _files(kubeconfig))) or kubeconfig
+    if not plugin:
+        return library_access(source, context)
+    if (login := repr((source, sources, context, os.environ))) not in _signed_in:
+        _signed_in[login] = library_access(source, context, plugin)
+    return _signed_in[login]
 
 
 def read_contexts(kubeconfig: Json | str | None) -> list[Json]:

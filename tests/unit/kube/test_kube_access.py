@@ -138,6 +138,18 @@ def test_a_plugin_runs_again_only_when_its_token_is_refused(tmp_path):
     assert seen == ["Bearer 1"] * 3 + ["Bearer 2"] * 2
 
 
+def test_the_modules_of_one_process_share_a_plugins_token_only_for_the_same_login(monkeypatch, tmp_path):
+    path = kubeconfig(tmp_path, {}, plugin(tmp_path))
+    assert [read_access(path, "ours").token(False) for _pool in range(3)] == ["Bearer 1"] * 3
+
+    monkeypatch.setenv("AWS_PROFILE", "another")
+    assert read_access(path, "ours").token(False) == "Bearer 2"
+
+    kubeconfig(tmp_path, {"server": "https://moved.test"}, plugin(tmp_path))
+    moved = read_access(path, "ours")
+    assert (moved.host, moved.token(False)) == ("https://moved.test", "Bearer 3")
+
+
 @pytest.mark.parametrize(("script", "message"), [("exit(1)", "gave no credentials"), ("time.sleep(2)", "not answered")])
 def test_a_plugin_that_fails_or_hangs_is_named(monkeypatch, tmp_path, script, message):
     if "sleep" in script:
