@@ -101,6 +101,7 @@ class Ec2Settings:
     page_size: int = 1000
     listing_lag: float = 0  # seconds for which a search misses a new reservation
     id_lag: float = 0  # seconds for which a new reservation's own id is unknown
+    release_lag: float = 0  # seconds for which a reservation still counts an instance that has ended
     vcpu_quota: float = 10_000
     block_payment_fails: bool = False
     blocks_start_today: bool = False
@@ -160,7 +161,10 @@ class Ec2Books:
             return [each for each in self.instances.values() if each.state != "terminated"]
 
     def used(self, reservation: Reservation) -> int:
-        return sum(instance.reservation_id == reservation.id for instance in self.live_instances())
+        since = now() - timedelta(seconds=self.settings.release_lag)
+        ended = (each for each in list(self.instances.values()) if each.state == "terminated" and each.gone_at)
+        lingering = sum(each.reservation is reservation and each.gone_at > since for each in ended)
+        return lingering + sum(instance.reservation_id == reservation.id for instance in self.live_instances())
 
     def free(self, reservation: Reservation) -> int:
         return max(0, reservation.count - self.used(reservation)) if reservation.state == "active" else 0

@@ -119,6 +119,7 @@ def test_a_static_pool_shrinks_only_when_every_node_is_idle_and_its_reservation_
     assert "limits.nodes is 2" in " ".join(edit.get("warning", "") for edit in edits)
 
     cluster.delete("Pod", "training", gracePeriodSeconds=0)
+    aws.ec2.settings.release_lag = 5
     result = pool(reservation={"instance_count": 1})
 
     assert (result["reservation"]["instance_count"], len(result["node_claims"])) == (1, 1), result

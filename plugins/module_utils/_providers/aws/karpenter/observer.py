@@ -50,6 +50,7 @@ class PoolObserver:
         self._compute = compute
         self._kube = kube
         self._spec = spec
+        self._claims_seen: set[str] = set()
         self.reservation = ReservationReconciler(spec.reservation, aws, journal, deadline, choices=self._choices)
 
     def observe(self) -> PoolWorld:
@@ -59,7 +60,8 @@ class PoolObserver:
             if world.strays <= strays:
                 break
             strays, world = world.strays, self._read()
-        return world
+        self._claims_seen.update(claim.name for claim in world.claims)
+        return replace(world, departed=len(self._claims_seen) - len(world.claims))
 
     def _read(self) -> PoolWorld:
         spec, kube = self._spec, self._kube

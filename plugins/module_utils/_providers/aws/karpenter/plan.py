@@ -35,7 +35,7 @@ def plan_pool(world: PoolWorld) -> Plan:
         require_usable_reservation(world, pool, world.chain)
 
     surplus = _surplus(world, pool)
-    purchase = plan_purchase(spec.reservation, world.reservation, leaving=surplus) if reserves else []
+    purchase = plan_purchase(spec.reservation, world.reservation, leaving=surplus + world.departed) if reserves else []
     if spec.keep_spec and buys(purchase):
         raise FleetError(
             f"The pool {spec.name} has keep_spec, so its class would not select a new reservation. "

@@ -62,6 +62,8 @@ class PoolWorld:
     reservation: ReservationWorld
     # The steps that give pods the pool's file system.
     volume: Plan = field(default_factory=list)
+    # How many claims have gone during this run. The reservation may count their instances for a moment longer.
+    departed: int = 0
 
     @property
     def retirement(self) -> Retirement:
