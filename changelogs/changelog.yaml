@@ -198,6 +198,7 @@ releases:
         - A proxy's 404 page no longer passes for a kind that the cluster lacks, which could hide a job or skip a removal.
         - "``k8s_manifests`` refuses to remove an object under an ``apiVersion`` that is no longer served. It used to report success and leave it. Set the version that the message names."
         - A static EKS pool's shrink waits for its reservation to free the slots. It could fail and leave them billing.
+        - A GPU test no longer fails for an empty node that an autoscaler removes before its test begins.
         - A rental that ended as declared no longer fails later runs.
         - A pod that is stuck terminating, or that tolerates the cordon, no longer holds up a drain or a pool's removal.
         - A manifest that loosens a Karpenter pool's budgets goes through ``when_busy``.

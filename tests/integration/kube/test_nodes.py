@@ -145,6 +145,36 @@ def test_every_node_is_tested_and_a_full_one_is_busy_not_broken(cluster, on_pool
     assert [pod["metadata"]["name"] for pod in cluster.list("Pod")] == ["training"]
 
 
+@pytest.mark.parametrize("has_started", [False, True])
+def test_a_node_that_an_autoscaler_takes_is_skipped_but_one_that_goes_under_its_test_fails(warm, cluster, has_started):
+    cluster.add_node("stays", labels=POOL)
+    # An autoscaler taints the empty node that it is about to remove.
+    going = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
+    cluster.add_node("goes", labels=POOL, taints=[] if has_started else [going])
+    options = {"kubeconfig": cluster.kubeconfig, "label_selector": "pool=gpu", "wait_timeout": 30}
+    if has_started:
+        options |= {"label_selector": "kubernetes.io/hostname=goes", "workload": {"image": "lab.test/endless"}}
+    job = warm.start_module("k8s_gpu_test", **options)
+
+    def last_pod():
+        pods = [pod for pod in cluster.list("Pod") if "'goes'" in str(pod["spec"]["affinity"])]
+        return next((pod for pod in pods if not has_started or "endless" in str(pod["spec"]["containers"])), None)
+
+    pod = wait_until(last_pod, "the test pod")
+    if has_started:
+        cluster.wait_for("Pod", pod["metadata"]["name"])
+        cluster.forget_calls()
+        wait_until(lambda: len([call for call in cluster.calls() if call.resource == "pods"]) > 1, "another look")
+    cluster.delete("Node", "goes")
+    if has_started:
+        cluster.delete("Pod", pod["metadata"]["name"], gracePeriodSeconds=0)
+    result = job.wait().result
+
+    statuses = {node["name"]: node["status"] for node in result["nodes"]}
+    assert statuses == ({"goes": "failed"} if has_started else {"stays": "passed", "goes": "cordoned"}), result
+    assert (result["failed"], cluster.list("Pod")) == (has_started, [])
+
+
 def test_a_users_workload_runs_after_nvidia_smi_and_decides(cluster, on_pool):
     cluster.add_node("gpu-1", labels=POOL)
     workload = {"image": "lab.test/smoke", "command": ["nvidia-smi", "-q", "-x"]}

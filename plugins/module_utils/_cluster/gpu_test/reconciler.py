@@ -40,7 +40,7 @@ from .spec import GpuTestSpec
 from .summary import annotations_for, judged_in, summed_up
 from .verdict import judge_pod, untested, with_outliers
 
-# A message explains no more pods than this, and each costs two requests per observation.
+# A message explains no more pods than this, and each costs up to three requests per observation.
 EXPLAINED_PODS = 3
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 
@@ -58,6 +58,7 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         self._possible_nodes: Sequence[Node] = ()
         self._probes: list[Probe] = []
         self._started: set[str] = set()
+        self._nodes_at_work: set[str | None] = set()
         self._outcomes: dict[str, Outcome] = {}
         self._free_slots: int | None = None
         self._earlier_claims: set[str] | None = None
@@ -78,8 +79,13 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         for probe in list(self._probes):
             if probe.name not in self._started or probe.name in self._outcomes:
                 continue
+            if dig(found, probe.name, "status", "phase", default="Pending") != "Pending":
+                self._nodes_at_work.add(probe.node)
+            looks_closer = probe.name not in found or len(pending) < EXPLAINED_PODS
             if spec.node_pool and probe.node and probe.node not in staying:
                 self._outcomes[probe.name] = Outcome(CORDONED, "Karpenter removed it meanwhile")
+            elif looks_closer and self._went_unused(probe.node):
+                self._outcomes[probe.name] = Outcome(CORDONED, "it was removed before its test began")
             elif outcome := self._read_outcome(probe, found.get(probe.name)):
                 self._outcomes[probe.name] = outcome
                 self._follow_placement(probe, outcome)
@@ -331,6 +337,10 @@ class GpuTestReconciler(Reconciler[GpuTestWorld]):
         for number in range(1, count + 1):
             probe = self._add(f"{self._spec.place}, {number} of {count}", None, taints, container)
             self._probes[-1] = replace(probe, manifest=held_apart(probe.manifest, run))
+
+    def _went_unused(self, node: str | None) -> bool:
+        """Say whether a node has gone before any test ran on it. One that goes later may have died of the test."""
+        return node is not None and node not in self._nodes_at_work and self._kube.get(NODE, node) is None
 
     def _read_outcome(self, probe: Probe, pod: Json | None) -> Outcome | None:
         if pod is None:
