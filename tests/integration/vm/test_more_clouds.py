@@ -180,6 +180,17 @@ def test_verda_gets_an_image_that_the_gpu_takes_and_leaves_no_disk_of_a_reclaime
     assert succeeded(clouds.on("verda", state="absent", when_busy="evict"))["terminated"] == [vm["id"]]
 
 
+def test_a_vm_that_finishes_booting_just_after_verda_refused_to_delete_it_is_deleted(clouds):
+    clouds.verda.settings.boot_seconds = 60
+    vm = succeeded(clouds.on("verda", gpus="L40S", wait=False))["vm"]
+    [machine] = clouds.verda.live_vms()
+    booted = clouds.verda.after("delete_vm", lambda _call: setattr(machine, "phase", "running"))
+
+    removed = succeeded(clouds.on("verda", state="absent", when_busy="evict"))
+
+    assert (bool(booted.fired), removed["terminated"], clouds.verda.live_vms()) == (True, [vm["id"]], [])
+
+
 def test_verdas_own_client_reads_the_stand_in(clouds):
     from verda import VerdaClient
 

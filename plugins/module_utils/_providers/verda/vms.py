@@ -126,10 +126,12 @@ class VerdaCloud(KeyKeepingCloud):
                 raise ServiceError(f"Verda did not delete {vm_id}: {str(failures[0]).rstrip('.')}. Run again.")
         except ServiceError as error:
             vm = self.find(vm_id)
-            if vm and vm.state is State.PENDING:
+            if not vm or vm.state in (State.TERMINATING, State.TERMINATED):
+                return
+            # It may have finished booting since it was refused.
+            if State.PENDING in (vm.state, self._vm(row).state):
                 raise Replan(f"Verda to let {vm_id} be deleted (it is '{vm.status}')") from error
-            if vm and vm.state not in (State.TERMINATING, State.TERMINATED):
-                raise
+            raise
 
     @cached_property
     def _countries(self) -> dict[str, str]:
