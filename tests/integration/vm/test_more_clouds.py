@@ -184,7 +184,7 @@ def test_a_vm_that_finishes_booting_just_after_verda_refused_to_delete_it_is_del
     clouds.verda.settings.boot_seconds = 60
     vm = succeeded(clouds.on("verda", gpus="L40S", wait=False))["vm"]
     [machine] = clouds.verda.live_vms()
-    booted = clouds.verda.after("delete_vm", lambda _call: setattr(machine, "phase", "running"))
+    booted = clouds.verda.after("delete_vm", lambda _call: vars(machine).update(phase="running", address="127.0.0.1"))
 
     removed = succeeded(clouds.on("verda", state="absent", when_busy="evict"))
 
