@@ -136,7 +136,7 @@ last_load_test:
   returned: success
   type: dict
 in_repair:
-  description: Whether the playbook C(repair) keeps the host out of service.
+  description: Whether the playbook C(repair) keeps the host out of service. It is null if the record cannot be read.
   returned: success
   type: bool
 lost_gpus:

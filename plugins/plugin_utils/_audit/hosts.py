@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...module_utils._core.errors import some
 from ...module_utils._core.values import Json
 from ...module_utils._gpu.findings import faults_in, messages
+from ...module_utils._host.repair.plan import RECORD_PATH
 from .._output.commands import playbook
 from .model import CRITICAL, UNKNOWN, WARNING, Member, Tally
 
@@ -87,10 +88,13 @@ def _judge_gpus(tally: Tally, host: Member, found: Json, excused: bool) -> None:
     validate = playbook("validate")
     for message in messages(found["lost_gpus"], "fail"):
         tally.find(CRITICAL, "unhealthy_gpu", host.host, message, playbook("repair"), host.host)
-    if found["in_repair"] and not (found["problems"] or found["lost_gpus"]):
+    has_no_driver = found["gpus"] is None and (excused or not found["driver_installed"])
+    if found["in_repair"] is None:
+        tally.unknown(host, "the repair's record", f"{RECORD_PATH} is damaged, or from a later version.")
+    elif found["in_repair"] and not found["lost_gpus"] and (has_no_driver or not found["problems"]):
         message = "The host is out of service for a repair. A passed load test brings it back."
         tally.find(WARNING, "unhealthy_gpu", host.host, message, playbook("repair"), host.host)
-    if found["gpus"] is None and (excused or not found["driver_installed"]):
+    if has_no_driver:
         tally.unknown(host, "the GPUs' health", "no working driver is loaded.")
         return
     repairable = messages(faults_in(found["health"]), "fail")

@@ -74,11 +74,7 @@ def repair_host(task: Task) -> Json:
             task.say(f"would run the load test, return the host to service if it passes{then} [deferred]")
             return {}
         own = _with_outliers(_examined(task) | {task.host: _examine(task)})[task.host]
-    if own["is_out"] or own["has_passed"]:
-        _return_to_service(task, node, own)
-    else:
-        # Another run has cured it and brought it back, and it is too busy for a test.
-        _note_sound(task, own)
+    _return_to_service(task, node, own)
     return {}
 
 
@@ -203,7 +199,8 @@ def _for_vm(task: Task, name: str) -> Any:
 
 
 def _return_to_service(task: Task, node: str | None, own: Json) -> None:
-    if not own["has_passed"] or own["problems"]:
+    # One that is no longer out has passed another run's test.
+    if own["is_out"] and (not own["has_passed"] or own["problems"]):
         if task.check_mode:
             task.say("would run the load test, and return the host to service if it passes [deferred]")
             return

@@ -123,6 +123,12 @@ def test_vms_and_the_journal(members, expected):
         (host(gpus={"health": [{"severity": "warn", "message": "hot"}]}), "ok", ["warning unhealthy_gpu"]),
         (host(gpus={"in_repair": True}), "unhealthy", ["warning unhealthy_gpu"]),
         (host(gpus={"in_repair": True, "problems": [XID]}), "unhealthy", ["critical unhealthy_gpu"]),
+        (host(gpus={"in_repair": None}), "unknown", ["unknown unread"]),
+        (
+            host(reboot="why", gpus={"in_repair": True, "gpus": None, "problems": ["mismatch"]}),
+            "unhealthy",
+            ["unknown unread", "warning reboot_required", "warning unhealthy_gpu"],
+        ),
         (model.Member("gpu01"), "unknown", ["unknown unread"]),
     ],
 )

@@ -58,7 +58,7 @@ def annotations_for(node: Node, judged: Judged, now: datetime) -> Json:
 
 def _by_node(judged: Judged) -> dict[str, Outcome]:
     """Give each node the worst outcome of its pods. A full node that could be read counts by what was read."""
-    order, nodes = (BUSY, CORDONED, PASSED, NOT_TESTED, FAILED), dict[str, Outcome]()
+    order, nodes = (BUSY, PASSED, CORDONED, NOT_TESTED, FAILED), dict[str, Outcome]()
     for probe, outcome in judged:
         earlier = nodes.get(probe.node or "")
         if probe.node and not (earlier and order.index(earlier.status) >= order.index(outcome.status)):

@@ -74,10 +74,10 @@ def last_result() -> Json | None:
 
 def repair_status(rules: health.Rules) -> Json:
     """Say whether a repair keeps this host out of service, and whether it has lost a GPU since that began."""
-    record = RepairRecord()
-    # A repair names a record that cannot be read.
-    with contextlib.suppress(FleetError):
+    try:
         record = RepairRecord.parse(host.read_text(RECORD_PATH))
+    except FleetError:
+        return {"in_repair": None, "lost_gpus": []}
     is_out = record.out_since is not None
     lost = record.missing_gpus(len(read_hardware().gpus)) if is_out and not rules.ignores("count") else []
     return {"in_repair": is_out, "lost_gpus": lost}
